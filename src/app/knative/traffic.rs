@@ -74,16 +74,27 @@ pub fn routes(
     notes: &mut Vec<String>,
 ) -> Result<Vec<Value>, String> {
     let host_of = |url: Option<String>| Some(url?.parse::<Uri>().ok()?.host()?.to_owned());
-    let live = host_of(service.text("status.url")?).filter(|_| options.domain.is_none());
-    let tagged = targets.iter().filter_map(|target| Some((target, target.tag.as_deref()?)));
-    let internal = format!("{name}.{namespace}.svc");
-    if cluster_local || live.as_ref().is_some_and(|host| host.starts_with(&internal)) {
+    let is_internal = |host: &String| host.split('.').skip(1).take(2).eq([&**namespace, "svc"]);
+    let no_address = |target: &Target| {
         let why = "gets no address: an App has one Service, and a route would make the revision \
                    reachable from outside; give the revision an App of its own";
-        notes.extend(tagged.map(|(target, _)| service.at(&format!("{}.tag", target.field), why)));
+        service.at(&format!("{}.tag", target.field), why)
+    };
+    let tagged = targets.iter().filter_map(|target| Some((target, target.tag.as_deref()?)));
+    // Knative also keeps a host inside the cluster for a label on its Kubernetes Service, or for
+    // want of a domain. Only the status shows that.
+    let live = host_of(service.text("status.url")?);
+    if cluster_local || live.as_ref().is_some_and(is_internal) {
+        if !cluster_local && options.domain.is_some() {
+            let why = "is inside the cluster, so --domain does not apply; to publish the App, add \
+                       a route";
+            notes.push(service.at("status.url", why));
+        }
+        notes.extend(tagged.map(|(target, _)| no_address(target)));
         return Ok(Vec::new());
     }
 
+    let live = live.filter(|_| options.domain.is_none());
     let domain = options.domain.as_deref().unwrap_or(CLUSTER_DOMAIN);
     let host = live.clone().unwrap_or_else(|| format!("{name}.{namespace}.{domain}"));
     if live.is_none() && options.domain.is_none() {
@@ -92,11 +103,19 @@ pub fn routes(
     }
     // A cluster may have its own pattern for the hosts of tags.
     let seen: Vec<Entry> = service.optional("status.traffic")?.unwrap_or_default();
-    let seen = seen.into_iter().filter(|_| live.is_some());
-    let seen: HashMap<_, _> = seen.filter_map(|e| Some((e.tag?, host_of(e.url)?))).collect();
-    let pinned = tagged.map(|(target, tag)| {
-        let host = seen.get(tag).cloned().unwrap_or_else(|| format!("{tag}-{host}"));
-        json!({"hosts": [host], "revision": target.revision})
-    });
-    Ok([json!({"hosts": [host]})].into_iter().chain(pinned).collect())
+    let seen: HashMap<_, _> =
+        seen.into_iter().filter_map(|entry| Some((entry.tag?, host_of(entry.url)?))).collect();
+    let mut routes = vec![json!({"hosts": [host]})];
+    for (target, tag) in tagged {
+        let host = match seen.get(tag) {
+            Some(seen) if is_internal(seen) => {
+                notes.push(no_address(target));
+                continue;
+            }
+            Some(seen) if live.is_some() => seen.clone(),
+            _ => format!("{tag}-{host}"),
+        };
+        routes.push(json!({"hosts": [host], "revision": target.revision}));
+    }
+    Ok(routes)
 }

@@ -147,6 +147,26 @@ fn a_cluster_local_service_gets_no_route() {
 }
 
 #[test]
+fn a_host_that_knative_keeps_inside_the_cluster_is_not_published_by_a_domain() {
+    let internal = "status: {url: 'http://shop.default.svc.cluster.local'}";
+    let imported = import(service("name: shop", TEMPLATE) + internal);
+    assert_eq!(imported.app()["routes"], Value::Null);
+    assert_eq!(imported.lost(), ["status.url"]);
+}
+
+#[test]
+fn a_cluster_local_tag_of_a_public_service_gets_no_route() {
+    let tagged = format!("{TEMPLATE}, traffic: [{{percent: 100, tag: next}}]");
+    let input = service("name: shop", &tagged)
+        + "status: {url: 'https://shop.default.example.com', \
+           traffic: [{tag: next, url: 'http://next-shop.default.svc.cluster.local'}]}";
+    for imported in [import(&input), run(&["-f", "-"], &input)] {
+        assert_eq!(imported.app()["routes"], json!([{"hosts": ["shop.default.example.com"]}]));
+        assert_eq!(imported.lost(), ["spec.traffic[0].tag"]);
+    }
+}
+
+#[test]
 fn several_files_and_documents_come_out_in_order() {
     let input = service("name: b", TEMPLATE) + &service("name: a, namespace: own", TEMPLATE);
     let imported = run(&["-f", "-", "-f", "config/knative.yaml", "-n", "given"], input);
