@@ -27,6 +27,8 @@ pub struct Fleet {
     pub problem: Option<String>,
     /// Why pods are slow to come, while requests stay held: "no node has room".
     pub obstacle: Option<String>,
+    /// What the last stop of a local process had to kill, with the remedy.
+    pub killed: Option<String>,
     /// The scale must not leave zero yet, since a dependency has to be ready first.
     pub on_hold: bool,
     /// Who else writes the scale: "HorizontalPodAutoscaler shop".

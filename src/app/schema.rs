@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{AppId, DependencyWait, Fallback, FixedAnswer, ScalingSpec, Size, Span, WaitingPage};
+use super::{
+    AppId, DependencyWait, Fallback, FixedAnswer, ScalingSpec, Size, Span, StopSignal, WaitingPage,
+};
 
 /// An App that has passed validation. Paths in it are absolute. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -237,7 +239,9 @@ pub struct Process {
     pub working_dir: Option<PathBuf>,
     /// The port to listen on, for a program that others connect to directly. Default: a free one.
     pub port: Option<u16>,
-    /// The time between SIGTERM and SIGKILL. Default 10s.
+    /// The signal that asks the program to shut down. Default SIGTERM.
+    pub stop_signal: Option<StopSignal>,
+    /// The time between the stop signal and SIGKILL. Default 10s.
     pub stop_timeout: Option<Span>,
 }
 

@@ -1,4 +1,4 @@
-//! Durations and sizes as a manifest writes them: `90s`, `16Mi`.
+//! Durations, sizes and signals as a manifest writes them: `90s`, `16Mi`, `SIGINT`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::StopSignal;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnitError {
@@ -89,7 +91,7 @@ impl fmt::Display for Size {
 fn parse_scalar<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
-    T: FromStr<Err = UnitError>,
+    T: FromStr<Err: fmt::Display>,
 {
     let text = match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::String(text) => text,
@@ -131,6 +133,7 @@ const SPAN_PATTERN: &str = concat!(
 const SIZE_PATTERN: &str = r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$";
 
 written_as_text!(Span, {"type": "string", "maxLength": 64, "pattern": SPAN_PATTERN});
+written_as_text!(StopSignal, {"x-kubernetes-int-or-string": true});
 written_as_text!(Size, {
     "x-kubernetes-int-or-string": true, "minimum": 0, "maxLength": 64, "pattern": SIZE_PATTERN
 });

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::app::{Fleet, PodId, ScaleChange};
+use crate::app::{Fleet, PodId, Revision, ScaleChange};
 
 /// Called whenever [`Backend::fleet`] or [`Backend::template`] would give a new answer. It only
 /// leaves a note, so it may be called at any time.
@@ -28,6 +28,9 @@ pub trait Backend {
     fn template(&self) -> u64 {
         0
     }
+
+    /// Takes on an edit of its revision that leaves the pods running.
+    fn update(&self, _revision: &Revision) {}
 
     /// Sets the scale, provided that it is still `change.from`. The future always ends within a
     /// few seconds, and by then `fleet` shows the scale that was written or found.

@@ -10,6 +10,7 @@ mod run;
 mod sample;
 mod server;
 mod status;
+mod watchdog;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -37,6 +38,8 @@ enum Command {
     Sample(sample::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Watchdog(watchdog::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Crd => crd::run(),
         Command::Import(args) => import::run(args),
         Command::Sample(args) => sample::run(args),
+        Command::Watchdog(args) => watchdog::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "wakegate", &mut script);

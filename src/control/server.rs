@@ -98,7 +98,7 @@ async fn live(
         return Err(ServeError::NothingToServe);
     }
 
-    process::remember_file_limit();
+    process::remember_startup();
     let proxy = Rc::new(Proxy::start(options.proxy)?);
     let admin_listener = proxy::bind(options.admin, "--admin")?;
     let admin = admin_listener.local_addr()?;

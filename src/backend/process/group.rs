@@ -1,25 +1,24 @@
 //! One start of a program, in a process group that cannot outlive wakegate.
 //!
-//! The group's leader is a watchdog: a shell that waits on a pipe from wakegate, and ends the group
-//! when the pipe closes, however wakegate went. It is there before the program is, and is reaped
-//! only after the last signal, so the group's id never comes to mean another's.
+//! The group's leader is its [`Watchdog`]. That is there before the program is, and is reaped only
+//! after the last signal, so the group's id never comes to mean another's.
 
+use std::convert::Infallible;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Child;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::output::Output;
 use super::port::Claim;
 use super::program::{self, Missing, SHELL};
-use crate::app::Process;
+use super::stop::{Killed, Stop};
+use super::watchdog::{Handover, Watchdog};
+use crate::app::{Process, StopPolicy};
 
-const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
-
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the last output of an ended program is waited for.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -36,42 +35,54 @@ pub enum StartError {
 }
 
 pub struct Group {
-    id: Pid,
-    watchdog: Child,
+    watchdog: Watchdog,
     program: Child,
     output: Output,
     port: Claim,
-    stop_timeout: Duration,
+    policy: watch::Receiver<StopPolicy>,
 }
 
 impl Group {
-    pub fn start(process: &Process, name: &str) -> Result<Self, StartError> {
+    pub fn start(
+        process: &Process,
+        name: &str,
+        policy: watch::Receiver<StopPolicy>,
+    ) -> Result<Self, StartError> {
         program::find(process)?;
         let port = match process.port {
             Some(number) => Claim::fixed(number).ok_or(StartError::PortInUse(number))?,
             None => Claim::any()?,
         };
-        let (output, pipe) = Output::relay(name)?;
-        let watchdog = start_watchdog()?;
-        let id = watchdog.id().and_then(|id| Pid::from_raw(id as i32));
-        let id = id.ok_or_else(|| io::Error::other("the watchdog has no id"))?;
+        let (reader, pipe) = io::pipe()?;
+        let output = Output::relay(name, reader.try_clone()?)?;
+        let watchdog = Watchdog::start(name, reader).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => StartError::NoShell(error),
+            _ => error.into(),
+        })?;
+        watchdog.update(Handover { policy: *policy.borrow(), program: None, signalled: false });
         let program = program::command(process, name, port.number)
-            .process_group(id.as_raw_pid())
+            .process_group(watchdog.id.as_raw_pid())
             .stdin(Stdio::null())
             .stdout(pipe.try_clone()?)
             .stderr(pipe)
             .spawn()?;
         tracing::debug!(pod = name, pid = program.id(), port = port.number, "process started");
-        let stop_timeout = process.stop_timeout.map_or(STOP_TIMEOUT, |span| span.0);
-        Ok(Self { id, watchdog, program, output, port, stop_timeout })
+        Ok(Self { watchdog, program, output, port, policy })
     }
 
     pub fn port(&self) -> u16 {
         self.port.number
     }
 
+    /// Waits for the program to exit, and meanwhile passes edits of the policy to the watchdog.
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {
-        self.program.wait().await
+        loop {
+            self.watchdog.update(self.handover());
+            tokio::select! {
+                exit = self.program.wait() => return exit,
+                Ok(()) = self.policy.changed() => {}
+            }
+        }
     }
 
     /// What an ended program said last.
@@ -80,30 +91,30 @@ impl Group {
         self.output.last_line()
     }
 
-    /// SIGTERM to the whole group, and then SIGKILL to whatever is left.
-    pub async fn end(mut self) {
-        let _ = kill_process_group(self.id, Signal::TERM);
-        // A wrapper script dies at once, so it is the output that tells when its children have.
-        let gone = async { tokio::join!(self.program.wait(), self.output.closed()) };
-        let _ = timeout(self.stop_timeout, gone).await;
-        let _ = kill_process_group(self.id, Signal::KILL);
-        // The program itself may have moved to another group.
+    /// Sends the stop signal, and after the timeout kills whatever is left.
+    pub async fn end(mut self) -> Result<(), Killed> {
+        let handover = self.handover();
+        let mut stop = Stop::new(handover.policy, self.watchdog.id, handover.program);
+        stop.signal();
+        self.watchdog.update(Handover { signalled: true, ..handover });
+        let reap = async {
+            let _ = self.program.wait().await;
+            std::future::pending::<Infallible>().await
+        };
+        let outcome = tokio::select! {
+            outcome = stop.wait(&self.output) => outcome,
+            never = reap => match never {},
+        };
+        stop.kill();
+        // The program may have joined some other process's group.
         let _ = self.program.kill().await;
-        let _ = self.watchdog.wait().await;
+        self.watchdog.reap().await;
         let _ = timeout(LINGER, self.output.closed()).await;
+        outcome
     }
-}
 
-fn start_watchdog() -> Result<Child, StartError> {
-    let spawned = program::shell()
-        .args(["-c", WATCHDOG, "wakegate-watchdog"])
-        .process_group(0)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn();
-    spawned.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => StartError::NoShell(error),
-        _ => error.into(),
-    })
+    fn handover(&self) -> Handover {
+        let policy = *self.policy.borrow();
+        Handover { policy, program: program::id(&self.program), signalled: false }
+    }
 }

@@ -1,10 +1,14 @@
 //! Local processes: one program, started once for each pod.
 
 mod group;
+mod members;
 mod output;
 mod port;
 mod program;
+mod stop;
 mod supervisor;
+mod versions;
+mod watchdog;
 
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -14,10 +18,12 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::watch;
 
-pub use self::program::{Missing, find, remember_file_limit};
+pub use self::program::{Missing, find, remember_startup};
+use self::stop::Killed;
 use self::supervisor::Supervisor;
+pub use self::watchdog::{Handover, take_over};
 use super::{Backend, OnChange, ScaleError};
-use crate::app::{Fleet, PodId, PodState, Process, Revision, RevisionId, ScaleChange};
+use crate::app::{Fleet, PodId, PodState, Process, Revision, RevisionId, ScaleChange, StopPolicy};
 
 thread_local! {
     /// Each supervisor holds a receiver until its processes are gone.
@@ -36,7 +42,9 @@ pub struct Processes(Rc<Shared>);
 struct Shared {
     id: RevisionId,
     revision: Arc<Revision>,
+    /// As it was when this backend was made. Only `stop_policy` follows edits.
     process: Process,
+    stop_policy: watch::Sender<StopPolicy>,
     on_change: OnChange,
     /// Oldest first, terminating ones included.
     supervisors: RefCell<Vec<Rc<Supervisor>>>,
@@ -45,6 +53,8 @@ struct Shared {
     failure: RefCell<Option<String>>,
     /// What was missing when the App was loaded. A start looks again.
     missing: RefCell<Option<String>>,
+    /// Set while the revision's last stop is one that needed SIGKILL.
+    killed: RefCell<Option<Killed>>,
 }
 
 impl Shared {
@@ -60,12 +70,29 @@ impl Shared {
         is_ending(self)
             || FIXED.with_borrow(|all| all.iter().filter_map(Weak::upgrade).any(precedes))
     }
+
+    /// Every version of the revision is told, because status shows only the newest.
+    fn record_stop(&self, killed: Option<&Killed>) {
+        for version in versions::of(&self.id) {
+            version.killed.replace(killed.cloned());
+            (version.on_change)();
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        versions::forget_dropped(&self.id);
+    }
 }
 
 impl Processes {
     pub fn new(id: &RevisionId, revision: &Arc<Revision>, on_change: OnChange) -> Self {
         let process = revision.process.as_deref().cloned().unwrap_or_default();
+        let killed = versions::of(id).iter().find_map(|version| version.killed.borrow().clone());
         let shared = Rc::new(Shared {
+            killed: killed.into(),
+            stop_policy: watch::Sender::new(process.stop_policy()),
             missing: find(&process).err().map(|missing| missing.to_string()).into(),
             id: id.clone(),
             revision: revision.clone(),
@@ -81,7 +108,10 @@ impl Processes {
                 all.push(Rc::downgrade(&shared));
             });
         }
-        Self(shared)
+        versions::add(&shared);
+        let processes = Self(shared);
+        processes.update(revision);
+        processes
     }
 
     /// The supervisors that make up the scale.
@@ -133,6 +163,7 @@ impl Backend for Processes {
             synced: true,
             failure: self.0.failure.borrow().clone(),
             problem: self.0.missing.borrow().clone(),
+            killed: self.0.killed.borrow().as_ref().map(Killed::to_string),
             obstacle: self.live().iter().find_map(|supervisor| supervisor.obstacle()),
             ..Fleet::default()
         })
@@ -140,6 +171,17 @@ impl Backend for Processes {
 
     fn template(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.0.process)
+    }
+
+    /// The stop settings also reach processes from before the edit, unless those run another
+    /// program, to which the new signal could mean something else.
+    fn update(&self, revision: &Revision) {
+        let Some(process) = &revision.process else { return };
+        for version in versions::of(&self.0.id) {
+            if version.process.command.first() == process.command.first() {
+                version.stop_policy.send_replace(process.stop_policy());
+            }
+        }
     }
 
     fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>> {

@@ -1,6 +1,6 @@
 //! A process's output, copied to wakegate's own with the pod's name before each line.
 
-use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
 use tokio::sync::watch;
 
@@ -13,10 +13,9 @@ const MAX_QUOTED: usize = 200;
 pub struct Output(watch::Receiver<Vec<u8>>);
 
 impl Output {
-    /// Relays what is written to the pipe. That has a thread of its own, so that a stalled
+    /// Relays what `reader` gives. That has a thread of its own, so that a stalled
     /// terminal holds up the program and not wakegate.
-    pub fn relay(name: &str) -> io::Result<(Self, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
+    pub fn relay(name: &str, reader: impl Read + Send + 'static) -> io::Result<Self> {
         let (last, output) = watch::channel(Vec::new());
         let prefix = format!("[{name}] ");
         std::thread::Builder::new().name("output".into()).spawn(move || {
@@ -28,7 +27,7 @@ impl Output {
                 }
             });
         })?;
-        Ok((Self(output), writer))
+        Ok(Self(output))
     }
 
     /// Ends once every process that held the pipe has gone, and all it wrote has been relayed.

@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use rustix::process::{Resource, getrlimit};
-use tokio::process::Command;
+use rustix::process::{Pid, Resource, getrlimit};
+use tokio::process::{Child, Command};
 
 use crate::app::Process;
 
@@ -18,10 +18,14 @@ static FILE_LIMIT: LazyLock<String> = LazyLock::new(|| {
     getrlimit(Resource::Nofile).current.map_or("unlimited".into(), |limit| limit.to_string())
 });
 
-/// Call this before raising the limit on open files. Programs get the limit as it was, because a
-/// high one breaks `select` and slows whatever closes every possible descriptor.
-pub fn remember_file_limit() {
+/// Read at startup, because Linux reports another path once an upgrade has replaced the file.
+pub static OWN_BINARY: LazyLock<PathBuf> = LazyLock::new(|| env::current_exe().unwrap_or_default());
+
+/// Call this at startup, before raising the limit on open files. Programs get the limit as it was,
+/// because a high one breaks `select` and slows whatever closes every possible descriptor.
+pub fn remember_startup() {
     LazyLock::force(&FILE_LIMIT);
+    LazyLock::force(&OWN_BINARY);
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +57,11 @@ pub fn find(process: &Process) -> Result<(), Missing> {
         env::split_paths(&path).any(|folder| directory.join(folder).join(program).is_file())
     });
     if found { Ok(()) } else { Err(Missing::Command(program.into())) }
+}
+
+/// `None` once the child has been reaped.
+pub fn id(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
 }
 
 fn directory(process: &Process) -> &Path {

@@ -87,7 +87,8 @@ impl Supervisor {
     async fn run_once(&self, shared: &Shared) {
         self.attempts.update(|attempts| attempts.saturating_add(1));
         let pod = self.pod();
-        let mut group = match Group::start(&shared.process, &pod.pod().name) {
+        let policy = shared.stop_policy.subscribe();
+        let mut group = match Group::start(&shared.process, &pod.pod().name, policy) {
             Ok(group) => group,
             Err(error) => return self.failed(shared, error.to_string()),
         };
@@ -102,6 +103,7 @@ impl Supervisor {
             () = self.probe(shared, port) => None,
         };
         self.slow.set(false);
+        let crashed = exit.is_some();
         if let Some(exit) = exit {
             pod.set_state(PodState::Unready);
             let cause = match exit {
@@ -110,7 +112,15 @@ impl Supervisor {
             };
             self.failed(shared, cause);
         }
-        group.end().await;
+        match group.end().await {
+            Err(killed) => {
+                tracing::warn!(pod = %pod.pod().name, "{killed}");
+                shared.record_stop(Some(&killed));
+            }
+            // A crash does not show that the program can be stopped cleanly.
+            Ok(()) if crashed => {}
+            Ok(()) => shared.record_stop(None),
+        }
     }
 
     /// Never ends.

@@ -30,7 +30,12 @@ pub fn same_workload(a: &Revision, b: &Revision) -> bool {
 /// Whether a backend made for one revision serves the other just as well.
 pub fn same_backend(a: &Revision, b: &Revision) -> bool {
     let Revision { workload, process, endpoints, port, protocol, tls, readiness, .. } = a;
-    (workload, process, endpoints) == (&b.workload, &b.process, &b.endpoints)
+    let same_process = match (process, &b.process) {
+        (Some(a), Some(b)) => a.starts_like(b),
+        (a, b) => a == b,
+    };
+    same_process
+        && (workload, endpoints) == (&b.workload, &b.endpoints)
         && (port, protocol, readiness) == (&b.port, &b.protocol, &b.readiness)
         && tls.is_some() == b.tls.is_some()
 }

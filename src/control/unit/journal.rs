@@ -185,6 +185,7 @@ impl Journal {
         });
         (fleet.problem.iter().cloned())
             .chain(fleet.failure.iter().map(|failure| format!("starts fail: {failure}")))
+            .chain(fleet.killed.clone())
             .chain(self.writes.as_ref().and_then(|writes| writes.failure.clone()))
             .chain(bypass)
             .chain(pool.complaints.iter().cloned())

@@ -109,6 +109,7 @@ impl Pool {
         if !same_backend(self.spec.revision(), spec.revision()) {
             self.backend = backends.make(&spec.id(), spec.revision(), self.on_change.clone());
         }
+        self.backend.update(spec.revision());
         let returns = self.leaving.take().is_some();
         let key = backends.shared_key(&spec.id(), spec.revision());
         if key.is_some_and(|key| returns || key != *self.lead.link.key()) {

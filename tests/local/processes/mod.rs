@@ -1,5 +1,8 @@
 //! Local processes as pods.
 
+mod postgres;
+mod stopping;
+
 use std::fs;
 
 use rustix::process::{Pid, Resource, getrlimit, kill_process, test_kill_process};
@@ -319,7 +322,7 @@ async fn a_program_that_never_listens_gets_a_hint() {
 #[tokio::test]
 async fn a_program_that_cannot_run_twice_is_waited_for_until_its_last_run_has_ended() {
     let text = r#"mkdir lock || exit 1
-        trap 'until [ -e release ]; do sleep 0.05; done; rmdir lock; exit' TERM
+        trap 'until [ -e release ] || [ ! -e lock ]; do sleep 0.05; done; rmdir lock; exit' TERM
         "$0" sample & wait"#;
     let app = script(text).revision("process.stopTimeout", "5m");
     let gate = Wakegate::start(app.set("scaling.scaleToZeroAfter", "300ms")).await;

@@ -1,0 +1,117 @@
+//! Stops one start of a program. wakegate does this, or the watchdog once wakegate has gone.
+
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group, test_kill_process};
+use tokio::time::{sleep, timeout};
+
+use super::members::{self, Member};
+use super::output::Output;
+use crate::app::StopPolicy;
+
+/// The pause between two looks at the running processes doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+/// A stop that needed SIGKILL.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "`{}` was still running {} after {}, and was killed with SIGKILL; set process.stopSignal to \
+     the signal that shuts it down, or raise process.stopTimeout",
+    name.escape_debug(), policy.timeout, policy.signal
+)]
+pub struct Killed {
+    name: String,
+    policy: StopPolicy,
+}
+
+/// A stop that is under way.
+pub struct Stop {
+    policy: StopPolicy,
+    watchdog: Pid,
+    /// `None` once it has ended.
+    program: Option<Pid>,
+    /// The children that ignored the stop signal before it was sent, and have had no other yet.
+    ignoring: Vec<Pid>,
+}
+
+impl Stop {
+    pub fn new(policy: StopPolicy, watchdog: Pid, program: Option<Pid>) -> Self {
+        Self { policy, watchdog, program, ignoring: Vec::new() }
+    }
+
+    /// Sends the stop signal to the whole group, as a terminal does, because a wrapper script does
+    /// not pass signals on to the server that it runs.
+    pub fn signal(&mut self) {
+        let signal = self.policy.signal.signal();
+        let children = self.running().into_iter().filter(|member| Some(member.id) != self.program);
+        self.ignoring = children.filter(|child| child.ignores(signal)).map(|c| c.id).collect();
+        self.send(signal);
+    }
+
+    /// Waits until every process has ended and closed the output, or else until the timeout.
+    /// Whatever runs then is left for [`Stop::kill`], so that it can be logged first.
+    pub async fn wait(&mut self, output: &Output) -> Result<(), Killed> {
+        let policy = self.policy;
+        let ended = async { tokio::join!(self.until_none_runs(), output.closed()) };
+        let _ = timeout(policy.timeout.0, ended).await;
+        match self.running().into_iter().min_by_key(|member| Some(member.id) != self.program) {
+            Some(Member { name, .. }) => Err(Killed { name, policy }),
+            None => Ok(()),
+        }
+    }
+
+    /// Kills whatever is left, which includes the watchdog.
+    pub fn kill(self) {
+        self.send(Signal::KILL);
+    }
+
+    async fn until_none_runs(&mut self) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let running = self.running();
+            // Once nothing has the program's id, the system may give it to an unrelated process.
+            self.program.take_if(|id| !running.iter().any(|m| [m.id, m.group].contains(id)));
+            if running.is_empty() {
+                return;
+            }
+            self.terminate_orphans(&running);
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// A shell starts its background jobs with SIGINT and SIGQUIT ignored, so these get SIGTERM.
+    /// That waits until the parent has ended, because a server's workers may ignore the signal on
+    /// purpose and leave it to the server to stop them in order.
+    fn terminate_orphans(&mut self, running: &[Member]) {
+        let has_parent = |child: &Member| running.iter().any(|m| Some(m.id) == child.parent);
+        for orphan in running.iter().filter(|member| !has_parent(member)) {
+            if self.ignoring.contains(&orphan.id) {
+                self.ignoring.retain(|id| *id != orphan.id);
+                let _ = kill_process(orphan.id, Signal::TERM);
+            }
+        }
+    }
+
+    fn running(&self) -> Vec<Member> {
+        let mut running = members::list(&self.groups()).unwrap_or_else(|| {
+            let program = self.program.filter(|id| test_kill_process(*id).is_ok());
+            program.map(Member::unnamed).into_iter().collect()
+        });
+        running.retain(|member| ![self.watchdog, getpid()].contains(&member.id));
+        running
+    }
+
+    fn send(&self, signal: Signal) {
+        for group in self.groups() {
+            let _ = kill_process_group(group, signal);
+        }
+    }
+
+    /// The group that the program leads if it has moved, as `setsid` and `timeout` do, and then the
+    /// watchdog's. That one comes last, since a watchdog does not survive killing it.
+    fn groups(&self) -> Vec<Pid> {
+        self.program.into_iter().chain([self.watchdog]).collect()
+    }
+}

@@ -1,0 +1,34 @@
+//! `wakegate watchdog`, which a local process's watchdog runs once wakegate has gone.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rustix::process::Pid;
+
+use crate::app::{Span, StopPolicy, StopSignal};
+use crate::backend::process::{Handover, take_over};
+
+#[derive(clap::Args)]
+pub struct Args {
+    pod: String,
+    signal: StopSignal,
+    #[arg(long)]
+    seconds: f64,
+    #[arg(long, value_parser = clap::value_parser!(i32).range(2..))]
+    program: Option<i32>,
+    #[arg(long)]
+    signalled: bool,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let timeout = match Duration::try_from_secs_f64(args.seconds) {
+        Ok(timeout) => Span(timeout),
+        Err(error) => return super::fail(error),
+    };
+    let handover = Handover {
+        policy: StopPolicy { signal: args.signal, timeout },
+        program: args.program.and_then(Pid::from_raw),
+        signalled: args.signalled,
+    };
+    take_over(&args.pod, handover).map_or_else(super::fail, |()| ExitCode::SUCCESS)
+}
