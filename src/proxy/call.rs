@@ -133,8 +133,10 @@ impl Call {
             };
             self.head.restore();
             let intact = self.exchange.upload.as_ref().is_none_or(Upload::can_restart);
+            let maybe_processed = &mut self.exchange.visit.maybe_processed;
             match error {
-                SendError::Stale(_) if intact && repeatable && reuse != Reuse::Never => {
+                SendError::Stale(_) if intact && repeatable && !*maybe_processed => {
+                    *maybe_processed = true;
                     reuse = Reuse::Never;
                 }
                 SendError::Unreachable(_) | SendError::Exhausted(_) if intact => {

@@ -23,6 +23,8 @@ pub(super) struct Visit {
     pub was_held: bool,
     /// It does not count as demand.
     pub passive: bool,
+    /// A pod got it and gave no answer, so it may have been processed.
+    pub maybe_processed: bool,
     pub slot: Option<Slot>,
     /// `None` for as long as an end would mean that the connection ended first.
     pub outcome: Option<Outcome>,
@@ -49,6 +51,7 @@ impl Visit {
             ended: None,
             was_held,
             passive,
+            maybe_processed: false,
             slot: None,
             outcome: None,
             status: None,
@@ -57,8 +60,10 @@ impl Visit {
         }
     }
 
+    /// A request that may have been processed has none: a fallback would give it to a second App,
+    /// and the waiting page would have the browser send it again.
     pub fn detours(&self) -> Option<&Arc<Detours>> {
-        self.target.detours.as_ref().filter(|_| !self.passive)
+        self.target.detours.as_ref().filter(|_| !self.passive && !self.maybe_processed)
     }
 
     pub fn pod(&self) -> &str {

@@ -4,7 +4,7 @@ use hyper::body::Frame;
 use serde_json::json;
 
 use super::{break_start, gated, has_never_woken, is_starting, let_start, navigate};
-use crate::support::{App, Pod, Wakegate, channel, until};
+use crate::support::{App, Pod, Setup, Wakegate, channel, full, until};
 
 fn shop(after: &str) -> App {
     gated("shop").set("fallback", json!({"app": "spare", "after": after}))
@@ -111,4 +111,36 @@ async fn a_fallback_that_takes_no_traffic_does_not_cut_the_wait_short() {
     gate.wait_for("shop", is_starting).await;
     let_start(&gate, "shop");
     assert_eq!(reply.await.ok().header("x-sample-instance"), "shop-v1-1");
+}
+
+#[tokio::test]
+async fn a_request_whose_pod_died_with_it_waits_for_its_own_app() {
+    let fallback = json!({"app": "spare", "after": "0s"});
+    for (method, pod_returns) in [("PUT", true), ("PUT", false), ("GET", false)] {
+        let pod = Pod::start();
+        let spare = Pod::serving(async |_| http::Response::new(full("spare")));
+        let app = App::endpoints("shop", [&pod]).set("fallback", &fallback);
+        let app = app.set("waitingPage.after", "0s");
+        let app = if pod_returns { app } else { app.set("hold.timeout", "1s") };
+        let apps = format!("{app}{}", App::endpoints("spare", [&spare]));
+        // One thread has one pool, so the second request reuses the connection of the first.
+        let gate = Setup::manifest(apps).args(&["--threads", "1"]).start().await;
+        gate.wait_for("shop", |shop| shop.ready == 1).await;
+        let first = gate.get("shop", "/").spawn();
+        pod.next().await.reply("");
+        first.await.ok();
+
+        let reply = navigate(&gate, "/").method(method).spawn();
+        let received = pod.next().await;
+        pod.stop_listening().await;
+        drop(received);
+        if pod_returns {
+            gate.wait_for("shop", |shop| shop.held == 1 || spare.requests() > 0).await;
+            assert_eq!(spare.requests(), 0);
+            pod.listen();
+            drop(pod.next().await);
+        }
+        let expected = if pod_returns { (502, 3, 0) } else { (504, 2, 0) };
+        assert_eq!((reply.await.status.as_u16(), pod.requests(), spare.requests()), expected);
+    }
 }
