@@ -55,7 +55,7 @@ impl Call {
         bond: Option<Bond>,
         upload: Option<Upload>,
     ) -> Box<Self> {
-        client.stall.set(destination.timeouts.stall);
+        client.apply_stall_timeout(destination.timeouts.stall);
         let at_pod = target.finish_abandoned.then(Rc::default);
         let visit = Visit::begin(client.clone(), target, destination.passive);
         let exchange = Box::new(Exchange::new(visit, upload, destination.timeouts));

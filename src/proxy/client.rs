@@ -52,8 +52,11 @@ pub(super) struct Client {
     /// HTTP/2 may still have the end of an answer queued when its request has ended.
     pub has_streams: Cell<bool>,
     pub tunnelling: Cell<bool>,
-    /// The stall timeout of the latest request.
-    pub stall: Cell<Duration>,
+    pub is_http2: Cell<bool>,
+    /// An HTTP/1.0 client can tell the end of a body only by the end of the connection.
+    pub is_http10: Cell<bool>,
+    /// How long the whole connection may stall. See [`Client::apply_stall_timeout`].
+    stall: Cell<Duration>,
     leaving: Cell<bool>,
     cut: Cell<bool>,
     _descriptor: Descriptor,
@@ -80,6 +83,8 @@ impl Client {
             blocked: Cell::new(false),
             has_streams: Cell::new(false),
             tunnelling: Cell::new(false),
+            is_http2: Cell::new(false),
+            is_http10: Cell::new(false),
             stall: Cell::new(HEAD_TIMEOUT),
             leaving: Cell::new(false),
             cut: Cell::new(false),
@@ -115,6 +120,14 @@ impl Client {
             .then_some(self.key)
     }
 
+    /// Takes in the stall timeout of a new request. Cutting the connection also loses what earlier
+    /// requests, perhaps of other Apps, have left unsent. So the longest timeout applies for as long
+    /// as there may be any such bytes, which on HTTP/2 is always.
+    pub fn apply_stall_timeout(&self, stall: Duration) {
+        let is_shared = self.is_http2.get() || self.blocked.get();
+        self.stall.update(|earlier| if is_shared { earlier.max(stall) } else { stall });
+    }
+
     pub fn begin_request(&self) {
         self.open_requests.set(self.open_requests.get() + 1);
     }
@@ -122,6 +135,10 @@ impl Client {
     pub fn end_request(&self, now: Instant) {
         self.open_requests.set(self.open_requests.get() - 1);
         self.last_request.set(now);
+        // Nothing else wakes a blocked connection, whose own stall timeout may apply from now on.
+        if self.blocked.get() && self.is_vacant() {
+            self.wake();
+        }
     }
 
     pub fn is_vacant(&self) -> bool {
@@ -141,9 +158,15 @@ impl Client {
         self.cut.get()
     }
 
-    /// Makes the coming close a reset, which no client can take for the end of a body.
+    /// Notes that the coming close breaks off whatever is under way.
     pub fn cut(&self) {
         self.cut.set(true);
+    }
+
+    /// Whether the client would take an ordinary close for the end of what was cut. A reset is
+    /// avoided otherwise, because it destroys earlier answers that the client has not read yet.
+    pub fn needs_reset(&self) -> bool {
+        self.was_cut() && (self.is_http10.get() || self.tunnelling.get())
     }
 
     /// The thread's mode, unless this connection alone is to close.
@@ -183,6 +206,10 @@ impl Client {
                     last_moved = None;
                 }
                 let since = *last_moved.get_or_insert_with(Instant::now);
+                // Each HTTP/2 stream has its own App's timeouts, which reset only that stream.
+                if self.is_http2.get() && !self.is_vacant() {
+                    return Poll::Pending;
+                }
                 return alarm.poll_until(cx, since + self.stall.get()).map(|()| self.cut());
             }
             if last_moved.take().is_some() {

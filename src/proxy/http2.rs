@@ -64,6 +64,7 @@ async fn accept_all(client: &Rc<Client>, socket: Corked<Socket>) -> Result<(), h
         .handshake::<_, Bytes>(socket.clone())
         .await?;
     client.head_since.set(None);
+    client.is_http2.set(true);
 
     let (mut used, mut leaving, mut has_more) = (false, false, false);
     let session = Rc::new(Session {

@@ -59,7 +59,7 @@ pub(super) struct Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if self.client.was_cut() {
+        if self.client.needs_reset() {
             let tcp = match &self.stream {
                 Either::Left(tcp) => tcp,
                 Either::Right(tls) => tls.get_ref().0,

@@ -40,17 +40,14 @@ const LINGER: Duration = Duration::from_secs(10);
 struct Session {
     turn: Turn,
     had_body: Cell<bool>,
-    /// The client can tell the end of a body only by the end of the connection.
-    is_old: Cell<bool>,
     /// The client has asked for the connection to close after this request.
     is_last: Cell<bool>,
     tunnel: Cell<Option<Tunnel>>,
 }
 
 pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
-    let (had_body, is_old, is_last, tunnel) = Default::default();
-    let session =
-        Rc::new(Session { turn: Turn::new(client.clone()), had_body, is_old, is_last, tunnel });
+    let (had_body, is_last, tunnel) = Default::default();
+    let session = Rc::new(Session { turn: Turn::new(client.clone()), had_body, is_last, tunnel });
     let service = service_fn(|request| respond(&session, request));
     let mut connection = Builder::new()
         // The client's supervisor keeps that time.
@@ -81,7 +78,7 @@ pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
             request::unrouted(client, failure, &failure.to_response(Asker::default()), note);
             Box::pin(close(socket, Some(failure), true)).await;
         }
-        (Err(_), _) if session.is_old.get() => client.cut(),
+        (Err(_), _) if client.is_http10.get() => client.cut(),
         (Err(_), _) => {}
     }
 }
@@ -92,7 +89,7 @@ fn respond(
 ) -> impl Future<Output = Result<Response<Reply>, Infallible>> + Unpin + use<> {
     let two_lengths = session.turn.begin(request.body().size_hint().exact());
     session.had_body.set(!request.body().is_end_stream());
-    session.is_old.set(request.version() == Version::HTTP_10);
+    session.turn.client.is_http10.set(request.version() == Version::HTTP_10);
 
     session.is_last.set(request.headers().get(CONNECTION).is_some_and(|value| value == "close"));
     let fault = two_lengths.then_some("both Content-Length and Transfer-Encoding are set");

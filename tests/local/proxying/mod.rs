@@ -14,6 +14,7 @@ mod pairings;
 mod pipelining;
 mod retries;
 mod routing;
+mod shared_connections;
 mod splits;
 mod streaming;
 mod timeouts;

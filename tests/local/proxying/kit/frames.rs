@@ -10,6 +10,7 @@ pub const RESET: u8 = 3;
 const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
 
 pub const END_STREAM: u8 = 1;
 const ACK: u8 = 1;
@@ -54,6 +55,14 @@ pub fn reset(stream: u32, reason: h2::Reason) -> Vec<u8> {
 
 pub fn go_away(last_stream: u32) -> Vec<u8> {
     frame(GOAWAY, 0, 0, &[last_stream.to_be_bytes(), [0; 4]].concat())
+}
+
+/// Lets the peer send 1 GiB on each stream, and on the connection.
+pub fn widest_windows() -> Vec<u8> {
+    const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+    let size = (1_u32 << 30).to_be_bytes();
+    let setting = [&INITIAL_WINDOW_SIZE[..], &size].concat();
+    [frame(SETTINGS, 0, 0, &setting), frame(WINDOW_UPDATE, 0, 0, &size)].concat()
 }
 
 impl Wire {
