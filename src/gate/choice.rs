@@ -19,10 +19,33 @@ pub fn affinity_of(value: &[u8]) -> Affinity {
     Affinity(hasher.finish())
 }
 
-/// Takes a slot on the best pod that has one. Gives `None` only if none has.
-pub(super) fn take(seats: &[Arc<Seat>], affinity: Option<Affinity>) -> Option<Arc<Seat>> {
-    let mut choice = match affinity {
-        Some(affinity) => favourite(seats, affinity),
+/// Which pod a request should go to, rather than the least loaded one.
+#[derive(Clone, Copy, Debug)]
+pub enum Preference {
+    /// The pod that this hash picks, unless that pod is full.
+    Affinity(Affinity),
+    /// The pod with this [`Seat::serial`]. The request waits while that pod is full, and goes to
+    /// another only if it gets no new requests at all.
+    Pod(u64),
+}
+
+impl From<Affinity> for Preference {
+    fn from(affinity: Affinity) -> Self {
+        Self::Affinity(affinity)
+    }
+}
+
+/// Takes a slot on the best pod that has one. Gives `None` only if none has, or if the request has
+/// to wait for its own pod.
+pub(super) fn take(seats: &[Arc<Seat>], preference: Option<Preference>) -> Option<Arc<Seat>> {
+    let mut choice = match preference {
+        Some(Preference::Affinity(affinity)) => favourite(seats, affinity),
+        Some(Preference::Pod(serial)) => {
+            match seats.iter().find(|seat| seat.serial == serial && seat.is_open()) {
+                Some(seat) => return seat.take(None).then(|| seat.clone()),
+                None => None,
+            }
+        }
         None if seats.len() > FEW => least_loaded([any(seats), any(seats)]),
         None => None,
     };

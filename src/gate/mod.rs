@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 
 pub use budget::{Budget, Claim, Full};
-pub use choice::{Affinity, affinity_of};
+pub use choice::{Affinity, Preference, affinity_of};
 pub use histogram::{Bounds, Histogram};
 pub use outcome::Outcome;
 pub use queue::{Refusal, Ticket};
@@ -110,11 +110,11 @@ impl Gate {
     }
 
     /// A slot, if one is free and nobody is waiting for it.
-    pub fn try_slot(self: &Arc<Self>, affinity: Option<Affinity>) -> Option<Slot> {
+    pub fn try_slot(self: &Arc<Self>, preference: Option<Preference>) -> Option<Slot> {
         if self.has_queue() {
             return None;
         }
-        let seat = choice::take(&self.open.load(), affinity)?;
+        let seat = choice::take(&self.open.load(), preference)?;
         Some(Slot::new(self.clone(), seat))
     }
 

@@ -1,6 +1,7 @@
 //! Held requests, in order of arrival.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::{Affinity, Gate, Seat, Slot, State, choice};
+use super::{Gate, Preference, Seat, Slot, State, choice};
 
 /// Why a request may not wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,7 @@ type Key = (Instant, u64);
 type Verdict = Result<Arc<Seat>, Refusal>;
 
 struct Waiter {
-    affinity: Option<Affinity>,
+    preference: Option<Preference>,
     passive: bool,
     verdict: oneshot::Sender<Verdict>,
 }
@@ -61,7 +62,7 @@ impl Gate {
     pub fn hold(
         self: &Arc<Self>,
         arrived: Instant,
-        affinity: Option<Affinity>,
+        preference: Option<Preference>,
     ) -> Result<Ticket, Refusal> {
         let mut state = self.lock();
         if state.queue.len() >= state.max_held {
@@ -71,7 +72,7 @@ impl Gate {
         if state.pacing.is_asleep() && arrived - state.last_reading.at > Duration::from_secs(2) {
             state.last_reading.at = arrived;
         }
-        Ok(self.enqueue(&mut state, arrived, affinity, false))
+        Ok(self.enqueue(&mut state, arrived, preference, false))
     }
 
     /// Puts a request that its pod never got back in its place, even in a full queue. Its old slot
@@ -80,9 +81,9 @@ impl Gate {
         self: &Arc<Self>,
         slot: Slot,
         arrived: Instant,
-        affinity: Option<Affinity>,
+        preference: Option<Preference>,
     ) -> Ticket {
-        let ticket = self.enqueue(&mut self.lock(), arrived, affinity, false);
+        let ticket = self.enqueue(&mut self.lock(), arrived, preference, false);
         drop(slot);
         ticket
     }
@@ -100,13 +101,13 @@ impl Gate {
         self: &Arc<Self>,
         state: &mut State,
         arrived: Instant,
-        affinity: Option<Affinity>,
+        preference: Option<Preference>,
         passive: bool,
     ) -> Ticket {
         let (verdict, receiver) = oneshot::channel();
         state.queue.issued += 1;
         let key = (arrived, state.queue.issued);
-        state.queue.waiters.insert(key, Waiter { affinity, passive, verdict });
+        state.queue.waiters.insert(key, Waiter { preference, passive, verdict });
         // A slot freed before this store is found by the release below; one freed after it sees
         // the queue and releases by itself.
         self.waiting.store(state.queue.len(), SeqCst);
@@ -117,17 +118,25 @@ impl Gate {
         Ticket { gate: self.clone(), key, verdict: Some(receiver) }
     }
 
-    /// Answers waiters from the front for as long as there is an answer to give.
+    /// Answers waiters from the front for as long as there is an answer to give. One that waits
+    /// for a particular pod keeps its place, but does not keep those behind it from other pods.
     pub(super) fn release(&self, state: &mut State) {
         let seats = self.open.load();
-        while let Some(first) = state.queue.waiters.first_entry() {
-            let verdict = match (choice::take(&seats, first.get().affinity), state.closed) {
+        let has_free_slot = || seats.iter().any(|seat| seat.load_if_free().is_some());
+        let mut after = Unbounded;
+        while let Some((&key, waiter)) = state.queue.waiters.range((after, Unbounded)).next() {
+            let needs_one_pod = matches!(waiter.preference, Some(Preference::Pod(_)));
+            let verdict = match (choice::take(&seats, waiter.preference), state.closed) {
                 (Some(seat), _) => Ok(seat),
                 (None, Some(refusal)) => Err(refusal),
+                (None, None) if needs_one_pod && has_free_slot() => {
+                    after = Excluded(key);
+                    continue;
+                }
                 (None, None) => break,
             };
             // A ticket leaves the queue before it drops its receiver, so this cannot fail.
-            let _ = first.remove().verdict.send(verdict);
+            let _ = state.queue.waiters.remove(&key).map(|waiter| waiter.verdict.send(verdict));
         }
         self.waiting.store(state.queue.len(), SeqCst);
     }

@@ -56,6 +56,11 @@ impl Seat {
         split(self.word.load(SeqCst)).1
     }
 
+    /// Whether the pod gets new requests, though it may be full for now.
+    pub fn is_open(&self) -> bool {
+        split(self.word.load(SeqCst)).0 > 0
+    }
+
     /// The count, unless the pod is full.
     pub(super) fn load_if_free(&self) -> Option<u32> {
         let (cap, count) = split(self.word.load(SeqCst));

@@ -229,7 +229,8 @@ fn among_many_pods_every_slot_is_found() {
 #[test]
 fn affinity_keeps_to_one_pod_and_yields_when_it_is_full() {
     let rig = Rig::warm(8, 3);
-    let take = |client: &str| rig.gate.try_slot(Some(affinity_of(client.as_bytes()))).unwrap();
+    let take =
+        |client: &str| rig.gate.try_slot(Some(affinity_of(client.as_bytes()).into())).unwrap();
     let slots: Vec<Slot> = (0..4).map(|_| take("one client")).collect();
     assert!(slots[..3].iter().all(|slot| slot.seat().id == slots[0].seat().id));
     assert_ne!(slots[3].seat().id, slots[0].seat().id);
@@ -242,7 +243,8 @@ fn affinity_keeps_to_one_pod_and_yields_when_it_is_full() {
 #[test]
 fn affinity_leaves_a_draining_pod_for_one_other_and_returns_with_it() {
     let mut rig = Rig::warm(8, 0);
-    let pod = |rig: &Rig| rig.gate.try_slot(Some(affinity_of(b"a"))).unwrap().seat().id.clone();
+    let pod =
+        |rig: &Rig| rig.gate.try_slot(Some(affinity_of(b"a").into())).unwrap().seat().id.clone();
     let first = pod(&rig);
     rig.draining = vec![first.clone()];
     rig.update();

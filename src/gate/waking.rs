@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Affinity, Gate, Refusal, State, Ticket};
+use super::{Gate, Preference, Refusal, State, Ticket};
 
 /// Long enough for a call for pods to outlast a write to zero that crossed it.
 const CALL_STANDS: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ impl Gate {
     pub fn hold_passive(
         self: &Arc<Self>,
         arrived: Instant,
-        affinity: Option<Affinity>,
+        preference: Option<Preference>,
     ) -> Result<Ticket, Refusal> {
         let mut state = self.lock();
         if !state.serving {
@@ -56,7 +56,7 @@ impl Gate {
         if state.queue.len() >= state.max_held {
             return Err(Refusal::QueueFull);
         }
-        Ok(self.enqueue(&mut state, arrived, affinity, true))
+        Ok(self.enqueue(&mut state, arrived, preference, true))
     }
 }
 

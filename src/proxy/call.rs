@@ -11,16 +11,16 @@ use http::header::SET_COOKIE;
 use hyper::body::Body;
 
 use super::client::Client;
-use super::destination::{Bond, Destination, Target};
+use super::destination::{Bond, Choice, Destination};
 use super::exchange::{Exchange, Setback};
 use super::failure::{Asker, Failure};
 use super::head::Head;
 use super::reply::Reply;
 use super::upload::Upload;
 use super::visit::Visit;
-use super::{abandoned, grpc, hold};
+use super::{abandoned, grpc, hold, login};
 use crate::app::Protocol;
-use crate::gate::{Affinity, Outcome, Refusal};
+use crate::gate::{Outcome, Preference, Refusal};
 use crate::upstream::{Reuse, SendError};
 
 /// How often a pod may accept a connection and then not take the request, before it is given up.
@@ -41,6 +41,7 @@ pub(super) struct Call {
     pub head: Head,
     destination: Arc<Destination>,
     bond: Option<Bond>,
+    preference: Option<Preference>,
     pub exchange: Box<Exchange>,
     /// Set while a pod has the request, where that decides whether it may be cancelled.
     at_pod: Option<Rc<Cell<bool>>>,
@@ -51,7 +52,7 @@ impl Call {
         client: &Rc<Client>,
         head: Head,
         destination: Arc<Destination>,
-        target: Arc<Target>,
+        Choice { target, preference }: Choice,
         bond: Option<Bond>,
         upload: Option<Upload>,
     ) -> Box<Self> {
@@ -59,7 +60,7 @@ impl Call {
         let at_pod = target.finish_abandoned.then(Rc::default);
         let visit = Visit::begin(client.clone(), target, destination.passive);
         let exchange = Box::new(Exchange::new(visit, upload, destination.timeouts));
-        Box::new(Self { head, destination, bond, exchange, at_pod })
+        Box::new(Self { head, destination, bond, preference, exchange, at_pod })
     }
 
     pub fn run(mut self: Box<Self>, asker: Asker) -> LocalBoxFuture<'static, Response<Reply>> {
@@ -112,14 +113,13 @@ impl Call {
         if !visit.client.admit(&visit.target.id.app) {
             return Err(Failure::Crowded);
         }
-        let affinity = self.bond.as_ref().map(|bond| bond.affinity);
         if let Some(upload) = self.exchange.upload.as_ref().filter(|_| !self.head.expects) {
             upload.check_start().await?;
         }
         let visit = &mut self.exchange.visit;
-        visit.slot = visit.target.gate.try_slot(affinity);
+        visit.slot = visit.target.gate.try_slot(self.preference);
         if visit.slot.is_none() {
-            Box::pin(self.wait(affinity)).await?;
+            Box::pin(self.wait()).await?;
         }
 
         let repeatable = self.head.parts.method.is_idempotent();
@@ -140,10 +140,10 @@ impl Call {
                     reuse = Reuse::Never;
                 }
                 SendError::Unreachable(_) | SendError::Exhausted(_) if intact => {
-                    Box::pin(self.go_back(&error, affinity, setbacks)).await?;
+                    Box::pin(self.go_back(&error, setbacks)).await?;
                 }
                 SendError::NotTaken(_) if intact && setbacks < MAX_REFUSALS => {
-                    Box::pin(self.go_back(&error, affinity, setbacks)).await?;
+                    Box::pin(self.go_back(&error, setbacks)).await?;
                 }
                 SendError::Tls(_) => {
                     self.exchange.blame_pod(&error);
@@ -155,30 +155,38 @@ impl Call {
         }
     }
 
-    async fn attempt(&mut self, reuse: Reuse) -> Result<Response<()>, Setback> {
+    async fn attempt(&mut self, mut reuse: Reuse) -> Result<Response<()>, Setback> {
         let visit = &self.exchange.visit;
         let seat = visit.slot.as_ref().ok_or(Failure::PodFailed)?.seat();
         let mut endpoint = self.destination.endpoint(seat, visit.target.trust().await?)?;
         // Only HTTP/1.1 has upgrades, and servers that offer them speak it beside h2c.
         if self.head.hop.upgrade.is_some() {
             endpoint.protocol = Protocol::Http1;
-        } else if endpoint.protocol == Protocol::H2c {
-            endpoint.owner = visit.client.own_connections();
         }
-        self.exchange.connect(&endpoint, reuse).await?;
+        let pinned = visit.client.logins.connection_to(&endpoint).filter(|_| reuse != Reuse::Never);
+        let has_credentials = login::has_credentials(&self.head.parts.headers);
+        match endpoint.protocol {
+            // Other clients may have streams on any HTTP/2 connection that is in the pool.
+            Protocol::H2c if has_credentials => reuse = Reuse::Never,
+            Protocol::H2c => endpoint.owner = visit.client.own_connections(&self.head),
+            Protocol::Http1 => {}
+        }
+        self.exchange.connect(&endpoint, pinned, reuse).await?;
+        if has_credentials {
+            self.exchange.pin(&endpoint);
+        }
         self.at_pod.iter().for_each(|at_pod| at_pod.set(true));
         let answered = self.exchange.send(&mut self.head, &endpoint).await;
         self.at_pod.iter().for_each(|at_pod| at_pod.set(false));
-        Ok(self.exchange.accept(answered?, &self.head)?)
+        let response = answered?;
+        if login::has_challenge(response.headers()) {
+            self.exchange.pin(&endpoint);
+        }
+        Ok(self.exchange.accept(response, &self.head)?)
     }
 
     /// Takes a request that was not processed to another pod, or back to its place in the queue.
-    async fn go_back(
-        &mut self,
-        error: &SendError,
-        affinity: Option<Affinity>,
-        setbacks: u32,
-    ) -> Result<(), Failure> {
+    async fn go_back(&mut self, error: &SendError, setbacks: u32) -> Result<(), Failure> {
         let visit = &self.exchange.visit;
         tracing::debug!(revision = %visit.target.id, pod = visit.pod(), "trying again: {error}");
         match (error, &visit.slot) {
@@ -196,20 +204,22 @@ impl Call {
         if visit.arrived.elapsed() >= visit.target.hold.timeout.0 {
             return Err(Failure::HoldTimeout);
         }
-        self.wait(affinity).await
+        self.wait().await
     }
 
     /// Waits for a slot. The wait comes out of a gRPC call's deadline.
-    async fn wait(&mut self, affinity: Option<Affinity>) -> Result<(), Failure> {
+    async fn wait(&mut self) -> Result<(), Failure> {
         self.head.compact();
         let Exchange { visit, upload, .. } = &mut *self.exchange;
         let deadline = grpc::timeout(&self.head.parts).map(|left| visit.released + left);
         let (detours, gate, arrived) =
             (visit.detours().cloned(), visit.target.gate.clone(), visit.arrived);
+        // No other App or page can stand in for the pod that the client is logged in to.
+        let detours = detours.filter(|_| !matches!(self.preference, Some(Preference::Pod(_))));
         let detour = detours.as_ref().map(|detours| detours.due(&gate, &self.head, arrived));
         let waited = tokio::select! {
             biased;
-            waited = hold::wait(visit, upload.as_ref(), affinity, deadline) => waited,
+            waited = hold::wait(visit, upload.as_ref(), self.preference, deadline) => waited,
             Some(failure) = OptionFuture::from(detour) => Err(failure),
         };
         visit.released = Instant::now();

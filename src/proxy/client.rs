@@ -10,14 +10,16 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-use super::Destination;
 use super::alarm::Alarm;
+use super::destination::{Choice, Destination};
 use super::door::Private;
 use super::forwarded::Origin;
+use super::head::Head;
+use super::login::Logins;
 use super::shared::{Entrance, Mode, Peer};
 use super::worker::Worker;
 use crate::app::AppId;
-use crate::gate::Claim;
+use crate::gate::{Affinity, Claim, Preference};
 use crate::route::Table;
 use crate::upstream::Descriptor;
 
@@ -31,12 +33,18 @@ const CLOSING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// hyper ends a connection on which 20 streams were reset before it took them up.
 const SHARED_STREAMS: u32 = 16;
+/// Many servers take no more than 8 KiB of head, and end the whole connection over one that is
+/// well beyond their limit.
+const SHARED_HEAD_BYTES: usize = 8 << 10;
 
 pub(super) struct Client {
     pub worker: Rc<Worker>,
     pub origin: Origin,
     private: Option<Arc<Private>>,
     key: usize,
+    /// Some connections to pods have its key as their owner.
+    owns_connections: Cell<bool>,
+    pub logins: Logins,
     /// Among the connections of the App that its first routed request was for.
     place: OnceCell<Box<Claim>>,
     cancellations: Cell<u32>,
@@ -74,6 +82,8 @@ impl Client {
             worker,
             origin: Origin::new(peer, tls, trusted),
             private,
+            owns_connections: Cell::new(false),
+            logins: Logins::default(),
             place: OnceCell::new(),
             cancellations: Cell::new(0),
             open_requests: Cell::new(0),
@@ -109,15 +119,29 @@ impl Client {
         }
     }
 
+    /// Picks the revision for a request. A login comes before the weights and the affinity.
+    pub fn choose(&self, destination: &Destination, affinity: Option<Affinity>) -> Option<Choice> {
+        if let Some(choice) = self.logins.find(destination) {
+            return Some(choice);
+        }
+        let target = destination.target(affinity)?.clone();
+        Some(Choice { target, preference: affinity.map(Preference::from) })
+    }
+
     pub fn count_cancellation(&self) {
         self.cancellations.update(|count| count.saturating_add(1));
     }
 
-    /// Set for a client that could reset enough streams at once to make a pod close the connection.
-    /// It then gets connections of its own, and can break only its own requests.
-    pub fn own_connections(&self) -> Option<usize> {
-        (self.cancellations.get().saturating_add(self.open_requests.get()) > SHARED_STREAMS)
-            .then_some(self.key)
+    /// Set for a client that could make a pod close an HTTP/2 connection, by resetting many streams
+    /// at once or by the size of `head`. It then gets connections of its own, and can break only its
+    /// own requests.
+    pub fn own_connections(&self, head: &Head) -> Option<usize> {
+        let streams = self.cancellations.get().saturating_add(self.open_requests.get());
+        if streams <= SHARED_STREAMS && head.list_size() <= SHARED_HEAD_BYTES {
+            return None;
+        }
+        self.owns_connections.set(true);
+        Some(self.key)
     }
 
     /// Takes in the stall timeout of a new request. Cutting the connection also loses what earlier
@@ -238,6 +262,9 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
+        if self.owns_connections.get() {
+            self.worker.pool.close_owned(self.key);
+        }
         self.worker.remove_client(self.key);
     }
 }

@@ -14,7 +14,7 @@ use super::headers;
 use crate::app::{
     self, Address, App, Hold, Port, PortRef, Protocol, Revision, RevisionId, Route, Span,
 };
-use crate::gate::{Affinity, Gate, Seat, Standing, affinity_of};
+use crate::gate::{Affinity, Gate, Preference, Seat, Standing, affinity_of};
 use crate::upstream::{Endpoint, Trust};
 
 /// A revision, as the proxy needs it.
@@ -82,6 +82,12 @@ pub struct Destination {
     pub(super) timeouts: Timeouts,
 }
 
+/// The revision that a request goes to, and which of its pods should get it.
+pub(super) struct Choice {
+    pub target: Arc<Target>,
+    pub preference: Option<Preference>,
+}
+
 /// What keeps a client's requests together.
 pub(super) struct Bond {
     pub affinity: Affinity,
@@ -142,10 +148,14 @@ impl Destination {
         Some(if self.passive { self.awake_or(target) } else { target })
     }
 
+    pub(super) fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {
+        self.split.iter().map(|(_, target)| target)
+    }
+
     /// A request that cannot wake its revision is better served by any other that is up.
     #[cold]
     fn awake_or<'a>(&'a self, chosen: &'a Arc<Target>) -> &'a Arc<Target> {
-        let mut all = [chosen].into_iter().chain(self.split.iter().map(|(_, target)| target));
+        let mut all = [chosen].into_iter().chain(self.targets());
         all.find(|target| target.gate.standing() == Standing::Serving).unwrap_or(chosen)
     }
 

@@ -10,21 +10,21 @@ use tokio::time::sleep_until;
 use super::failure::Failure;
 use super::upload::Upload;
 use super::visit::Visit;
-use crate::gate::Affinity;
+use crate::gate::Preference;
 
 /// Gives `visit` a slot, in place of the one it has if it has one. `call_deadline` is when its
 /// client stops waiting.
 pub(super) async fn wait(
     visit: &mut Visit,
     upload: Option<&Upload>,
-    affinity: Option<Affinity>,
+    preference: Option<Preference>,
     call_deadline: Option<Instant>,
 ) -> Result<(), Failure> {
     let (target, shared) = (&visit.target, &visit.client.worker.shared);
     let mut ticket = match visit.slot.take() {
-        _ if visit.passive => target.gate.hold_passive(visit.arrived, affinity)?,
-        Some(slot) => target.gate.hold_again(slot, visit.arrived, affinity),
-        None => target.gate.hold(visit.arrived, affinity)?,
+        _ if visit.passive => target.gate.hold_passive(visit.arrived, preference)?,
+        Some(slot) => target.gate.hold_again(slot, visit.arrived, preference),
+        None => target.gate.hold(visit.arrived, preference)?,
     };
     if let Some(verdict) = ticket.try_take() {
         visit.slot = Some(verdict?);

@@ -22,6 +22,7 @@ mod hold;
 mod http1;
 mod http2;
 mod listener;
+mod login;
 mod reply;
 mod request;
 mod shared;

@@ -82,12 +82,12 @@ fn route(
     })?;
     let (destination, rest) = (found.target.clone(), found.rest.len());
     let bond = destination.bond(&parts.headers, client.origin.tls);
-    let target = destination.target(bond.as_ref().map(|bond| bond.affinity));
-    let target = target.ok_or(Failure::NoRoute)?.clone();
+    let choice = client.choose(&destination, bond.as_ref().map(|bond| bond.affinity));
+    let choice = choice.ok_or(Failure::NoRoute)?;
 
     head.is_stamped = client.origin.screen(&head.site, &mut head.parts.headers);
     if destination.strip_prefix {
         head.strip_prefix(rest)?;
     }
-    Ok(Call::new(client, head, destination, target, bond, upload))
+    Ok(Call::new(client, head, destination, choice, bond, upload))
 }

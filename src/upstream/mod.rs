@@ -7,6 +7,8 @@ mod descriptors;
 mod driver;
 mod http1;
 mod http2;
+mod lease;
+mod pinned;
 mod pipe;
 mod pool;
 pub mod probe;
@@ -23,8 +25,10 @@ pub use backlog::{Backlog, Place};
 pub use body::{BodyError, Inbound};
 pub use cork::{Corked, give_way};
 pub use descriptors::{Descriptor, Descriptors, raise_file_limit};
+pub use lease::Lease;
+pub use pinned::Pinned;
 pub use pipe::{PipeError, pipe};
-pub use pool::{Lease, Pool, Reuse};
+pub use pool::{Pool, Reuse};
 pub use received::Received;
 pub use stream::{Stream, keep_alive, poll_write_all, write_together};
 pub use trust::Trust;
@@ -49,7 +53,8 @@ pub struct Endpoint {
     pub socket: SocketAddr,
     pub protocol: Protocol,
     pub trust: Option<Trust>,
-    /// The one client that may use these connections, if they are not for all.
+    /// The one client that may use these connections, if they are not for all. A later client may
+    /// get the same key, so [`Pool::close_owned`] must be called when this one goes.
     pub owner: Option<usize>,
 }
 

@@ -1,6 +1,6 @@
 //! One traffic thread's connections to pods.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,15 +8,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::future::Either;
-use http::{Request, Response};
 use hyper::body::Body;
-use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
+use super::pinned::{Pinned, PinnedSet};
 use super::stream::dial;
 use super::turns::{Permit, Turns};
-use super::{BodyError, Descriptors, Endpoint, Inbound, SendError, http1, http2};
+use super::{BodyError, Descriptors, Endpoint, Lease, SendError, http1, http2};
 use crate::app::Protocol;
 
 /// Long enough for a full listen queue to drop the first few attempts.
@@ -25,8 +23,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DIALS: u32 = 32;
 /// Some servers close an idle connection after 2 s. One idle for less is not being closed.
 const SURELY_OPEN: Duration = Duration::from_secs(1);
-/// How long an upload may go on after its whole answer has come.
-const LATE_UPLOAD: Duration = Duration::from_secs(30);
 
 /// Which existing connections a request may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,38 +36,58 @@ pub enum Reuse {
 
 pub struct Pool<B> {
     peers: RefCell<HashMap<Endpoint, Rc<Peer<B>>>>,
+    pinned: RefCell<PinnedSet<B>>,
     descriptors: Arc<Descriptors>,
 }
 
 /// The connections to one endpoint.
-struct Peer<B> {
+pub(super) struct Peer<B> {
     /// The most recently used is last.
     idle: RefCell<Vec<(Instant, Box<http1::Connection<B>>)>>,
     shared: RefCell<Vec<(Instant, Rc<http2::Connection>)>>,
-    turns: Rc<Turns>,
+    pub turns: Rc<Turns>,
 }
 
 impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pool<B> {
     pub fn new(descriptors: Arc<Descriptors>) -> Self {
-        Self { peers: RefCell::default(), descriptors }
+        Self { peers: RefCell::default(), pinned: PinnedSet::new().into(), descriptors }
     }
 
+    /// Takes the client's `pinned` connection if it is still open, and else one that `reuse` allows.
     pub async fn lease(
         &self,
         endpoint: &Endpoint,
+        pinned: Option<Pinned<B>>,
         reuse: Reuse,
         now: Instant,
     ) -> Result<Lease<B>, SendError> {
         let peer = self.peer(endpoint);
+        if let Some(pinned) = pinned
+            && let Some((link, guard)) = Box::pin(pinned.take()).await
+        {
+            return Ok(Lease::new(peer, link, Some(guard), Instant::now()));
+        }
         let (link, since) = match peer.existing(endpoint.protocol, reuse, now) {
             Some(link) => (link, now),
             None => (Box::pin(peer.next(endpoint, reuse)).await?, Instant::now()),
         };
-        Ok(Lease { peer, link, upload: Uploader::default(), since })
+        Ok(Lease::new(peer, link, None, since))
+    }
+
+    /// Takes the connection of `lease` out of the pool for good. Gives it to the caller to keep,
+    /// unless it is pinned already or other requests are using it.
+    pub fn pin(&self, lease: &mut Lease<B>) -> Option<Pinned<B>> {
+        lease.pin(&mut self.pinned.borrow_mut())
+    }
+
+    /// Closes the connections of the endpoints that have this owner.
+    pub fn close_owned(&self, owner: usize) {
+        self.peers.borrow_mut().retain(|endpoint, _| endpoint.owner != Some(owner));
     }
 
     /// Closes the connections that have not been used since `cutoff`.
     pub fn expire(&self, cutoff: Instant) {
+        self.pinned.borrow_mut().expire(cutoff);
         self.peers.borrow_mut().retain(|_, peer| {
             let (mut idle, mut shared) = (peer.idle.borrow_mut(), peer.shared.borrow_mut());
             idle.retain(|(used, connection)| *used > cutoff && !connection.is_closed());
@@ -156,78 +172,30 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
         })
     }
 
-    fn take_back(&self, connection: Box<http1::Connection<B>>, now: Instant) {
-        self.idle.borrow_mut().push((now, connection));
-        self.turns.wake_next();
+    pub fn take_back(&self, link: Link<B>, now: Instant) {
+        // An HTTP/2 connection stays in the pool while it is used.
+        if let Link::Http1(connection) = link {
+            self.idle.borrow_mut().push((now, connection));
+            self.turns.wake_next();
+        }
+    }
+
+    pub fn stop_sharing(&self, connection: &Rc<http2::Connection>) {
+        self.shared.borrow_mut().retain(|(_, other)| !Rc::ptr_eq(other, connection));
     }
 }
 
-enum Link<B> {
+pub(super) enum Link<B> {
     Http1(Box<http1::Connection<B>>),
     Http2(Rc<http2::Connection>),
 }
 
-/// The task that sends an HTTP/2 body, ended on drop.
-#[derive(Default)]
-struct Uploader(OnceCell<JoinHandle<()>>);
-
-impl Drop for Uploader {
-    fn drop(&mut self) {
-        self.0.get().inspect(|task| task.abort());
-    }
-}
-
-/// The use of a connection for one request. Dropping it cancels the request.
-pub struct Lease<B> {
-    peer: Rc<Peer<B>>,
-    link: Link<B>,
-    upload: Uploader,
-    pub since: Instant,
-}
-
-impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Lease<B> {
-    /// Whether the request is past being refused. On HTTP/2 even one that is written is not.
-    pub fn has_reached_pod(&self) -> bool {
-        matches!(&self.link, Link::Http1(connection) if connection.has_written())
-    }
-
-    /// Starts the request, and gives the future of its answer.
-    pub fn send(
-        &self,
-        request: Request<B>,
-    ) -> Result<impl Future<Output = Result<Response<Inbound>, SendError>>, SendError> {
-        match &self.link {
-            Link::Http1(connection) => Ok(Either::Left(connection.send(request))),
-            Link::Http2(connection) => {
-                let (answer, upload) = connection.send(request)?;
-                if let Some(task) = upload {
-                    self.upload.0.get_or_init(|| task);
-                }
-                Ok(Either::Right(answer))
-            }
-        }
-    }
-
-    /// Ends a request whose answer has come whole, and frees the connection for another.
-    pub fn finish(self, now: Instant) {
-        let Self { peer, link, mut upload, .. } = self;
-        match link {
-            Link::Http1(connection) if connection.is_free() => {
-                peer.take_back(connection, now);
-            }
-            Link::Http1(connection) if connection.is_closed() => {}
-            Link::Http1(mut connection) => drop(spawn_local(async move {
-                if timeout(LATE_UPLOAD, connection.comes_free()).await == Ok(true) {
-                    peer.take_back(connection, Instant::now());
-                }
-            })),
-            Link::Http2(_) if upload.0.get().is_none_or(JoinHandle::is_finished) => {}
-            Link::Http2(connection) => drop(spawn_local(async move {
-                if let Some(task) = upload.0.get_mut() {
-                    _ = timeout(LATE_UPLOAD, task).await;
-                }
-                drop((upload, connection));
-            })),
+impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Link<B> {
+    /// Whether a connection that has no request can take one.
+    pub fn is_open(&self) -> bool {
+        match self {
+            Self::Http1(connection) => connection.is_free(),
+            Self::Http2(connection) => connection.is_open(),
         }
     }
 }

@@ -23,13 +23,17 @@ impl Turns {
 
     /// A permit to dial, unless `max_dials` are under way or descriptors are short.
     pub fn permit(self: &Rc<Self>, max_dials: u32) -> Option<Permit> {
-        let free =
-            self.dialing.get() < max_dials && self.descriptors.has_room_beside(self.open.get());
+        let free = self.dialing.get() < max_dials && self.has_descriptors();
         free.then(|| {
             self.dialing.update(|count| count + 1);
             self.open.update(|count| count + 1);
             Permit { turns: self.clone(), dialing: true, _descriptor: self.descriptors.take() }
         })
+    }
+
+    /// Whether there are descriptors enough for this endpoint to have another connection.
+    pub fn has_descriptors(&self) -> bool {
+        self.descriptors.has_room_beside(self.open.get())
     }
 
     /// Waits in line until a connection is free, a dial has ended or a connection has closed.

@@ -12,7 +12,7 @@ use http::{HeaderValue, Response};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::call::Call;
-use super::destination::{Destination, Target};
+use super::destination::{Choice, Destination, Target};
 use super::failure::{Asker, Failure};
 use super::head::Head;
 use super::hold;
@@ -126,9 +126,9 @@ impl Call {
         gate.call_for_pods(Instant::now());
 
         if let Some(fallback) = detours.fallback.load_full().filter(|_| failure != Starting)
-            && let Some(target) = fallback.target(None).cloned()
+            && let Some(choice) = visit.client.choose(&fallback, None)
         {
-            let mut response = self.hand_over(fallback, target).run(asker).await;
+            let mut response = self.hand_over(fallback, choice).run(asker).await;
             // It bears this App's address, and must not be kept as this App's answer.
             response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
             return response;
@@ -145,10 +145,10 @@ impl Call {
     }
 
     /// The same request, with all of its body, as a call on another App.
-    fn hand_over(self, destination: Arc<Destination>, target: Arc<Target>) -> Box<Self> {
+    fn hand_over(self, destination: Arc<Destination>, choice: Choice) -> Box<Self> {
         let Self { head, mut exchange, .. } = self;
         let (upload, visit) = (exchange.upload.take(), &mut exchange.visit);
-        let mut call = Self::new(&visit.client, head, destination, target, None, upload);
+        let mut call = Self::new(&visit.client, head, destination, choice, None, upload);
         visit.outcome = Some(Outcome::Fallback);
         call.exchange.visit.note = visit.note.take();
         call

@@ -21,7 +21,7 @@ use super::upload::{Reader, Upload};
 use super::visit::Visit;
 use crate::app::Protocol;
 use crate::gate::Outcome;
-use crate::upstream::{BodyError, Endpoint, Inbound, Lease, Reuse, SendError};
+use crate::upstream::{BodyError, Endpoint, Inbound, Lease, Pinned, Reuse, SendError};
 use patience::Patience;
 
 /// The fields are dropped in this order, so a pod is told of a cancellation before its slot is
@@ -75,15 +75,33 @@ impl Exchange {
     }
 
     /// Finds a connection to the pod that the request has a slot on.
-    pub async fn connect(&mut self, endpoint: &Endpoint, reuse: Reuse) -> Result<(), SendError> {
+    pub async fn connect(
+        &mut self,
+        endpoint: &Endpoint,
+        pinned: Option<Pinned<Reader>>,
+        reuse: Reuse,
+    ) -> Result<(), SendError> {
         self.lease = None;
         let (pool, now) = (&self.visit.client.worker.pool, self.visit.released);
-        let leased = pool.lease(endpoint, reuse, now).await;
+        let leased = pool.lease(endpoint, pinned, reuse, now).await;
         if let Err(SendError::Exhausted(_)) = leased {
             pool.expire(Instant::now());
         }
         self.lease = Some(leased?);
         Ok(())
+    }
+
+    /// Keeps that connection, which carries a login, from all other clients.
+    pub fn pin(&mut self, endpoint: &Endpoint) {
+        let Visit { client, target, slot, .. } = &self.visit;
+        let (Some(lease), Some(slot)) = (&mut self.lease, slot) else { return };
+        // The streams of an HTTP/2 connection may come from many users, so none inherits a login.
+        if client.is_http2.get() {
+            lease.retire();
+        } else if let Some(connection) = client.worker.pool.pin(lease) {
+            let endpoint = Endpoint { owner: None, ..endpoint.clone() };
+            client.logins.add(target, slot.seat().clone(), endpoint, connection);
+        }
     }
 
     /// Sends the request on that connection, and waits for the head of its answer.
@@ -128,6 +146,14 @@ impl Exchange {
     ) -> Result<Response<()>, Failure> {
         self.upload.iter().for_each(Upload::commit);
         self.status = response.status();
+        // A 204 has no body. One that declares a body may be about to send it, and the next request
+        // on the connection would get that for its answer.
+        if self.status == StatusCode::NO_CONTENT
+            && response.version() < Version::HTTP_2
+            && headers::declares_body(response.headers())
+        {
+            self.lease.iter_mut().for_each(Lease::retire);
+        }
         let hop = headers::strip_hop_by_hop(response.headers_mut());
         if hop.is_coded {
             return Err(self.blame_pod(&"its answer has a transfer coding other than chunked"));

@@ -70,6 +70,13 @@ impl Head {
         }
     }
 
+    /// The size of its target and headers, as HTTP/2 counts it (RFC 9113, section 6.5.2).
+    pub fn list_size(&self) -> usize {
+        let Parts { uri, headers, .. } = &self.parts;
+        let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32);
+        uri.path_and_query().map_or(0, |target| target.as_str().len()) + fields.sum::<usize>()
+    }
+
     /// Replaces the path with `rest`, its end, and tells the pod what was taken off.
     pub fn strip_prefix(&mut self, rest: usize) -> Result<(), Failure> {
         let uri = &self.parts.uri;

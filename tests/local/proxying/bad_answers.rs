@@ -4,7 +4,7 @@ use h2::Reason;
 use http::Response;
 
 use super::kit::*;
-use crate::support::channel;
+use crate::support::{channel, until};
 
 #[tokio::test]
 async fn a_pod_that_breaks_off_breaks_the_clients_answer() {
@@ -127,4 +127,52 @@ async fn a_length_that_is_given_twice_reaches_an_http2_client_once() {
     let reply = answer.whole().await;
     assert_eq!(reply.headers.get_all("content-length").iter().count(), 1);
     assert_eq!(reply.ok().text(), "ok");
+}
+
+#[tokio::test]
+async fn a_connection_is_not_reused_after_a_204_that_declares_a_body() {
+    let (pod, mut wires) = WirePod::start();
+    let rig = Rig::around(Pairing::PLAIN, pod, |app| app).await;
+    for framing in ["content-length: 4", "transfer-encoding: chunked"] {
+        let answer = rig.send(get("/"));
+        let mut pod = wires.asked().await;
+        pod.send(format!("HTTP/1.1 204 No Content\r\n{framing}\r\n\r\n")).await;
+        assert_eq!(answer.whole().await.status, 204);
+        let next = rig.send(get("/"));
+        assert_eq!(pod.rest().await.unwrap(), b"");
+        wires.asked().await.send("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n").await;
+        next.whole().await.ok();
+    }
+}
+
+#[tokio::test]
+async fn a_head_that_makes_a_pod_end_its_http2_connection_breaks_no_other_client() {
+    let (pod, mut wires) = WirePod::start();
+    let rig = Rig::around(Pairing(Way::Http11, "h2c"), pod, |app| app).await;
+    let innocent = rig.send(post("order"));
+    let mut shared = wires.accept().await.serve_http2().await;
+    let (stream, _) = shared.message().await;
+
+    let large = rig.gate.get("shop", "/").header("cookie", &"x".repeat(12_000)).spawn();
+    wires.accept().await.serve_http2().await.frame().await;
+    assert_eq!(large.await.status, 502);
+    shared.send(frames::answer(stream, b"taken")).await;
+    assert_eq!(innocent.whole().await.ok().text(), "taken");
+}
+
+#[tokio::test]
+async fn a_clients_own_http2_connection_to_a_pod_never_passes_to_a_later_client() {
+    let (pod, mut wires) = WirePod::start();
+    let rig = Rig::around(Pairing(Way::Http11, "h2c"), pod, |app| app).await;
+    let mut open = Vec::new();
+    for _twice in 0..2 {
+        let large = rig.gate.get("shop", "/").header("cookie", &"x".repeat(12_000)).spawn();
+        let mut own = wires.accept().await.serve_http2().await;
+        let (stream, _) = own.message().await;
+        own.send(frames::answer(stream, b"")).await;
+        large.await.ok();
+        let connections = async || rig.gate.metric("wakegate_connections", &[]).await;
+        until("the client to go", async || connections().await == 0.0).await;
+        open.push(own);
+    }
 }

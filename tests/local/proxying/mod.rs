@@ -10,6 +10,7 @@ mod headers;
 mod jams;
 mod kit;
 mod limits;
+mod logins;
 mod pairings;
 mod pipelining;
 mod retries;

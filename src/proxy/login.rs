@@ -1,0 +1,81 @@
+//! Logins that authenticate a connection rather than a request, such as NTLM and Negotiate.
+//!
+//! A pod serves every later request on such a connection as the user who logged in, so a proxy
+//! must not share it between clients (RFC 4559, section 6).
+
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
+
+use http::header::{AUTHORIZATION, PROXY_AUTHENTICATE, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName};
+
+use super::destination::{Choice, Destination, Target};
+use super::headers::items;
+use super::upload::Reader;
+use crate::gate::{Gate, Preference, Seat};
+use crate::upstream::{Endpoint, Pinned};
+
+/// How the names of those schemes begin, which also covers variants such as `Nego2`. A false match
+/// only keeps a connection from being shared.
+const SCHEME_PREFIXES: [&[u8]; 4] = [b"ntlm", b"nego", b"kerberos", b"credssp"];
+
+/// Whether a request takes part in such a login. `Proxy-Authorization` never reaches a pod.
+pub(super) fn has_credentials(request: &HeaderMap) -> bool {
+    names_scheme(request, &AUTHORIZATION)
+}
+
+/// Whether a response, of any status, offers or continues such a login.
+pub(super) fn has_challenge(response: &HeaderMap) -> bool {
+    names_scheme(response, &WWW_AUTHENTICATE) || names_scheme(response, &PROXY_AUTHENTICATE)
+}
+
+fn names_scheme(headers: &HeaderMap, name: &HeaderName) -> bool {
+    let begins = |item: &[u8], prefix: &[u8]| {
+        item.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    };
+    items(headers, name).any(|item| SCHEME_PREFIXES.iter().any(|prefix| begins(item, prefix)))
+}
+
+/// The pod connections that one client connection has logged in on, the latest last.
+#[derive(Default)]
+pub(super) struct Logins(RefCell<Vec<Login>>);
+
+struct Login {
+    gate: Weak<Gate>,
+    seat: Arc<Seat>,
+    endpoint: Endpoint,
+    connection: Pinned<Reader>,
+}
+
+impl Logins {
+    pub fn add(
+        &self,
+        target: &Target,
+        seat: Arc<Seat>,
+        endpoint: Endpoint,
+        connection: Pinned<Reader>,
+    ) {
+        let mut logins = self.0.borrow_mut();
+        logins.retain(|login| login.endpoint != endpoint);
+        logins.push(Login { gate: Arc::downgrade(&target.gate), seat, endpoint, connection });
+    }
+
+    /// The revision and the pod where the client is logged in, among those of `destination`. A
+    /// login ends here if its connection has closed or its pod gets no new requests.
+    pub fn find(&self, destination: &Destination) -> Option<Choice> {
+        let mut logins = self.0.borrow_mut();
+        logins.retain(|login| login.seat.is_open() && login.connection.is_alive());
+        logins.iter().rev().find_map(|Login { gate, seat, endpoint, .. }| {
+            let target = destination.targets().find(|t| Arc::as_ptr(&t.gate) == gate.as_ptr())?;
+            let is_same_port = destination.endpoint(seat, None).ok()?.socket == endpoint.socket;
+            let preference = Some(Preference::Pod(seat.serial));
+            is_same_port.then(|| Choice { target: target.clone(), preference })
+        })
+    }
+
+    pub fn connection_to(&self, endpoint: &Endpoint) -> Option<Pinned<Reader>> {
+        let logins = self.0.borrow();
+        let login = logins.iter().find(|login| login.endpoint == *endpoint)?;
+        Some(login.connection.clone())
+    }
+}

@@ -1,0 +1,76 @@
+//! A connection to a pod that is kept for one client, outside the shared pool.
+
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use bytes::Bytes;
+use hyper::body::Body;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::BodyError;
+use super::pool::{Link, Peer};
+
+/// The connection closes once this is dropped and its request, if it has one, has ended.
+///
+/// A request holds the lock until the connection is free again, so the client's next request waits
+/// for an upload that has outlived its answer. It is an `Arc` because an owned guard needs one.
+pub struct Pinned<B>(Arc<Mutex<State<B>>>);
+
+/// The right to use the connection, and to put it back.
+pub(super) type Guard<B> = OwnedMutexGuard<State<B>>;
+
+pub(super) struct State<B> {
+    peer: Rc<Peer<B>>,
+    /// The connection and the time of its last use; `None` while it is in use or once it is lost.
+    pub idle: Option<(Instant, Link<B>)>,
+}
+
+impl<B> Clone for Pinned<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Pinned<B> {
+    /// Whether the connection is in use, or can be used again.
+    pub fn is_alive(&self) -> bool {
+        let Ok(state) = self.0.try_lock() else { return true };
+        state.idle.as_ref().is_some_and(|(_, link)| link.is_open())
+    }
+
+    /// Waits until the connection is free, and takes it unless it has closed.
+    pub(super) async fn take(self) -> Option<(Link<B>, Guard<B>)> {
+        let mut guard = self.0.lock_owned().await;
+        let (_, link) = guard.idle.take()?;
+        link.is_open().then_some((link, guard))
+    }
+}
+
+/// All the pinned connections of a thread.
+pub(super) struct PinnedSet<B>(Vec<Weak<Mutex<State<B>>>>);
+
+impl<B: Body<Data = Bytes, Error = BodyError> + 'static> PinnedSet<B> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Makes the entry for a connection to `peer` that is in use.
+    pub fn add(&mut self, peer: Rc<Peer<B>>) -> Option<(Pinned<B>, Guard<B>)> {
+        let state = Arc::new(Mutex::new(State { peer, idle: None }));
+        self.0.push(Arc::downgrade(&state));
+        Some((Pinned(state.clone()), state.try_lock_owned().ok()?))
+    }
+
+    /// Frees the connections that their pods have closed. Closing an open one makes its client log
+    /// in again, so one that is unused since `cutoff` goes only when descriptors are short.
+    pub fn expire(&mut self, cutoff: Instant) {
+        self.0.retain(|entry| {
+            let Some(entry) = entry.upgrade() else { return false };
+            let Ok(mut state) = entry.try_lock() else { return true };
+            let may_stay = state.peer.turns.has_descriptors();
+            state.idle.take_if(|(used, link)| !link.is_open() || *used <= cutoff && !may_stay);
+            state.idle.is_some()
+        });
+    }
+}
