@@ -144,12 +144,10 @@ impl Client {
         Some(self.key)
     }
 
-    /// Takes in the stall timeout of a new request. Cutting the connection also loses what earlier
-    /// requests, perhaps of other Apps, have left unsent. So the longest timeout applies for as long
-    /// as there may be any such bytes, which on HTTP/2 is always.
+    /// Takes in the stall timeout of a new request. An HTTP/2 connection may still have the ends of
+    /// other Apps' answers queued, which cutting it would lose, so there the longest one applies.
     pub fn apply_stall_timeout(&self, stall: Duration) {
-        let is_shared = self.is_http2.get() || self.blocked.get();
-        self.stall.update(|earlier| if is_shared { earlier.max(stall) } else { stall });
+        self.stall.update(|earlier| if self.is_http2.get() { earlier.max(stall) } else { stall });
     }
 
     pub fn begin_request(&self) {

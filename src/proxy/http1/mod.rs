@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::{Either, LocalBoxFuture};
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, Version};
 use hyper::body::{Body, Incoming};
@@ -93,7 +94,17 @@ fn respond(
 
     session.is_last.set(request.headers().get(CONNECTION).is_some_and(|value| value == "close"));
     let fault = two_lengths.then_some("both Content-Length and Transfer-Encoding are set");
-    let answer = request::answer(&session.turn.client, request.map(Inbound::Http1), fault);
+    let request = request.map(Inbound::Http1);
+    let answer = if session.turn.client.blocked.get() {
+        // The end of the answer before is still unsent, and stays under its own App's timeout.
+        let session = session.clone();
+        Either::Right(Box::pin(async move {
+            session.turn.flushed().await;
+            request::answer(&session.turn.client, request, fault).await
+        }) as LocalBoxFuture<'static, _>)
+    } else {
+        request::answer(&session.turn.client, request, fault)
+    };
     let session = session.clone();
     answer.map(move |mut response| {
         session.turn.answered();

@@ -4,6 +4,7 @@
 //! hyper's bare answer to a malformed one with an answer that says who is speaking and why.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -30,6 +31,8 @@ pub(super) struct Turn {
     pub client: Rc<Client>,
     phase: Cell<Phase>,
     framing: RefCell<Framing>,
+    /// The current request is waiting for the answer before it to be written.
+    awaits_flush: Cell<bool>,
     /// hyper's error does not tell this from too many headers, but its answer does.
     pub target_too_long: Cell<bool>,
 }
@@ -40,6 +43,7 @@ impl Turn {
             client,
             phase: Cell::new(Phase::Between),
             framing: RefCell::default(),
+            awaits_flush: Cell::new(false),
             target_too_long: Cell::new(false),
         }
     }
@@ -49,6 +53,16 @@ impl Turn {
         self.phase.set(Phase::Asked);
         self.client.head_since.set(None);
         self.framing.borrow_mut().begin(length)
+    }
+
+    /// Waits until the socket has taken all that hyper has buffered. It must be awaited on the
+    /// connection's own task, which the flush wakes.
+    pub async fn flushed(&self) {
+        poll_fn(|_| {
+            self.awaits_flush.set(self.client.blocked.get());
+            if self.awaits_flush.get() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
     }
 
     pub fn answered(&self) {
@@ -121,6 +135,9 @@ impl AsyncWrite for Tap {
         let turn = &self.session.turn;
         if turn.phase.get() == Phase::Answered && turn.client.is_vacant() {
             turn.phase.set(Phase::Between);
+        }
+        if turn.awaits_flush.take() {
+            cx.waker().wake_by_ref();
         }
         // While hyper has bytes from behind a request it does not read, and so misses a close.
         if turn.phase.get() == Phase::Asked && !turn.framing.borrow().ahead().is_empty() {

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::io::BufReader;
+use tokio::net::TcpSocket;
 
 use super::kit::frames::{DATA, END_STREAM, RESET};
 use super::kit::*;
@@ -34,10 +35,10 @@ impl TwoApps {
     }
 
     /// A client that takes so little that a small answer stays in wakegate's socket.
-    async fn narrow_socket(&self) -> TcpStream {
+    async fn narrow_client(&self) -> Wire {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_recv_buffer_size(2048).unwrap();
-        socket.connect(self.gate.address).await.unwrap()
+        Wire(BufReader::new(socket.connect(self.gate.address).await.unwrap()))
     }
 }
 
@@ -116,7 +117,8 @@ async fn an_http2_connection_serves_another_app_after_its_only_stream_stalled() 
 async fn each_pipelined_request_has_its_own_apps_stall_timeout() {
     let apps = TwoApps::start().await;
     let requests = ["hasty", "patient", "hasty"].map(asking).concat();
-    let mut client = Wire::open(apps.gate.address, requests).await;
+    let mut client = apps.narrow_client().await;
+    client.send(requests).await;
     apps.hasty.next().await.reply("done");
     apps.patient.next().await.reply(zeros(LARGE));
     pause(1500).await;
@@ -129,7 +131,7 @@ async fn each_pipelined_request_has_its_own_apps_stall_timeout() {
 #[tokio::test]
 async fn cutting_an_http1_answer_leaves_the_unread_one_before_it_whole() {
     let apps = TwoApps::start().await;
-    let mut client = Wire(tokio::io::BufReader::new(apps.narrow_socket().await));
+    let mut client = apps.narrow_client().await;
     client.send(["patient", "hasty"].map(asking).concat()).await;
     apps.patient.next().await.reply(noise(12_000));
     apps.hasty.next().await.reply(zeros(LARGE));
