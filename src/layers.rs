@@ -10,7 +10,7 @@ const LAYERS: [&[&str]; 6] = [
     &["admin", "proxy", "backend", "peers"],
     &["telemetry", "upstream", "cluster"],
     &["route", "gate", "shares", "autoscaler"],
-    &["app", "tls", "sync"],
+    &["app", "tls", "panics", "deadlines", "sync"],
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

@@ -7,9 +7,11 @@ mod backend;
 pub mod cli;
 pub mod cluster;
 mod control;
+mod deadlines;
 pub mod gate;
 #[cfg(test)]
 mod layers;
+mod panics;
 mod peers;
 pub mod proxy;
 pub mod route;

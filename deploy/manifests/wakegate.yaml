@@ -1108,7 +1108,8 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
             timeoutSeconds: 5
-          # Patient, since a restart loses every request that the pod holds.
+          # Patient, since a restart loses every request that the pod holds. The timeout is above
+          # the 8 s for which /healthz waits for the control loop.
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 10

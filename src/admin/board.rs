@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Instant;
 
 use super::cold_starts::ColdStarts;
+use super::health::Heartbeat;
 use super::{Decision, PodPhase, Problem, Replicas};
 use crate::app::{PodId, RevisionId};
 use crate::autoscaler::Written;
@@ -23,6 +25,7 @@ pub(super) const WRITE_RESULTS: [(Written, &str); 4] = [
 
 #[derive(Default)]
 pub struct Board {
+    pub heartbeat: Heartbeat,
     entries: Mutex<Vec<Weak<Entry>>>,
     problems: Mutex<Vec<Problem>>,
     replicas: Mutex<Option<Replicas>>,
@@ -33,6 +36,7 @@ pub struct Board {
 /// One revision. It is on the board for as long as its owner keeps it.
 pub struct Entry {
     pub gate: Arc<Gate>,
+    pub(super) created: Instant,
     record: Mutex<Record>,
 }
 
@@ -91,7 +95,9 @@ impl Board {
             cold_starts: None,
             writes: Default::default(),
         });
-        let entry = Arc::new(Entry { gate, record });
+        let entry = Arc::new(Entry { gate, created: Instant::now(), record });
+        // Loading thousands of Apps is one long turn of the loop, and each of them is progress.
+        self.heartbeat.beat();
         lock(&self.entries).push(Arc::downgrade(&entry));
         entry
     }

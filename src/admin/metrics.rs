@@ -15,7 +15,7 @@ use super::cold_starts::PHASES;
 use super::{Board, Entry, Replicas};
 use crate::gate::{Histogram, Outcome};
 use crate::proxy::Stats;
-use crate::telemetry;
+use crate::{panics, telemetry};
 
 /// How many sleeping revisions keep their histograms, which come to 126 series each.
 const DETAILED_SLEEPERS: usize = 250;
@@ -26,10 +26,12 @@ type Row = (String, Arc<Entry>);
 pub fn render(board: &Board, stats: &Stats) -> Result<String, fmt::Error> {
     let mut rows: Vec<Row> = board.entries().into_iter().map(|e| (labels(&e), e)).collect();
     rows.dedup_by(|later, first| later.0 == first.0);
-    let mut page = Page { text: String::new(), rows: &rows, detailed: &detailed(&rows) };
+    let (detailed, omitted) = split_by_detail(&rows);
+    let mut page = Page { text: String::new(), rows: &rows, detailed: &detailed };
     page.requests()?;
     page.scale()?;
     page.cold_starts()?;
+    page.series_history(&omitted)?;
     page.replica(board, stats)?;
     page.process()?;
     Ok(page.text)
@@ -41,8 +43,9 @@ fn labels(entry: &Entry) -> String {
     format!(r#"namespace="{}",app="{}",revision="{}""#, id.app.namespace, id.app.name, id.name)
 }
 
-/// The revisions that are awake, and the sleeping ones that were used last.
-fn detailed(rows: &[Row]) -> Vec<&Row> {
+/// The revisions whose histograms are reported, which are those that are awake and the sleeping ones
+/// that were used last, and then the revisions whose histograms are left out.
+fn split_by_detail(rows: &[Row]) -> (Vec<&Row>, Vec<&Row>) {
     let (mut awake, mut sleepers): (Vec<_>, Vec<_>) =
         rows.iter().partition(|(_, entry)| entry.record().is_awake());
     sleepers.retain(|(_, entry)| {
@@ -51,10 +54,10 @@ fn detailed(rows: &[Row]) -> Vec<&Row> {
     if sleepers.len() > DETAILED_SLEEPERS {
         let now = Instant::now();
         sleepers.sort_by_cached_key(|(_, entry)| entry.gate.load(now).idle_for);
-        sleepers.truncate(DETAILED_SLEEPERS);
     }
+    let omitted = sleepers.split_off(sleepers.len().min(DETAILED_SLEEPERS));
     awake.append(&mut sleepers);
-    awake
+    (awake, omitted)
 }
 
 struct Page<'a> {
@@ -106,6 +109,10 @@ impl Page<'_> {
     }
 
     fn cold_starts(&mut self) -> fmt::Result {
+        self.some("wakegate_cold_starts_total", "Cold starts that have ended.", self.rows, |e| {
+            let (_, total) = e.record().cold_starts.as_ref()?.whole.cumulative().last()?;
+            Some(total)
+        })?;
         let name = "wakegate_cold_start_duration_seconds";
         self.head(
             name,
@@ -129,10 +136,24 @@ impl Page<'_> {
         Ok(())
     }
 
+    /// Tells a query whether the counts with which a series appears are recent.
+    fn series_history(&mut self, omitted: &[&Row]) -> fmt::Result {
+        let help = "Time for which this replica has counted for the revision.";
+        self.some("wakegate_revision_age_seconds", help, self.rows, |entry| {
+            let has_written = entry.record().writes.iter().any(|count| *count > 0);
+            let has_counts = has_written || entry.gate.tally().total() > 0;
+            has_counts.then(|| entry.created.elapsed().as_secs())
+        })?;
+        let help = "1 while the histograms of a sleeping revision are left out.";
+        self.some("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| Some(1))
+    }
+
     fn replica(&mut self, board: &Board, stats: &Stats) -> fmt::Result {
         self.one("wakegate_connections", "Open client connections.", stats.connections)?;
         self.one("wakegate_held_bytes", "Memory taken by held bodies.", stats.held_bytes)?;
         self.one("wakegate_unrouted_total", "Requests that reached no App.", stats.unrouted)?;
+        let help = "Connections and streams that were ended by a bug in wakegate.";
+        self.one("wakegate_connection_panics_total", help, panics::contained())?;
         let problems = board.problems().len();
         self.one("wakegate_problems", "Files, Apps and certificates that are refused.", problems)?;
         if let Some(Replicas { name, leader, unheard, .. }) = board.replicas() {
@@ -174,9 +195,21 @@ impl Page<'_> {
     }
 
     fn each<T: Display>(&mut self, name: &str, help: &str, value: fn(&Entry) -> T) -> fmt::Result {
+        self.some(name, help, self.rows, |entry| Some(value(entry)))
+    }
+
+    fn some<'r, T: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        rows: impl IntoIterator<Item = &'r Row>,
+        value: impl Fn(&Entry) -> Option<T>,
+    ) -> fmt::Result {
         self.head(name, kind_of(name), help)?;
-        for (labels, entry) in self.rows {
-            writeln!(self.text, "{name}{{{labels}}} {}", value(entry))?;
+        for (labels, entry) in rows {
+            if let Some(value) = value(entry) {
+                writeln!(self.text, "{name}{{{labels}}} {value}")?;
+            }
         }
         Ok(())
     }

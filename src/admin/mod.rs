@@ -2,11 +2,14 @@
 
 mod board;
 mod cold_starts;
+mod documents;
+mod health;
 mod hosts;
 mod listener;
 mod metrics;
 mod overview;
 mod pages;
+mod renderer;
 mod status;
 
 pub use board::{Board, Entry, PodRecord, Record};

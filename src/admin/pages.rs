@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{
@@ -10,14 +9,16 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 
+use super::documents::DocumentBody;
+use super::health::{ControlHealth, Stuck, check_traffic};
 use super::overview::Overview;
+use super::renderer::Renderer;
 use super::{Board, Hosts, Status, metrics};
 use crate::proxy::Handle;
 
-/// A traffic thread that takes longer than this to answer counts as stuck.
-const STUCK_AFTER: Duration = Duration::from_secs(5);
+const JSON: &str = "application/json";
 
 /// The status page may load its own files and ask its own origin, and can make no markup from text.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -34,76 +35,99 @@ const FILES: [(&str, &str, &str); 6] = [
     ("/page/charts.js", "text/javascript", include_str!("page/charts.js")),
 ];
 
-type Page = Response<Full<Bytes>>;
+type Body = Either<Full<Bytes>, DocumentBody>;
+type Page = Response<Body>;
 
-#[derive(Clone)]
 pub struct Pages {
-    pub hosts: Arc<Hosts>,
-    pub board: Arc<Board>,
-    pub proxy: Handle,
+    hosts: Hosts,
+    board: Arc<Board>,
+    proxy: Handle,
+    control: Arc<ControlHealth>,
+    status: Renderer,
+    overview: Renderer,
+    metrics: Renderer,
+}
+
+pub fn is_probe(head: &Parts) -> bool {
+    matches!(head.uri.path(), "/healthz" | "/readyz")
 }
 
 impl Pages {
-    pub async fn answer(self, head: &Parts, arrived_at: IpAddr) -> Page {
+    /// Starts the tasks behind the pages on the current runtime.
+    pub fn start(hosts: Hosts, board: Arc<Board>, proxy: Handle) -> Self {
+        let control = Arc::<ControlHealth>::default();
+        tokio::spawn({
+            let (control, board) = (control.clone(), board.clone());
+            async move { control.monitor(&board.heartbeat).await }
+        });
+        let renderer = |render: fn(&Board, &Handle, &str) -> Option<String>| {
+            let (board, proxy) = (board.clone(), proxy.clone());
+            Renderer::spawn(move |query| render(&board, &proxy, query))
+        };
+        let status = renderer(|board, _, _| serde_json::to_string(&Status::of(board)).ok());
+        let overview =
+            renderer(|board, _, query| serde_json::to_string(&Overview::of(board, query)).ok());
+        let metrics = renderer(|board, proxy, _| metrics::render(board, &proxy.stats()).ok());
+        Self { hosts, board, proxy, control, status, overview, metrics }
+    }
+
+    pub async fn answer(&self, head: &Parts, arrived_at: IpAddr) -> Page {
         let Parts { method, uri, headers, .. } = head;
         if !matches!(*method, Method::GET | Method::HEAD) {
             let mut page = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
             page.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return page;
         }
-        let Self { hosts, board, proxy } = self;
+        let Self { hosts, board, proxy, control, .. } = self;
         match uri.path() {
             "/readyz" if board.is_stopping() => text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
             "/readyz" if board.is_starting() => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
-            "/healthz" | "/readyz" => {
-                match tokio::time::timeout(STUCK_AFTER, proxy.responsive()).await {
-                    Ok(()) => text(StatusCode::OK, "ok"),
-                    Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "a traffic thread is stuck"),
-                }
-            }
+            "/readyz" => health(check_traffic(proxy).await.and(control.latest())),
+            "/healthz" => health(tokio::try_join!(control.check(), check_traffic(proxy)).map(drop)),
             _ if !hosts.allow(headers.get(HOST), arrived_at) => text(
                 StatusCode::FORBIDDEN,
                 "the admin port does not answer to this host name; use its address or localhost, \
                  or list the name in --admin-hosts",
             ),
-            "/status" => {
-                let status = move || serde_json::to_string(&Status::of(&board)).ok();
-                rendered("application/json", status).await
-            }
-            "/page/overview" => {
-                let query = uri.query().unwrap_or_default().to_owned();
-                let overview = move || serde_json::to_string(&Overview::of(&board, &query)).ok();
-                rendered("application/json", overview).await
-            }
+            "/status" => rendered(JSON, self.status.get("").await),
+            "/page/overview" => rendered(JSON, self.overview.get(uri.query().unwrap_or("")).await),
             "/metrics" => {
-                let metrics = move || metrics::render(&board, &proxy.stats()).ok();
-                rendered("text/plain; version=0.0.4; charset=utf-8", metrics).await
+                rendered("text/plain; version=0.0.4; charset=utf-8", self.metrics.get("").await)
             }
             path => match FILES.iter().find(|(own, ..)| *own == path) {
-                Some((_, content_type, content)) => page(StatusCode::OK, content_type, *content),
+                Some((_, content_type, content)) => {
+                    page(StatusCode::OK, content_type, whole(*content))
+                }
                 None => text(StatusCode::NOT_FOUND, "no such page; / lists them"),
             },
         }
     }
 }
 
-/// Renders on another thread: with thousands of Apps it takes long enough to delay a probe.
-async fn rendered(
-    content_type: &'static str,
-    render: impl FnOnce() -> Option<String> + Send + 'static,
-) -> Page {
-    match tokio::task::spawn_blocking(render).await {
-        Ok(Some(body)) => page(StatusCode::OK, content_type, body),
-        _ => text(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be rendered"),
+fn health(verdict: Result<(), Stuck>) -> Page {
+    match verdict {
+        Ok(()) => text(StatusCode::OK, "ok"),
+        Err(stuck) => text(StatusCode::SERVICE_UNAVAILABLE, &stuck.to_string()),
+    }
+}
+
+fn rendered(content_type: &'static str, body: Option<DocumentBody>) -> Page {
+    match body {
+        Some(body) => page(StatusCode::OK, content_type, Either::Right(body)),
+        None => text(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be rendered"),
     }
 }
 
 fn text(status: StatusCode, line: &str) -> Page {
-    page(status, "text/plain; charset=utf-8", format!("{line}\n"))
+    page(status, "text/plain; charset=utf-8", whole(format!("{line}\n")))
 }
 
-fn page(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Page {
-    let mut page = Response::new(Full::new(body.into()));
+fn whole(content: impl Into<Bytes>) -> Body {
+    Either::Left(Full::new(content.into()))
+}
+
+fn page(status: StatusCode, content_type: &'static str, body: Body) -> Page {
+    let mut page = Response::new(body);
     *page.status_mut() = status;
     page.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     page.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -1,17 +1,25 @@
 //! The log, on standard error, and the switches for the access log.
 
 use std::io::{self, IsTerminal};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
+use crate::panics;
+use crate::sync::lock;
 use crate::telemetry::{self, AccessLog};
 
 /// Lines that may wait for a slow reader. Later ones are dropped, so that traffic never waits.
 const BACKLOG: usize = 16_384;
+/// How long an exit after a panic waits for the lines before it, and then for its own.
+const FATAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(id = "logging")]
@@ -46,8 +54,24 @@ enum Level {
     Trace,
 }
 
-/// Dropping the guards writes out what is left, for a few seconds at most.
-pub fn start(args: &Args) -> (telemetry::Guard, WorkerGuard) {
+/// Dropping it writes out what is left, for a few seconds at most.
+#[derive(Clone)]
+pub struct Guard(Arc<Mutex<Option<(telemetry::Guard, WorkerGuard)>>>);
+
+impl Guard {
+    fn flush(&self) {
+        lock(&self.0).take();
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+/// Starts the log, and makes it the place where panics are reported.
+pub fn start(args: &Args) -> Guard {
     let (own, libraries) = match args.log_level {
         Level::Error => (LevelFilter::ERROR, LevelFilter::OFF),
         Level::Warn => (LevelFilter::WARN, LevelFilter::OFF),
@@ -60,16 +84,50 @@ pub fn start(args: &Args) -> (telemetry::Guard, WorkerGuard) {
         .buffered_lines_limit(BACKLOG)
         .thread_name("log")
         .finish(io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-    let lines = match args.log_format {
-        Format::Text if io::stderr().is_terminal() => lines.boxed(),
-        Format::Text => lines.with_ansi(false).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry().with(lines).with(targets).init();
+    subscriber(args.log_format, writer).with(targets).init();
 
     let json = matches!(args.log_format, Format::Json);
     let access = args.access_log.then(|| AccessLog::new(json, args.access_log_queries)).transpose();
     let access = access.inspect_err(|error| tracing::error!("the access log is off: {error}"));
-    (telemetry::start(access.ok().flatten()), guard)
+    let writers = (telemetry::start(access.ok().flatten()), guard);
+    let guard = Guard(Arc::new(Mutex::new(Some(writers))));
+
+    let (format, backlog) = (args.log_format, guard.clone());
+    panics::install(move |message| log_fatal(format, backlog.clone(), message));
+    guard
+}
+
+fn subscriber(
+    format: Format,
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+) -> impl Subscriber + Send + Sync {
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    tracing_subscriber::registry().with(match format {
+        Format::Text if io::stderr().is_terminal() => lines.boxed(),
+        Format::Text => lines.with_ansi(false).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    })
+}
+
+/// Writes the message past the log's queue, which may be full or have lost its thread.
+fn log_fatal(format: Format, backlog: Guard, message: String) {
+    attempt(move || backlog.flush());
+    attempt(move || {
+        let direct = subscriber(format, io::stderr);
+        tracing::subscriber::with_default(direct, || tracing::error!("{message}"));
+    });
+}
+
+/// Writes on another thread, so that a reader which has stalled cannot prevent the exit.
+fn attempt(write: impl Fn() + Send + Sync + 'static) {
+    let write = Arc::new(write);
+    let ((done, finished), shared) = (mpsc::channel(), write.clone());
+    let thread = std::thread::Builder::new().spawn(move || {
+        shared();
+        done.send(())
+    });
+    match thread {
+        Ok(_) => _ = finished.recv_timeout(FATAL_TIMEOUT),
+        Err(_) => write(),
+    }
 }

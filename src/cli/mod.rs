@@ -9,6 +9,8 @@ mod logging;
 mod run;
 mod sample;
 mod server;
+#[cfg(test)]
+mod server_tests;
 mod status;
 mod watchdog;
 

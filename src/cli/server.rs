@@ -105,7 +105,7 @@ impl Server {
         }
     }
 
-    fn options(self, peers: Option<peers::Config>) -> Options {
+    pub(super) fn options(self, peers: Option<peers::Config>) -> Options {
         let threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
         let cpus = || std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
         let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();

@@ -113,7 +113,9 @@ impl Engine {
                     self.update(update);
                 }
                 () = self.roster.agenda.wait() => {}
+                () = self.board.heartbeat.requested() => {}
             }
+            self.board.heartbeat.beat();
             let now = Instant::now();
             if self.roster.agenda.read_notes(now) {
                 self.publish();

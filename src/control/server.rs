@@ -142,6 +142,7 @@ async fn live(
         never = engine.run(&mut source) => match never {},
         result = stop => result,
     };
+    board.heartbeat.end();
     if result.is_err() {
         turn_away(&proxy, &board).await;
     }

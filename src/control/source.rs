@@ -9,8 +9,11 @@ use tokio::sync::mpsc;
 use super::ClusterConfig;
 use super::files::{Files, Loaded};
 use crate::app::App;
+use crate::deadlines::Deadline;
 
 const FILE_POLL: Duration = Duration::from_millis(100);
+/// Reading that takes longer than this has hung, as on a network file system that has gone away.
+const READ_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct Source {
     /// The whole set, at first and after each change.
@@ -34,7 +37,10 @@ impl Source {
             let (mut files, first) = Files::follow(paths, Instant::now());
             let mut first = Some(first);
             while !sender.is_closed() {
-                if let Some(loaded) = first.take().or_else(|| files.poll(Instant::now())) {
+                let reading = Deadline::new("the reading of manifests", READ_LIMIT);
+                let loaded = first.take().or_else(|| files.poll(Instant::now()));
+                drop(reading);
+                if let Some(loaded) = loaded {
                     let _closed_meanwhile = sender.blocking_send(loaded);
                     // This thread may now be idle for good, and only it can give up its pages.
                     mimalloc::collect(true);

@@ -59,13 +59,13 @@ impl Listener {
     pub async fn run(self, worker: Rc<Worker>) {
         let address = self.address;
         if let Err(error) = self.serve(&worker).await {
-            tracing::error!("stopped listening on {address}: {error}");
+            tracing::error!("lost the last connections to {address} while closing it: {error}");
         }
         worker.shared.listeners.fetch_sub(1, Relaxed);
     }
 
     async fn serve(self, worker: &Rc<Worker>) -> io::Result<()> {
-        let socket = tokio::net::TcpListener::from_std(self.socket)?;
+        let socket = register(self.socket, self.address);
         let private = self.entrance.private.as_ref();
         let closed = OptionFuture::from(private.map(|private| private.closed.notified()));
         let mut dismissed = None;
@@ -83,6 +83,12 @@ impl Listener {
         dismissed.inspect(|private| private.dismiss_clients(&worker.shared));
         Ok(())
     }
+}
+
+#[expect(clippy::panic, reason = "a wakegate with a dead port must exit rather than look healthy")]
+fn register(socket: TcpListener, address: SocketAddr) -> tokio::net::TcpListener {
+    tokio::net::TcpListener::from_std(socket)
+        .unwrap_or_else(|error| panic!("cannot accept connections on {address}: {error}"))
 }
 
 async fn accept_all(socket: &tokio::net::TcpListener, entrance: &Entrance, worker: &Rc<Worker>) {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 use tokio::net::TcpStream;
-use tokio::runtime::{Builder, LocalOptions};
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
@@ -18,6 +19,7 @@ use super::client::Client;
 use super::shared::{Command, Inbox, Mode, Peer, Shared, Thread};
 use super::socket;
 use super::upload::Reader;
+use crate::panics::OnPanic;
 use crate::upstream::Pool;
 
 /// An unused connection to a pod is closed after one to two of these.
@@ -48,12 +50,26 @@ pub(super) fn spawn(index: usize, shared: Arc<Shared>, inbox: Inbox) -> io::Resu
         match builder.event_interval(512).enable_all().build_local(LocalOptions::default()) {
             Ok(runtime) => {
                 _ = started.send(Ok(()));
-                runtime.block_on(Worker::new(index, shared).run(inbox));
+                drive(runtime, Worker::new(index, shared).run(inbox));
             }
             Err(error) => _ = started.send(Err(error)),
         }
     })?;
     outcome.recv().map_err(io::Error::other)?
+}
+
+/// Nearly every task of a traffic thread serves one connection or stream, so a panic is contained
+/// by default, at no cost to them. The few tasks that all connections depend on opt out.
+#[expect(clippy::panic, reason = "it passes on a panic that has already happened")]
+fn drive(runtime: LocalRuntime, main: impl Future<Output = ()>) {
+    let run = AssertUnwindSafe(move || runtime.block_on(OnPanic::Exit.within(main)));
+    if OnPanic::Contain.during(|| catch_unwind(run)).is_err() {
+        panic!("the runtime of a traffic thread has failed");
+    }
+}
+
+fn spawn_essential(task: impl Future<Output = ()> + 'static) {
+    spawn_local(OnPanic::Exit.within(task));
 }
 
 impl Worker {
@@ -72,10 +88,10 @@ impl Worker {
     }
 
     async fn run(self: Rc<Self>, mut inbox: Inbox) {
-        spawn_local(self.clone().expire_pool());
+        spawn_essential(self.clone().expire_pool());
         while let Some(command) = inbox.recv().await {
             match command {
-                Command::Listen(listener) => drop(spawn_local(listener.run(self.clone()))),
+                Command::Listen(listener) => spawn_essential(listener.run(self.clone())),
                 Command::Serve(stream, peer) => match TcpStream::from_std(stream) {
                     Ok(stream) => self.serve(stream, peer),
                     Err(_) => self.uncount(),
@@ -174,5 +190,34 @@ impl Worker {
             .collect();
         unused.sort_unstable_by_key(|(since, _)| *since);
         unused.iter().take(clients.len().div_ceil(8)).for_each(|(_, client)| client.ask_to_leave());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::panics::{self, EXIT_CODE, child};
+
+    fn on_traffic_thread(main: impl Future<Output = ()>) {
+        panics::install(|message| eprintln!("{message}"));
+        drive(LocalRuntime::new().unwrap(), main);
+    }
+
+    #[test]
+    fn a_panic_in_the_threads_own_loop_ends_the_process() {
+        let exited = child::run(|| on_traffic_thread(async { panic!("in the loop") }));
+        assert!(exited.code == Some(EXIT_CODE) && exited.log.contains("in the loop"));
+    }
+
+    #[test]
+    fn a_panic_in_an_essential_task_ends_the_process_and_one_in_any_other_does_not() {
+        let exited = child::run(|| {
+            on_traffic_thread(async {
+                spawn_local(async { panic!("in a connection") }).await.unwrap_err();
+                spawn_essential(async { panic!("in a listener") });
+                std::future::pending().await
+            });
+        });
+        assert!(exited.code == Some(EXIT_CODE) && exited.log.contains("in a listener"));
     }
 }

@@ -1,5 +1,5 @@
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
 
 use crate::support::{App, Pod, Setup, Wakegate, within_deadline};
 
@@ -127,6 +127,44 @@ async fn idle_connections_are_bounded_and_do_not_lock_out_a_probe() {
     assert_eq!(oldest.unwrap(), 0);
     let newest = idle[99].try_read(&mut [0]).unwrap_err();
     assert_eq!(newest.kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[tokio::test]
+async fn answers_that_nobody_reads_are_given_up_for_newer_ones() {
+    let name = |n| format!("{}{n}", "a".repeat(50));
+    let apps: String = (0..3000).map(|n| App::sample(&name(n), &[]).to_string()).collect();
+    let gate = Wakegate::start(apps).await;
+    for path in ["/metrics", "/status"] {
+        let mut unread = Vec::new();
+        for _ in 0..30 {
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.set_recv_buffer_size(64 << 10).unwrap();
+            let mut stream = socket.connect(gate.admin).await.unwrap();
+            let request = format!("GET {path} HTTP/1.1\r\nconnection: close\r\n\r\n");
+            stream.write_all(request.as_bytes()).await.unwrap();
+            within_deadline("the answer to begin", stream.peek(&mut [0])).await.unwrap();
+            unread.push(stream);
+        }
+        let length = gate.admin(path).await.ok().body.len();
+        let mut kept = 0;
+        for mut stream in unread {
+            let mut answer = Vec::new();
+            within_deadline("the end", stream.read_to_end(&mut answer)).await.unwrap();
+            kept += if answer.len() > length { length } else { 0 };
+        }
+        assert!(kept > 0 && kept <= 8 << 20, "{kept} bytes were kept for {path}");
+    }
+}
+
+#[tokio::test]
+async fn an_api_outage_leaves_it_healthy() {
+    let server = Pod::closed();
+    let setup = Setup::new(&["run", "--kubernetes"])
+        .file("kubeconfig", crate::support::kubeconfig_for(&server).to_string())
+        .env("KUBECONFIG", "kubeconfig");
+    let gate = setup.listening().await;
+    super::wait_for_problem(&gate, "cannot read the Apps").await;
+    gate.admin("/healthz").await.ok();
 }
 
 #[cfg(target_os = "linux")]

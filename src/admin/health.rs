@@ -1,0 +1,172 @@
+//! Whether the traffic threads, the control loop and the background tasks still make progress.
+//!
+//! They are asked only when a probe comes, so an idle wakegate that nobody probes does no work.
+
+use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use tracing::{error, info};
+
+use crate::deadlines;
+use crate::proxy::Handle;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// A traffic thread that takes longer than this to answer counts as stuck.
+const TRAFFIC_SECONDS: u32 = 5;
+/// The same for the control loop. It is below the timeout of the chart's liveness probe, so that
+/// the kubelet's event gives the reason.
+const CONTROL_SECONDS: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0} is stuck")]
+pub struct Stuck(&'static str);
+
+/// How the control loop shows that it is making progress.
+#[derive(Default)]
+pub struct Heartbeat {
+    requested: Notify,
+    beaten: Notify,
+    ended: AtomicBool,
+}
+
+impl Heartbeat {
+    /// Ends when a probe wants a beat. The loop must wake for this even if it has nothing to do.
+    pub async fn requested(&self) {
+        self.requested.notified().await;
+    }
+
+    pub fn beat(&self) {
+        self.beaten.notify_waiters();
+    }
+
+    /// Says that the loop has ended on purpose, as it does while local processes are being stopped.
+    pub fn end(&self) {
+        self.ended.store(true, SeqCst);
+        self.beat();
+    }
+
+    async fn next(&self) {
+        let beat = self.beaten.notified();
+        self.requested.notify_one();
+        if !self.ended.load(SeqCst) {
+            beat.await;
+        }
+    }
+}
+
+/// The health of the control loop and the background tasks.
+pub struct ControlHealth {
+    probed: Notify,
+    verdict: watch::Sender<Result<(), Stuck>>,
+}
+
+impl Default for ControlHealth {
+    fn default() -> Self {
+        Self { probed: Notify::new(), verdict: watch::Sender::new(Ok(())) }
+    }
+}
+
+impl ControlHealth {
+    /// Runs one check at a time for all probes. A check goes on when its probe has given up.
+    pub async fn monitor(&self, heartbeat: &Heartbeat) {
+        loop {
+            self.probed.notified().await;
+            let mut progress = pin!(async {
+                heartbeat.next().await;
+                while deadlines::overdue().is_some() {
+                    sleep(SECOND).await;
+                }
+            });
+            if !ends_within(CONTROL_SECONDS, &mut progress).await {
+                let stuck = Stuck(deadlines::overdue().unwrap_or("the control loop"));
+                error!("{stuck}; /healthz and /readyz fail until it goes on");
+                self.verdict.send_modify(|verdict| *verdict = Err(stuck));
+                progress.await;
+                info!("{} is no longer stuck", stuck.0);
+            }
+            self.verdict.send_modify(|verdict| *verdict = Ok(()));
+        }
+    }
+
+    /// Starts a check and gives the result of the last one, so that a busy loop delays nobody.
+    pub fn latest(&self) -> Result<(), Stuck> {
+        self.probed.notify_one();
+        *self.verdict.borrow()
+    }
+
+    /// Waits for the result of a check, unless one has already failed.
+    pub async fn check(&self) -> Result<(), Stuck> {
+        let mut verdict = self.verdict.subscribe();
+        self.latest()?;
+        let _the_sender_is_ours = verdict.changed().await;
+        *verdict.borrow()
+    }
+}
+
+pub async fn check_traffic(proxy: &Handle) -> Result<(), Stuck> {
+    if ends_within(TRAFFIC_SECONDS, proxy.responsive()).await {
+        Ok(())
+    } else {
+        Err(Stuck("a traffic thread"))
+    }
+}
+
+/// Waits one second at a time, so that a freeze of the whole process uses up only one of them.
+async fn ends_within(seconds: u32, future: impl Future<Output = ()>) -> bool {
+    let mut future = pin!(future);
+    for _ in 0..seconds {
+        if timeout(SECOND, &mut future).await.is_ok() {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    fn monitored() -> (Arc<ControlHealth>, Arc<Heartbeat>) {
+        let both = <(Arc<ControlHealth>, Arc<Heartbeat>)>::default();
+        let (health, heartbeat) = both.clone();
+        tokio::spawn(async move { health.monitor(&heartbeat).await });
+        both
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_loop_that_no_longer_turns_is_stuck_until_it_turns_again() {
+        let (health, heartbeat) = monitored();
+        assert_eq!(health.check().await, Err(Stuck("the control loop")));
+        assert_eq!(health.latest(), Err(Stuck("the control loop")));
+        heartbeat.beat();
+        yield_now().await;
+        assert_eq!(health.latest(), Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_freeze_of_the_whole_process_is_not_taken_for_a_stuck_loop() {
+        let (health, heartbeat) = monitored();
+        let frozen_loop = async {
+            heartbeat.requested().await;
+            tokio::time::advance(SECOND * 3600).await;
+            sleep(SECOND * 2).await;
+            heartbeat.beat();
+        };
+        assert_eq!(tokio::join!(health.check(), frozen_loop).0, Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_loop_that_has_ended_on_purpose_is_not_stuck() {
+        let (health, heartbeat) = monitored();
+        heartbeat.end();
+        assert_eq!(health.check().await, Ok(()));
+    }
+}

@@ -1,0 +1,92 @@
+//! What a panic does to the process.
+//!
+//! tokio catches a task's panic and carries on, which would leave a wakegate that looks healthy and
+//! wakes nothing. So a panic ends the process, unless it happens in code that is marked as serving
+//! a single connection.
+
+#[cfg(test)]
+pub mod child;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::panic::PanicHookInfo;
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread;
+
+/// The code with which any Rust program exits when its main thread panics.
+pub const EXIT_CODE: i32 = 101;
+
+static CONTAINED: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static POLICY: Cell<OnPanic> = const { Cell::new(OnPanic::Exit) };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnPanic {
+    Exit,
+    /// The panic is logged and counted, and unwinding drops what the task held.
+    Contain,
+}
+
+impl OnPanic {
+    /// Runs `work` under this policy, which covers the tasks of a runtime that `work` drives.
+    pub fn during<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Restore(OnPanic);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                POLICY.set(self.0);
+            }
+        }
+        let _outer = Restore(POLICY.replace(self));
+        work()
+    }
+
+    /// Runs `future` under this policy, which does not cover the tasks that it spawns.
+    pub async fn within<T>(self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        poll_fn(|cx| self.during(|| future.as_mut().poll(cx))).await
+    }
+}
+
+/// Sets the process's panic hook. `log_fatal` must have written its message when it returns,
+/// because the process exits then. Local processes are ended by their watchdogs.
+pub fn install(log_fatal: impl Fn(String) + Send + Sync + 'static) {
+    let exiting = AtomicBool::new(false);
+    std::panic::set_hook(Box::new(move |panic| {
+        let message = describe(panic);
+        if POLICY.get() == OnPanic::Contain {
+            CONTAINED.fetch_add(1, Relaxed);
+            tracing::error!("a connection was ended by a bug in wakegate: {message}");
+        } else if exiting.swap(true, Relaxed) {
+            // Exiting now could lose the message of the first panic, which is the likely cause.
+            loop {
+                thread::park();
+            }
+        } else {
+            log_fatal(format!("exiting, since wakegate cannot go on: {message}"));
+            std::process::exit(EXIT_CODE);
+        }
+    }));
+}
+
+/// How many panics have ended only a connection or a stream.
+pub fn contained() -> u64 {
+    CONTAINED.load(Relaxed)
+}
+
+fn describe(panic: &PanicHookInfo<'_>) -> String {
+    let thread = thread::current();
+    let name = thread.name().unwrap_or("unnamed");
+    let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+    let cause = panic.payload_as_str().unwrap_or("no message");
+    let mut message = format!("thread {name} panicked{place}: {cause}");
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        message += &format!("\n{backtrace}");
+    }
+    message
+}
