@@ -28,6 +28,7 @@ tests:
     input_series:
       - {series: 'wakegate_requests_total{instance="a",namespace="n",app="shop",revision="v1",outcome="hold_timeout"}', values: _x15 1x30}
       - {series: 'wakegate_requests_total{instance="a",namespace="n",app="shop",revision="v1",outcome="cancelled"}', values: 0+5x45}
+      - {series: 'wakegate_pods_desired{instance="a",namespace="n",app="shop",revision="v1"}', values: 1x45}
     alert_rule_test:
       - {eval_time: 14m, alertname: WakegateHeldRequestsLost}
       - eval_time: 16m
@@ -38,6 +39,34 @@ tests:
               summary: "Requests for n/shop found no pod"
               description: "They ended as hold_timeout. Mend the start, or raise maxScale or the hold limits."
       - {eval_time: 30m, alertname: WakegateHeldRequestsLost}
+
+  - name: a request lost before a new replica's first scrape, but not one from before a new Prometheus
+    interval: 1m
+    input_series:
+      - {series: 'wakegate_requests_total{instance="a",namespace="n",app="shop",revision="v1",outcome="queue_full"}', values: 1x20}
+      - {series: 'wakegate_pods_desired{instance="a",namespace="n",app="shop",revision="v1"}', values: 1x20}
+      - {series: 'wakegate_revision_age_seconds{instance="a",namespace="n",app="shop",revision="v1"}', values: 20+60x20}
+      - {series: 'wakegate_requests_total{instance="b",namespace="n",app="old",revision="v1",outcome="queue_full"}', values: 7x20}
+      - {series: 'wakegate_pods_desired{instance="b",namespace="n",app="old",revision="v1"}', values: 1x20}
+      - {series: 'wakegate_revision_age_seconds{instance="b",namespace="n",app="old",revision="v1"}', values: 9000+60x20}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: WakegateHeldRequestsLost
+        exp_alerts: &queue_full
+          - exp_labels: {severity: warning, namespace: n, app: shop, revision: v1, outcome: queue_full}
+            exp_annotations:
+              summary: "Requests for n/shop found no pod"
+              description: "They ended as queue_full. Mend the start, or raise maxScale or the hold limits."
+      - {eval_time: 15m, alertname: WakegateHeldRequestsLost}
+
+  - name: as many lost after a restart as before it, the first of them during a failed scrape
+    interval: 1m
+    input_series:
+      - {series: 'wakegate_requests_total{instance="a",namespace="n",app="shop",revision="v1",outcome="queue_full"}', values: 1x14 stale _x4 1x9}
+      - {series: 'wakegate_pods_desired{instance="a",namespace="n",app="shop",revision="v1"}', values: 1x18 stale 1x9}
+    alert_rule_test:
+      - {eval_time: 18m, alertname: WakegateHeldRequestsLost}
+      - {eval_time: 21m, alertname: WakegateHeldRequestsLost, exp_alerts: *queue_full}
 
   - name: a later lost request
     interval: 1m
@@ -199,6 +228,22 @@ tests:
             exp_annotations:
               summary: "The replica at a is running out of file descriptors"
               description: "Clients may use two thirds of them. Add replicas, or raise the limit on open files."
+
+  - name: a panic in a connection, but not an old one
+    interval: 1m
+    input_series:
+      - {series: 'wakegate_connection_panics_total{instance="a"}', values: 0x5 1x50}
+      - {series: 'wakegate_connection_panics_total{instance="b"}', values: 2x3 stale 2x50}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: WakegateConnectionPanicked}
+      - eval_time: 7m
+        alertname: WakegateConnectionPanicked
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "A bug in the replica at a ended a connection"
+              description: "Other connections go on. Please report the lines of its log that say `panicked`."
+      - {eval_time: 45m, alertname: WakegateConnectionPanicked}
 
   - name: lines that go on being dropped
     interval: 1m

@@ -85,6 +85,8 @@ async fn of_many_sleeping_apps_only_the_last_used_have_histograms() {
     until("all to count", async || gate.metric("wakegate_requests_total", &[]).await == 261.0)
         .await;
     assert_eq!(timed(&[]).await, 251.0);
+    let omitted = async |labels| gate.metric("wakegate_histograms_omitted", labels).await;
+    assert_eq!((omitted(&[]).await, omitted(&[("app", "a0")]).await), (10.0, 1.0));
     assert_eq!(timed(&[("app", "a0")]).await, 0.0);
     assert_eq!(timed(&[("app", "a259")]).await + timed(&[("app", "awake")]).await, 2.0);
 }

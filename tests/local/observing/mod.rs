@@ -1,6 +1,7 @@
 //! Metrics, the access log, traces and the status page.
 
 mod access_log;
+mod gaps;
 mod metrics;
 mod page;
 mod prometheus;

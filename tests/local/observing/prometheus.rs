@@ -46,10 +46,7 @@ impl Prometheus {
 
     /// Each series' labels and value. What is not a number, as 0 / 0, is no data.
     async fn query(&self, query: &str) -> Vec<(Value, f64)> {
-        let query = [("$__rate_interval", "1m"), ("$__range", "3600s")]
-            .into_iter()
-            .chain(["$job", "$namespace", "$app"].map(|name| (name, ".+")))
-            .fold(query.to_owned(), |query, (name, value)| query.replace(name, value));
+        let query = expand(query, "1m");
         let encoded: String = form_urlencoded::byte_serialize(query.as_bytes()).collect();
         let answer =
             Call::get(self.address, &format!("/api/v1/query?query={encoded}")).await.json();
@@ -73,6 +70,14 @@ impl Drop for Prometheus {
     }
 }
 
+/// Fills in the dashboard's variables, as Grafana does.
+pub fn expand(query: &str, rate_interval: &str) -> String {
+    [("$__rate_interval", rate_interval), ("$__range", "3600s")]
+        .into_iter()
+        .chain(["$job", "$namespace", "$app"].map(|name| (name, ".+")))
+        .fold(query.to_owned(), |query, (name, value)| query.replace(name, value))
+}
+
 /// A name and a query for each item in the `list` of each of `parents`.
 fn pairs(
     parents: &Value,
@@ -87,6 +92,11 @@ fn pairs(
     }
     assert!(pairs.len() > 10);
     pairs
+}
+
+pub fn panels() -> Vec<(String, String)> {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    pairs(&dashboard["panels"], "targets", |p, t| [p["title"].clone(), t["expr"].clone()])
 }
 
 fn alerts() -> Vec<(String, String)> {
@@ -133,8 +143,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_gives_data() {
     visit().await;
 
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
-    let panels =
-        pairs(&dashboard["panels"], "targets", |p, t| [p["title"].clone(), t["expr"].clone()]);
+    let panels = panels();
     for (_, query) in &panels {
         prometheus.wait_for_data(query).await;
     }

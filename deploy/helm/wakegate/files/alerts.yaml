@@ -16,13 +16,20 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.app }} has had no ready pod for 10 minutes"
           description: "Revision {{ $labels.revision }} wants pods. `kubectl get wgapp` gives the reason."
 
-      # An outcome's series begins with its first count, which `increase` alone would miss.
+      # An outcome's series begins with its first count, which `increase` alone would miss. That
+      # count is recent if a scrape in the window found the revision without the series, or found
+      # the revision just loaded. A gap in the scrapes proves neither.
       - alert: WakegateHeldRequestsLost
         expr: |
           sum by (job, namespace, app, revision, outcome) (
             (
               wakegate_requests_total{outcome=~"queue_full|failed_start|hold_timeout"}
-              unless wakegate_requests_total offset 10m
+              and count_over_time(wakegate_requests_total{outcome=~"queue_full|failed_start|hold_timeout"}[10m])
+                < ignoring (outcome) group_left count_over_time(wakegate_pods_desired[10m])
+            )
+            or (
+              wakegate_requests_total{outcome=~"queue_full|failed_start|hold_timeout"}
+              and ignoring (outcome) min_over_time(wakegate_revision_age_seconds[10m]) < 120
             )
             or increase(wakegate_requests_total{outcome=~"queue_full|failed_start|hold_timeout"}[10m])
           )
@@ -123,6 +130,15 @@ groups:
         annotations:
           summary: "The leader does not hear every replica"
           description: "Nothing scales down meanwhile. The leader's status page names them."
+
+      - alert: WakegateConnectionPanicked
+        expr: |
+          increase(wakegate_connection_panics_total[30m])
+          > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A bug in the replica at {{ $labels.instance }} ended a connection"
+          description: "Other connections go on. Please report the lines of its log that say `panicked`."
 
       - alert: WakegateOutOfFileDescriptors
         expr: |
