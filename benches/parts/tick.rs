@@ -32,7 +32,8 @@ pub fn tick(criterion: &mut Criterion) {
                 fleet,
                 template: 0,
                 load,
-                may_lower: true,
+                all_heard: true,
+                app_blocker: None,
                 unconfirmed: &[],
                 retiring: false,
             };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Pod, PodId, PodState};
+use super::{Blocker, Pod, PodId, PodState};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
@@ -33,8 +33,8 @@ pub struct Fleet {
     pub on_hold: bool,
     /// Who else writes the scale: "HorizontalPodAutoscaler shop".
     pub rivals: Vec<String>,
-    /// What leads to the pods without passing wakegate: "Service shop".
-    pub bypass: Option<String>,
+    /// What the backend has found against a lower scale.
+    pub blockers: Vec<Blocker>,
     /// The `autoscaling.knative.dev/*` annotations; the workload's own beat its pod template's.
     pub annotations: BTreeMap<String, String>,
 }
@@ -51,7 +51,7 @@ impl Fleet {
 }
 
 /// Which pods go when the scale is lowered.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Removal {
     /// Exactly the ones wakegate names.
     #[default]
@@ -60,8 +60,6 @@ pub enum Removal {
     ByCost,
     /// The highest ordinals.
     TopOrdinals,
-    /// None may, for this reason.
-    Refused(String),
     /// The scale is not wakegate's to set.
     Fixed,
 }

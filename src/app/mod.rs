@@ -1,6 +1,7 @@
 //! The App manifest, and the vocabulary that every other part shares.
 
 mod annotations;
+mod blocker;
 mod common;
 pub mod crd;
 mod fleet;
@@ -19,10 +20,12 @@ mod stop;
 mod timetable;
 mod units;
 mod validate;
+mod wakeable;
 mod waking;
 pub mod yaml;
 
 pub use annotations::PREFIX as KNATIVE_PREFIX;
+pub use blocker::{Blocker, DIRECT};
 pub use common::Common;
 pub use fleet::{Fleet, Removal, ScaleChange};
 pub use id::{AppId, NAMESPACES, RevisionId};

@@ -15,8 +15,7 @@ impl App {
 
     /// Whether `revision` is one that the App's dependants wake.
     pub fn serves_dependants(&self, revision: &Revision) -> bool {
-        let has_weight = |revision: &Revision| revision.weight != Some(0);
-        has_weight(revision) || !self.spec.revisions.iter().any(|other| has_weight(other))
+        revision.weight != Some(0) || !self.has_weights()
     }
 
     /// What is wrong with its references to other Apps, which `find` looks up. `names` are
@@ -49,7 +48,7 @@ impl App {
             let field = String::from("spec.fallback.app");
             match find(&self.id.sibling(name)) {
                 None => problems.push(missing(field, name)),
-                Some(other) if other.spec.revisions.iter().all(|r| r.weight == Some(0)) => {
+                Some(other) if !other.has_weights() => {
                     let message =
                         format!("no revision of `{name}` has a weight; give one a weight");
                     problems.push(Problem { field, message });

@@ -16,6 +16,8 @@ pub enum Bound {
     /// The one pod that stays until the revision has been idle for long enough.
     LastPod,
     MaxScale,
+    /// The present scale, which a lasting blocker keeps.
+    Blocked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::reason::count;
 use super::writes::{Move, Writes};
-use super::{Facts, Plan, Scaler, Written};
+use super::{Facts, Plan, Scaler, Written, safety};
 use crate::app::{Removal, ScaleChange};
 
 /// How often a revision that is awake is looked at, and so reported on.
@@ -39,8 +39,9 @@ impl Follower {
 
         let is_empty = load.open() == 0;
         if scale == 0 && is_empty && self.wanted.is_none() && !self.is_waking() {
-            let Plan { reason, cause, .. } = Scaler::default().step(now, facts);
-            return Plan { reason, cause, retired: retiring && fleet.synced, ..Plan::default() };
+            let Plan { reason, cause, blockers, .. } = Scaler::default().step(now, facts);
+            let retired = retiring && fleet.synced;
+            return Plan { reason, cause, blockers, retired, ..Plan::default() };
         }
         let floor = scaling.activation_scale.max(scaling.min_scale).max(1).min(scaling.max_scale);
         let desired = if self.wanted.is_some() { floor } else { scale };
@@ -60,11 +61,10 @@ impl Follower {
             desired,
             reason: format!("{}: {why}{}", count(desired, "pod"), trouble.collect::<String>()),
             cause: "following",
+            blockers: safety::blockers(facts),
             write,
             failed: scale > 0 && !has_pod && fleet.failure.is_some(),
-            retired: is_empty
-                && retiring
-                && (abandoned || matches!(fleet.removal, Removal::Refused(_))),
+            retired: is_empty && abandoned,
             next: Some(retry.map_or(now + PERIOD, |retry| retry.min(now + PERIOD))),
             ..Plan::default()
         }

@@ -13,6 +13,7 @@ mod knative;
 mod plan;
 mod reason;
 mod rivals;
+mod safety;
 mod steering;
 mod wake;
 mod window;
@@ -26,7 +27,7 @@ pub use knative::Kpa;
 pub use plan::{Event, Facts, Plan, Written};
 pub use window::{Averages, History, Window};
 
-use crate::app::{Fleet, Removal, Sample, Scaling};
+use crate::app::{Blocker, Fleet, Removal, Sample, Scaling};
 use activity::{Activity, Initial};
 use demand::{Demand, Ready};
 use reason::{Story, count};
@@ -49,6 +50,8 @@ pub struct Scaler {
 struct Awake {
     demand: Demand,
     activity: Activity,
+    /// The last step found a lasting blocker.
+    blocked: bool,
 }
 
 impl Scaler {
@@ -63,33 +66,35 @@ impl Scaler {
     /// To be called when the fleet changes, the gate asks for attention, a write has ended or the
     /// last plan's `next` has come.
     pub fn step(&mut self, now: Instant, facts: &Facts<'_>) -> Plan {
-        let Facts { fleet, load, retiring, .. } = *facts;
+        let Facts { fleet, retiring, .. } = *facts;
         if fleet.removal == Removal::Fixed {
             return fixed(facts);
         }
         let found = self.steering.observe(now, fleet);
         let ready = self.ready(fleet);
-        self.rouse(now, facts, found, ready);
-        let (decision, failed, clock) = self.decide(now, facts, ready);
-        let course = self.steering.steer(now, facts, decision.scale);
+        let blockers = safety::blockers(facts);
+        let blocked = blockers.iter().any(Blocker::is_lasting);
+        self.rouse(now, facts, found, ready, blocked);
+        let (decision, failed, clock) = self.decide(now, facts, ready, blocked);
+        let course = self.steering.steer(now, facts, decision.scale, &blockers);
 
         let at_rest = decision.scale == 0 && !self.steering.is_writing();
         let asleep = at_rest && fleet.scale.unwrap_or(0) == 0;
         self.awake.take_if(|_| asleep);
         let demand = self.awake.as_ref().map(|awake| &awake.demand);
-        let story =
-            Story { facts, decision, demand, ready: ready.usable, failed, delay: course.delay };
+        let (ready, delay) = (ready.usable, course.delay);
+        let story = Story { facts, decision, demand, ready, failed, delay, blockers: &blockers };
         let (cause, reason) = story.tell();
-        let kept = matches!(fleet.removal, Removal::Refused(_)) && load.in_flight == 0;
         let sample = demand.map(|demand| demand.next_sample(now));
         Plan {
             desired: decision.scale,
             reason,
             cause,
+            blockers,
             draining: self.steering.closed(fleet),
             write: course.write,
             failed,
-            retired: retiring && fleet.synced && (asleep || (at_rest && kept)),
+            retired: retiring && fleet.synced && asleep,
             initialized: self.initial.done().filter(|_| facts.scaling.initial_scale > 0),
             next: [sample, clock, self.initial.until, course.next].into_iter().flatten().min(),
             events: std::mem::take(&mut self.steering.events),
@@ -116,7 +121,14 @@ impl Scaler {
     }
 
     /// Wakes if anything calls for pods, and restarts the clocks for pods that are new to it.
-    fn rouse(&mut self, now: Instant, facts: &Facts<'_>, found: Option<u32>, ready: Ready) {
+    fn rouse(
+        &mut self,
+        now: Instant,
+        facts: &Facts<'_>,
+        found: Option<u32>,
+        ready: Ready,
+        blocked: bool,
+    ) {
         let Facts { scaling, fleet, load, retiring, .. } = *facts;
         let was_initial = self.initial.until.is_some();
         let new_template = self.initial.advance(now, facts, ready.usable);
@@ -125,9 +137,12 @@ impl Scaler {
             && (load.calls_for_pods() || fleet.scale > Some(0) || (wanted && !retiring))
         {
             let (demand, activity) = (Demand::new(now, scaling), Activity::new(now));
-            self.awake = Some(Box::new(Awake { demand, activity }));
+            self.awake = Some(Box::new(Awake { demand, activity, blocked }));
         }
         let Some(awake) = &mut self.awake else { return };
+        // Traffic may have gone past wakegate until now, so what it has measured proves nothing.
+        let found = if awake.blocked && !blocked { fleet.scale } else { found };
+        awake.blocked = blocked;
         if let Some(scale) = found {
             awake.demand.adopt(now, scale);
         }
@@ -146,15 +161,20 @@ impl Scaler {
         now: Instant,
         facts: &Facts<'_>,
         ready: Ready,
+        blocked: bool,
     ) -> (Decision, bool, Option<Instant>) {
         let Facts { scaling, fleet, load, retiring, .. } = *facts;
-        let Some(Awake { demand, activity }) = self.awake.as_deref_mut() else {
+        let Some(Awake { demand, activity, .. }) = self.awake.as_deref_mut() else {
             return (ASLEEP, false, None);
         };
-        if retiring && load.held == 0 {
-            return (ASLEEP, false, None);
-        }
         let current = fleet.scale.unwrap_or(0);
+        let with_floor = |decision: Decision| match blocked && decision.scale < current {
+            true => Decision { scale: current, bound: Bound::Blocked },
+            false => decision,
+        };
+        if retiring && load.held == 0 {
+            return (with_floor(ASLEEP), false, None);
+        }
         let initial = self.initial.until.is_some();
         let clock = activity.advance(now, facts, ready.usable > 0, initial);
         demand.advance(now, facts, ready, &self.service_time);
@@ -164,8 +184,8 @@ impl Scaler {
         let failed = failing && (fleet.failure.is_some() || activity.timed_out);
         let want = demand.want.map(|want| if failed { want.min(current) } else { want });
         let open = load.active();
-        let decision =
-            decide(scaling, Situation { want, current, open, idle: activity.idle, initial });
+        let situation = Situation { want, current, open, idle: activity.idle, initial };
+        let decision = with_floor(decide(scaling, situation));
         (decision, failed && decision.scale > 0, clock)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::app::{Fleet, Load, PodId, ScaleChange, Scaling};
+use crate::app::{Blocker, Fleet, Load, PodId, ScaleChange, Scaling};
 
 /// One revision, as of now.
 #[derive(Clone, Copy)]
@@ -14,8 +14,10 @@ pub struct Facts<'a> {
     pub template: u64,
     /// Read after the last plan's `draining` was given to the gate.
     pub load: &'a Load,
-    /// Whether `load` is the whole truth, so that pods may be removed on the strength of it.
-    pub may_lower: bool,
+    /// Whether `load` has the requests of every replica.
+    pub all_heard: bool,
+    /// What the state of the revision's App says against a lower scale.
+    pub app_blocker: Option<&'a Blocker>,
     /// Draining pods that some replica may still send to, so that their counts say nothing yet.
     pub unconfirmed: &'a [PodId],
     /// The revision has left its App: it serves what it has, then goes to zero.
@@ -29,6 +31,8 @@ pub struct Plan {
     pub reason: String,
     /// `reason` without its changing figures. A new decision is a new `desired` or `cause`.
     pub cause: &'static str,
+    /// All that forbids a lower scale.
+    pub blockers: Vec<Blocker>,
     /// Pods that get nothing new.
     pub draining: Vec<PodId>,
     /// To be carried out once, after `draining` has reached the gate, and answered with

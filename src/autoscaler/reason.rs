@@ -4,20 +4,21 @@ use std::time::Duration;
 
 use super::demand::Demand;
 use super::{Bound, Decision, Facts};
-use crate::app::{Metric, Removal, Span};
+use crate::app::{Blocker, Metric, Removal, Span};
 
 /// Why the scale is not yet the desired one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Delay {
-    Refused,
-    Stale,
-    Unheard,
+    /// By a blocker that passes by itself. A lasting one makes the present scale the desired one.
+    Blocked,
     Rollout,
     Rival,
     Retry,
     Departure,
     Obstructed,
-    Draining { requests: u32 },
+    Draining {
+        requests: u32,
+    },
 }
 
 pub(super) struct Story<'a> {
@@ -27,6 +28,7 @@ pub(super) struct Story<'a> {
     pub ready: u32,
     pub failed: bool,
     pub delay: Option<Delay>,
+    pub blockers: &'a [Blocker],
 }
 
 pub(super) fn count(number: u32, noun: &str) -> String {
@@ -48,15 +50,16 @@ impl Story<'_> {
         let failure = fleet.failure.as_ref().filter(|_| !self.failed && self.decision.scale > 0);
         let is_told = |obstacle: &str| fleet.failure.as_ref().is_some_and(|f| f.contains(obstacle));
         let obstacle = fleet.obstacle.clone().filter(|obstacle| !is_told(obstacle));
+        // The first is in the headline if it is what keeps the scale.
+        let lasting = Blocker::sentences(self.blockers).skip(usize::from(cause == "blocked"));
         let notes = [
             self.delay.map(|delay| self.explain(delay)),
             failure.map(|failure| format!("a pod fails to start: {failure}")),
             obstacle.filter(|_| self.ready < self.decision.scale),
             fleet.problem.clone(),
             rivals,
-            fleet.bypass.as_ref().map(|ways| format!("requests through {ways} go unseen")),
         ];
-        for note in notes.into_iter().flatten() {
+        for note in notes.into_iter().flatten().chain(lasting) {
             text = text + "; " + &note;
         }
         (if fleet.problem.is_some() { "problem" } else { cause }, text)
@@ -86,6 +89,9 @@ impl Story<'_> {
                 };
                 return (cause, format!("0 pods: {why}"));
             }
+            Bound::Blocked => {
+                ("blocked", Blocker::sentences(self.blockers).next().unwrap_or_default())
+            }
             Bound::Load if self.ready == 0 => ("load", "starting".into()),
             Bound::Load if panicking => {
                 ("panic", format!("the recent peak, kept for {}", Span(scaling.window)))
@@ -108,7 +114,9 @@ impl Story<'_> {
         let mut text = format!("{pods}: {why}");
         if load.held > 0 {
             text += &format!("; {} held", count(load.held, "request"));
-        } else if let Some(averages) = self.demand.and_then(|demand| demand.averages) {
+        } else if let Some(averages) = self.demand.and_then(|demand| demand.averages)
+            && bound != Bound::Blocked
+        {
             let unit = if scaling.metric == Metric::Rps { " rps" } else { "" };
             let (load, target) = (figure(averages.stable), figure(scaling.load_per_pod()));
             text += &format!("; load {load}{unit} of target {target}");
@@ -119,10 +127,7 @@ impl Story<'_> {
     fn explain(&self, delay: Delay) -> String {
         let fleet = self.facts.fleet;
         let why = match (delay, &fleet.removal) {
-            (Delay::Refused, Removal::Refused(why)) => &format!("because {why}"),
-            (Delay::Refused, _) => "because no pod may be removed",
-            (Delay::Stale, _) => "until the view of the cluster is fresh again",
-            (Delay::Unheard, _) => "until every replica has reported its requests",
+            (Delay::Blocked, _) => &self.blockers.first().unwrap_or(&Blocker::Stale).to_string(),
             (Delay::Rollout, _) => "until the rollout ends",
             (Delay::Rival, _) => {
                 "for now, because someone else keeps putting the scale back: remove the other \

@@ -8,7 +8,7 @@ use super::reason::Delay;
 use super::rivals::Rivalry;
 use super::writes::{Move, Sighting, Writes};
 use super::{Event, Facts, Written};
-use crate::app::{Fleet, PodId, Removal, ScaleChange};
+use crate::app::{Blocker, Fleet, PodId, Removal, ScaleChange};
 
 #[derive(Debug, Default)]
 pub(super) struct Steering {
@@ -56,8 +56,14 @@ impl Steering {
         }
     }
 
-    pub fn steer(&mut self, now: Instant, facts: &Facts<'_>, desired: u32) -> Course {
-        let mut course = self.course(now, facts, desired);
+    pub fn steer(
+        &mut self,
+        now: Instant,
+        facts: &Facts<'_>,
+        desired: u32,
+        blockers: &[Blocker],
+    ) -> Course {
+        let mut course = self.course(now, facts, desired, blockers);
         if let Some(ScaleChange { from, to, .. }) = course.write {
             self.writes.pending = Some(Move { from, to });
         }
@@ -66,7 +72,13 @@ impl Steering {
         course
     }
 
-    fn course(&mut self, now: Instant, facts: &Facts<'_>, desired: u32) -> Course {
+    fn course(
+        &mut self,
+        now: Instant,
+        facts: &Facts<'_>,
+        desired: u32,
+        blockers: &[Blocker],
+    ) -> Course {
         if self.is_writing() {
             return Course::default();
         }
@@ -87,9 +99,9 @@ impl Steering {
             let raise = Course { write, ..Course::default() };
             return if retry.is_some() { Course::delayed(Delay::Retry, retry) } else { raise };
         }
-        if let Some(delay) = bar_to_lowering(facts) {
+        if !blockers.is_empty() {
             self.waiting = waiting;
-            return Course::delayed(delay, None);
+            return Course::delayed(Delay::Blocked, None);
         }
         // In either case, the fleet does not show which pods a write would take.
         let wait = (facts.fleet.rolling.then_some(Delay::Rollout))
@@ -173,14 +185,4 @@ impl Steering {
         });
         closed.map(|pod| pod.id.clone()).collect()
     }
-}
-
-fn bar_to_lowering(facts: &Facts<'_>) -> Option<Delay> {
-    let fleet = facts.fleet;
-    let bars = [
-        (matches!(fleet.removal, Removal::Refused(_)), Delay::Refused),
-        (fleet.stale || !fleet.synced, Delay::Stale),
-        (!facts.may_lower, Delay::Unheard),
-    ];
-    bars.into_iter().find_map(|(applies, delay)| applies.then_some(delay))
 }

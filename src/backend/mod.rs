@@ -36,6 +36,10 @@ pub trait Backend {
     /// few seconds, and by then `fleet` shows the scale that was written or found.
     fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>>;
 
+    /// Says what this replica may do to the workload, as of its latest plan. A lower scale takes
+    /// a moment to prepare, and is given up if this no longer allows it.
+    fn set_authority(&self, _: Authority) {}
+
     /// Voids any write of the scale that is still on its way, such as a former leader's.
     fn void_writes(&self) {}
 
@@ -44,7 +48,19 @@ pub trait Backend {
     fn recheck(&self, pod: &PodId);
 }
 
-#[derive(Debug, thiserror::Error)]
+/// What a replica may do to a workload beyond raising its scale.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Authority {
+    /// Nothing: another replica leads, or the workload is no longer this revision's.
+    #[default]
+    None,
+    /// It leads, and may tidy up after earlier scale-downs, but a new one is blocked.
+    Blocked,
+    /// It leads, and may lower the scale as far as this.
+    DownTo(u32),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ScaleError {
     /// Nothing was written.
     #[error("someone else changed the scale first")]

@@ -11,17 +11,21 @@ use kube::core::request;
 use kube::{Client, Config};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::{Object, Scale, Selector};
+use super::fair::{FairQueue, RateLimiter};
+use super::{Meta, Object, Scale};
 
 /// The field manager of every write, which tells wakegate's from its rivals'.
 pub const MANAGER: &str = "wakegate";
 /// For a call about one object, and for opening a watch.
 pub(super) const DEADLINE: Duration = Duration::from_secs(5);
-/// The client speaks HTTP/1, so this also bounds the connections beside the watches.
+/// For each [`Priority`]. The client speaks HTTP/1, so this also bounds its connections.
 const CALLS_AT_ONCE: usize = 32;
+const ROUTINE_PER_SECOND: u32 = 5;
+const RETRIES_PER_SECOND: u32 = 2;
+const RETRIES_AT_ONCE: u32 = 10;
 const PAGE_SIZE: u32 = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -64,6 +68,15 @@ impl ApiError {
         matches!(self, Self::Unreachable { .. } | Self::Status { code: 500.., .. })
     }
 
+    /// Whether the server turned the request down, and will again until a person does something.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Forbidden(_) => true,
+            Self::Status { code, .. } => !matches!(code, 409 | 410 | 429 | 500..),
+            _ => false,
+        }
+    }
+
     /// Whether a write that ended so may have been stored, or may yet be.
     pub fn leaves_doubt(&self) -> bool {
         // Admission comes before storage, though its failure or denial can be a 500 too.
@@ -78,11 +91,21 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
+/// Each has its own queue, so that no number of other calls delays a write of a scale.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    Urgent,
+    Normal,
+}
+
 pub struct Api {
     /// Read once: a later `kubectl config use-context` must not turn wakegate on another cluster.
     config: OnceCell<Config>,
     client: Mutex<Option<Client>>,
-    calls: Semaphore,
+    urgent: FairQueue,
+    normal: FairQueue,
+    routine: RateLimiter,
+    retries: RateLimiter,
 }
 
 impl Default for Api {
@@ -90,28 +113,38 @@ impl Default for Api {
         Self {
             config: OnceCell::new(),
             client: Mutex::default(),
-            calls: Semaphore::new(CALLS_AT_ONCE),
+            // A namespace whose admission webhook hangs must leave room for the others.
+            urgent: FairQueue::new(CALLS_AT_ONCE, CALLS_AT_ONCE / 2),
+            normal: FairQueue::new(CALLS_AT_ONCE, CALLS_AT_ONCE / 2),
+            routine: RateLimiter::new(ROUTINE_PER_SECOND, 1),
+            retries: RateLimiter::new(RETRIES_PER_SECOND, RETRIES_AT_ONCE),
         }
     }
 }
 
 impl Api {
-    /// Reads the object or subresource at `path`.
+    /// Waits for a turn at a periodic read, so that their rate does not grow with the number of
+    /// Apps. `owner` is a namespace, and perhaps an App in it.
+    pub async fn routine_turn(&self, owner: &[&str]) {
+        self.routine.turn(owner).await;
+    }
+
+    /// Likewise, for repeating a call that has been turned down and may be again for good.
+    pub async fn retry_turn(&self, owner: &[&str]) {
+        self.retries.turn(owner).await;
+    }
+
+    /// Reads the object at `path`.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
         let request = http::Request::get(path).body(Vec::new());
         self.call(request.map_err(request::Error::BuildRequest)).await
     }
 
     /// Gives the objects, and the version from which a watch can follow them.
-    pub async fn list<T: Object>(
-        &self,
-        collection: &str,
-        selector: Option<&Selector>,
-    ) -> Result<(Vec<T>, String), ApiError> {
+    pub async fn list<T: Object>(&self, collection: &str) -> Result<(Vec<T>, String), ApiError> {
         let collection = request::Request::new(collection);
         let mut params = ListParams {
             field_selector: T::FIELDS.map(Into::into),
-            label_selector: selector.map(Selector::to_string),
             limit: Some(PAGE_SIZE),
             ..ListParams::default()
         };
@@ -127,21 +160,55 @@ impl Api {
         }
     }
 
-    /// Merges `patch` into an object, or into its `subresource`.
+    /// The metadata of the objects that `params` selects, as of now.
+    pub async fn list_metadata(
+        &self,
+        collection: &str,
+        params: &ListParams,
+    ) -> Result<Vec<Meta>, ApiError> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: Meta,
+        }
+        let request = request::Request::new(collection).list_metadata(params);
+        let page: Page<Item> = self.call(request).await?;
+        Ok(page.items.into_iter().flatten().map(|item| item.metadata).collect())
+    }
+
+    /// Merges `patch` into an object.
     pub async fn patch<T: DeserializeOwned>(
         &self,
         collection: &str,
         name: &str,
-        subresource: Option<&str>,
         patch: &serde_json::Value,
     ) -> Result<T, ApiError> {
-        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        let (collection, patch) = (request::Request::new(collection), Patch::Merge(patch));
-        self.call(match subresource {
-            Some(subresource) => collection.patch_subresource(subresource, name, &params, &patch),
-            None => collection.patch(name, &params, &patch),
-        })
+        self.call(request::Request::new(collection).patch(
+            name,
+            &as_manager(),
+            &Patch::Merge(patch),
+        ))
         .await
+    }
+
+    pub async fn get_scale(
+        &self,
+        priority: Priority,
+        collection: &str,
+        name: &str,
+    ) -> Result<Scale, ApiError> {
+        self.call_with(priority, request::Request::new(collection).get_subresource("scale", name))
+            .await
+    }
+
+    pub async fn patch_scale(
+        &self,
+        collection: &str,
+        name: &str,
+        patch: &serde_json::Value,
+    ) -> Result<Scale, ApiError> {
+        let (collection, patch) = (request::Request::new(collection), Patch::Merge(patch));
+        let request = collection.patch_subresource("scale", name, &as_manager(), &patch);
+        self.call_with(Priority::Urgent, request).await
     }
 
     /// A server-side apply of a whole Scale, as the field manager `manager`.
@@ -157,9 +224,21 @@ impl Api {
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        self.call_with(Priority::Normal, request).await
+    }
+
+    async fn call_with<T: DeserializeOwned>(
+        &self,
+        priority: Priority,
+        request: Request,
+    ) -> Result<T, ApiError> {
+        let queue = match priority {
+            Priority::Urgent => &self.urgent,
+            Priority::Normal => &self.normal,
+        };
         self.send(DEADLINE, request, async |client, request| {
-            let _permit = self.calls.acquire().await;
-            client.request(request).await
+            let namespace = namespace_in(request.uri().path()).to_owned();
+            queue.run(&[&namespace], client.request(request)).await
         })
         .await
     }
@@ -231,6 +310,15 @@ impl Api {
         let url = self.config.get().map(|config| config.cluster_url.to_string());
         ApiError::Unreachable { url: url.unwrap_or_default(), cause }
     }
+}
+
+fn as_manager() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+/// Empty for a path that is in no namespace.
+fn namespace_in(path: &str) -> &str {
+    path.split('/').skip_while(|segment| *segment != "namespaces").nth(1).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::kind::Kind;
-use super::store::{Feed, Listener, Store};
+use super::store::{Confirmation, Feed, Health, Listener, Store};
 use super::{AppObject, Cluster, Service, Slice, Subscription};
 use crate::app::crd::{API_VERSION, KIND};
 
@@ -15,14 +15,23 @@ pub struct Services {
 
 impl Cluster {
     pub(crate) fn apps(&self, on_change: Listener) -> Feed<AppObject> {
-        Feed::new(self, Kind::new(API_VERSION, KIND), on_change)
+        let store = self.apps.get_or_init(|| self.store(Kind::new(API_VERSION, KIND)));
+        Feed::new(store.clone(), &self.namespaces, on_change)
+    }
+
+    pub(crate) fn apps_are_live(&self, namespace: &str) -> bool {
+        self.apps.get().is_some_and(|apps| apps.health(namespace) == Health::Live)
+    }
+
+    /// `None` where Apps come from files.
+    pub(crate) fn confirm_app(&self, namespace: &str, name: &str) -> Option<Confirmation> {
+        Some(self.apps.get()?.confirm_name(namespace, name))
     }
 
     pub(crate) fn services(&self) -> Services {
-        let wide = self.namespaces.is_empty();
         Services {
-            services: Store::new(&self.api, Kind::new("v1", "Service"), wide),
-            slices: Store::new(&self.api, Kind::new("discovery.k8s.io/v1", "EndpointSlice"), wide),
+            services: self.store(Kind::new("v1", "Service")),
+            slices: self.store(Kind::new("discovery.k8s.io/v1", "EndpointSlice")),
         }
     }
 }

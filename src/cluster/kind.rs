@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 
+use super::discovery::{Discovery, root};
 use super::{Api, ApiError};
 use crate::app::crd;
 
@@ -38,24 +39,18 @@ impl Kind {
 
     /// Finds a built-in kind, or else one that has a scale subresource. With `scaled`, a built-in
     /// kind needs one too: an App must not be able to start a watch of every Secret.
-    pub async fn locate(&self, api: &Api, scaled: bool) -> Result<Resource, ApiError> {
+    pub(super) async fn locate(
+        &self,
+        api: &Api,
+        discovery: &Discovery,
+        scaled: bool,
+    ) -> Result<Resource, ApiError> {
         let known = Resource::built_in(&self.api_version, &self.name);
         if let Some(resource) = known.filter(|_| !scaled || self.api_version == "apps/v1") {
             return Ok(resource);
         }
-        // The text becomes part of a path, and must not lead anywhere else.
-        let plain = |part: &str| {
-            part.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-')
-        };
-        if !self.api_version.splitn(2, '/').all(plain) {
-            return Err(self.unknown());
-        }
-        match api.get(&root(&self.api_version)).await {
-            Ok(list) => self.pick(&list),
-            Err(error) if error.code() == Some(404) => Err(self.unknown()),
-            Err(error) => Err(error),
-        }
+        let list = discovery.resources(api, &self.api_version).await?;
+        self.pick(&*list.ok_or_else(|| self.unknown())?)
     }
 
     fn pick(&self, list: &APIResourceList) -> Result<Resource, ApiError> {
@@ -99,9 +94,4 @@ impl Resource {
             None => format!("{root}/{plural}"),
         }
     }
-}
-
-fn root(api_version: &str) -> String {
-    let prefix = if api_version.contains('/') { "apis" } else { "api" };
-    format!("/{prefix}/{api_version}")
 }

@@ -74,7 +74,7 @@ impl Leases {
             lease["spec"]["acquireTime"] = json!(now);
         }
         let written: Result<v1::Lease, _> = if read.version.is_some() {
-            self.api.patch(&self.collection, &self.name, None, &lease).await
+            self.api.patch(&self.collection, &self.name, &lease).await
         } else {
             let params = PostParams { field_manager: Some(MANAGER.into()), dry_run: false };
             let body = lease.to_string().into_bytes();

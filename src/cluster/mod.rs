@@ -2,6 +2,8 @@
 
 mod api;
 mod apps;
+mod discovery;
+mod fair;
 mod kind;
 mod lease;
 mod members;
@@ -10,16 +12,13 @@ mod secret;
 mod selector;
 mod store;
 mod watch;
+mod weak_map;
 mod write;
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::rc::{Rc, Weak};
-use std::time::Duration;
+use std::cell::OnceCell;
+use std::rc::Rc;
 
-use tokio::sync::Mutex;
-
-pub(crate) use api::{Api, ApiError, MANAGER};
+pub(crate) use api::{Api, ApiError, MANAGER, Priority};
 pub(crate) use apps::Services;
 pub(crate) use kind::Resource;
 pub(crate) use lease::{Lease, Leases};
@@ -27,44 +26,49 @@ pub(crate) use members::{Member, Members};
 pub(crate) use objects::*;
 pub use secret::SecretWatch;
 pub use selector::Selector;
-pub(crate) use store::{Feed, Health, Subscription};
+pub(crate) use store::{Confirmation, Feed, Health, Subscription};
 pub(crate) use write::Write;
 
+use discovery::Discovery;
 use kind::Kind;
 use store::{Listener, Store};
-
-/// Routine reads of all revisions together are at least this far apart.
-const ROUTINE_SPACING: Duration = Duration::from_millis(200);
+use weak_map::WeakMap;
 
 /// One cluster. Nothing is read, not even the kubeconfig, until something subscribes.
 pub struct Cluster {
     api: Rc<Api>,
+    discovery: Rc<Discovery>,
     namespaces: Vec<String>,
     /// Whether a pod's annotations are believed about its address.
     pub(crate) early_pod_address: bool,
     pods: Rc<Store<Pod>>,
     autoscalers: Rc<Store<Autoscaler>>,
     direct_services: Rc<Store<DirectService>>,
+    direct_slices: Rc<Store<DirectSlice>>,
     secrets: Rc<Store<Secret>>,
-    workloads: RefCell<HashMap<Kind, Weak<Store<Workload>>>>,
-    routine: Mutex<()>,
+    workloads: WeakMap<Kind, Store<Workload>>,
+    /// Set where Apps come from the cluster.
+    apps: OnceCell<Rc<Store<AppObject>>>,
 }
 
 impl Cluster {
     /// With no `namespaces`, each kind has one watch over the whole cluster if that is allowed.
     /// Otherwise it has one for each namespace in use.
     pub fn new(namespaces: Vec<String>, early_pod_address: bool) -> Rc<Self> {
-        let api = Rc::new(Api::default());
+        let (api, discovery) = (Rc::default(), Rc::default());
         let wide = namespaces.is_empty();
         let autoscaler = Kind::new("autoscaling/v1", "HorizontalPodAutoscaler");
+        let slice = Kind::new("discovery.k8s.io/v1", "EndpointSlice");
         Rc::new(Self {
-            pods: Store::new(&api, Kind::new("v1", "Pod"), wide),
-            autoscalers: Store::new(&api, autoscaler, wide),
-            direct_services: Store::new(&api, Kind::new("v1", "Service"), wide),
+            pods: Store::new(&api, &discovery, Kind::new("v1", "Pod"), wide),
+            autoscalers: Store::new(&api, &discovery, autoscaler, wide),
+            direct_services: Store::new(&api, &discovery, Kind::new("v1", "Service"), wide),
+            direct_slices: Store::new(&api, &discovery, slice, wide),
             // Keys of namespaces that have no use for wakegate should never be in its memory.
-            secrets: Store::new(&api, Kind::new("v1", "Secret"), false),
-            workloads: RefCell::default(),
-            routine: Mutex::default(),
+            secrets: Store::new(&api, &discovery, Kind::new("v1", "Secret"), false),
+            workloads: WeakMap::default(),
+            apps: OnceCell::new(),
+            discovery,
             namespaces,
             early_pod_address,
             api,
@@ -95,14 +99,25 @@ impl Cluster {
         on_change: Listener,
     ) -> Subscription<Workload> {
         let kind = Kind::new(&workload.api_version, &workload.kind);
-        let mut stores = self.workloads.borrow_mut();
-        let store = stores.get(&kind).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let store = Store::new(&self.api, kind.clone(), self.namespaces.is_empty());
-            stores.retain(|_, store| store.strong_count() > 0);
-            stores.insert(kind, Rc::downgrade(&store));
-            store
-        });
-        store.subscribe(namespace, &workload.name, on_change)
+        self.workloads_of(kind).subscribe(namespace, &workload.name, on_change)
+    }
+
+    /// Follows every StatefulSet in a namespace.
+    pub(crate) fn stateful_sets(
+        &self,
+        namespace: &str,
+        on_change: Listener,
+    ) -> Subscription<Workload> {
+        let store = self.workloads_of(Kind::new("apps/v1", "StatefulSet"));
+        store.subscribe(namespace, store::EVERYTHING, on_change)
+    }
+
+    fn workloads_of(&self, kind: Kind) -> Rc<Store<Workload>> {
+        self.workloads.get_or_make(kind.clone(), || self.store(kind))
+    }
+
+    fn store<T: Object>(&self, kind: Kind) -> Rc<Store<T>> {
+        Store::new(&self.api, &self.discovery, kind, self.namespaces.is_empty())
     }
 
     /// Follows the HorizontalPodAutoscalers that aim at `workload`.
@@ -116,7 +131,8 @@ impl Cluster {
         self.autoscalers.subscribe(namespace, &key, on_change)
     }
 
-    /// Follows Services that select by `label`. Each Service is found under just one of its labels.
+    /// Follows Services that select by `label`, or with [`NO_SELECTOR`] those that have no selector.
+    /// Each Service is found under just one of its labels.
     pub(crate) fn direct_services(
         &self,
         namespace: &str,
@@ -126,10 +142,13 @@ impl Cluster {
         self.direct_services.subscribe(namespace, label, on_change)
     }
 
-    /// Waits for a turn at a read that is not urgent, so that their rate does not grow with the
-    /// number of Apps.
-    pub(crate) async fn routine_turn(&self) {
-        let _turn = self.routine.lock().await;
-        tokio::time::sleep(ROUTINE_SPACING).await;
+    /// Follows the EndpointSlices that name the address `ip`.
+    pub(crate) fn direct_slices(
+        &self,
+        namespace: &str,
+        ip: &str,
+        on_change: Listener,
+    ) -> Subscription<DirectSlice> {
+        self.direct_slices.subscribe(namespace, ip, on_change)
     }
 }

@@ -21,7 +21,7 @@ impl SecretWatch {
         match (subscription.objects().pop(), subscription.health()) {
             (Some(secret), _) => Some(Ok(secret.data.clone())),
             (None, Health::Starting) => None,
-            (None, Health::Down(problem)) => Some(Err(problem)),
+            (None, Health::Down { why, .. }) => Some(Err(why)),
             (None, Health::Live | Health::Behind) => Some(Err(self.missing.clone())),
         }
     }

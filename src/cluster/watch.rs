@@ -85,10 +85,13 @@ pub(super) async fn run<T: Object>(store: Rc<Store<T>>, scope: Scope, doubted: R
                 Health::Behind
             }
             Some(_) if pause == FIRST_PAUSE => Health::Behind,
-            _ => Health::Down(T::explain(&error)),
+            _ => Health::Down { why: T::explain(&error), refused: error.is_refusal() },
         };
         watcher.store.report(&watcher.scope, health, false);
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        if error.is_refusal() {
+            watcher.store.api.retry_turn(&[watcher.scope.as_deref().unwrap_or_default()]).await;
+        }
         pause = if T::OPTIONAL { LONGEST_IDLE_PAUSE } else { LONGEST_PAUSE }.min(pause * 2);
     }
 }
@@ -146,11 +149,11 @@ impl<T: Object> Watcher<T> {
     }
 
     async fn list(&self) -> Result<(Request, String), ApiError> {
-        let Store { api, kind, .. } = &*self.store;
-        let resource = kind.locate(api, T::SCALED).await?;
+        let Store { api, discovery, kind, .. } = &*self.store;
+        let resource = kind.locate(api, discovery, T::SCALED).await?;
         let collection = resource.collection(self.scope.as_deref());
         self.store.resource.replace(Some(resource));
-        let (objects, version) = api.list(&collection, None).await?;
+        let (objects, version) = api.list(&collection).await?;
         self.store.replace(&self.scope, objects);
         Ok((Request::new(collection), version))
     }

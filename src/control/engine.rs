@@ -19,6 +19,7 @@ use super::roster::agenda::Note;
 use super::unit::backends::Backends;
 use super::{ClusterConfig, Source};
 use crate::admin::{Board, Problem};
+use crate::app::Blocker;
 use crate::cluster::Cluster;
 use crate::peers::Team;
 use crate::proxy::Proxy;
@@ -177,6 +178,11 @@ impl Engine {
             })
         });
         self.secrets_pending = findings.pending;
+        let out_of_service =
+            findings.out_of_service.into_iter().map(|id| (id, Blocker::OutOfService));
+        let refused = self.refused.iter().filter_map(|p| Some((p.subject()?, Blocker::Refused)));
+        self.roster.blocked = refused.chain(out_of_service).collect();
+        self.roster.named = findings.named;
         let mut problems: BTreeSet<_> =
             self.refused.iter().cloned().chain(findings.problems).collect();
         if let Some(reader) = &self.reader {

@@ -51,8 +51,8 @@ impl Role {
         if all.waking {
             scaler.expect_wake();
         }
-        let may_lower = own.may_lower && all.may_lower;
-        let facts = Facts { load: &all.load, may_lower, unconfirmed: &all.unconfirmed, ..*own };
+        let all_heard = own.all_heard && all.may_lower;
+        let facts = Facts { load: &all.load, all_heard, unconfirmed: &all.unconfirmed, ..*own };
         let plan = scaler.step(now, &facts);
         replica.note_departures(key, &own.fleet.pods);
         replica.rule(now, key, Verdict::of(&plan));

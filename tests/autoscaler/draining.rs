@@ -1,6 +1,6 @@
 //! Which pods go, and when.
 
-use wakegate::app::Removal;
+use wakegate::app::{Blocker, Removal};
 use wakegate::autoscaler::Event;
 
 use crate::rig::{NONE, Rig};
@@ -113,10 +113,12 @@ fn mid_rollout_only_the_step_to_zero_is_taken() {
 #[test]
 fn nothing_is_lowered_without_the_whole_truth_or_against_a_refusal() {
     type Bar = fn(&mut Rig);
-    let bars: [(Bar, &str); 3] = [
+    let bars: [(Bar, &str); 5] = [
         (|rig| rig.fleet.stale = true, "fresh again"),
-        (|rig| rig.may_lower = false, "every replica"),
-        (|rig| rig.fleet.removal = Removal::Refused("claims would go".into()), "claims would go"),
+        (|rig| rig.all_heard = false, "every replica"),
+        (|rig| rig.fleet.blockers = vec![Blocker::DeletesClaims("a".into())], "claims of a"),
+        (|rig| rig.fleet.blockers = vec![Blocker::NoPod], "until a pod shows"),
+        (|rig| rig.app_blocker = Some(Blocker::Unwakeable), "nothing could wake it"),
     ];
     for (bar, words) in bars {
         let mut rig = Rig::deployment("{}", 2);
@@ -125,6 +127,21 @@ fn nothing_is_lowered_without_the_whole_truth_or_against_a_refusal() {
         assert_eq!((rig.scales(), rig.draining()), (vec![], vec![]));
         rig.says(words);
     }
+}
+
+#[test]
+fn a_lasting_blocker_is_a_floor_and_the_idle_time_starts_when_it_ends() {
+    let mut rig = Rig::deployment("{scaleToZeroAfter: 20s, maxScale: 1}", 2);
+    rig.app_blocker = Some(Blocker::Refused);
+    rig.pass(200.0);
+    assert_eq!((rig.plan.desired, rig.scales()), (2, vec![]));
+
+    rig.scaling.max_scale = 2;
+    rig.app_blocker = None;
+    rig.pass(19.0);
+    assert_eq!(rig.scales(), [0; 0]);
+    rig.pass(2.0);
+    assert_eq!(rig.scales(), [0]);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use wakegate::app::{
-    Address, Fleet, Load, Pod, PodId, PodLoad, PodState, Protocol, Removal, Sample, ScaleChange,
-    Scaling, ScalingSpec,
+    Address, Blocker, Fleet, Load, Pod, PodId, PodLoad, PodState, Protocol, Removal, Sample,
+    ScaleChange, Scaling, ScalingSpec,
 };
 use wakegate::autoscaler::{Event, Facts, Plan, Scaler, Written};
 
@@ -15,7 +15,8 @@ pub struct Rig {
     pub fleet: Fleet,
     pub template: u64,
     pub load: Load,
-    pub may_lower: bool,
+    pub all_heard: bool,
+    pub app_blocker: Option<Blocker>,
     pub retiring: bool,
     /// How writes end. `None` leaves them pending.
     pub answer: Option<Written>,
@@ -36,7 +37,8 @@ impl Rig {
             fleet: Fleet { scale: Some(scale), synced: true, removal, ..Fleet::default() },
             template: 0,
             load: Load::default(),
-            may_lower: true,
+            all_heard: true,
+            app_blocker: None,
             retiring: false,
             answer: Some(Written::Done),
             plan: Plan::default(),
@@ -86,13 +88,15 @@ impl Rig {
             self.load.idle_for = Duration::ZERO;
         }
         for _ in 0..20 {
-            let Self { scaling, fleet, template, load, may_lower, retiring, .. } = self;
+            let Self { scaling, fleet, template, load, all_heard, app_blocker, retiring, .. } =
+                self;
             let facts = Facts {
                 scaling,
                 fleet,
                 template: *template,
                 load,
-                may_lower: *may_lower,
+                all_heard: *all_heard,
+                app_blocker: app_blocker.as_ref(),
                 unconfirmed: &[],
                 retiring: *retiring,
             };

@@ -166,6 +166,17 @@ async fn the_volume_claims_behind_a_custom_kind_are_kept_too() {
     gate.wait_for("shop", |shop| shop.reason.contains("would delete the volume claims")).await;
     assert_eq!(ns.scale(&herd).await, 2);
 
+    // With no pod to lead to it, the StatefulSet would delete its claims all the same.
+    let quota = json!({"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}});
+    ns.call("POST", &ns.path("v1", "ResourceQuota"), quota).await;
+    until("the pods to stay away", async || {
+        ns.call("DELETE", &ns.path("v1", "Pod"), json!(null)).await;
+        gate.revision("shop").await.pods.is_empty()
+    })
+    .await;
+    pause(4000).await;
+    assert_eq!(ns.scale(&herd).await, 2);
+
     let retain = json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Retain"}});
     ns.patch(&set.0, json!({"spec": retain})).await;
     until("a lower scale", async || ns.scale(&herd).await < 2).await;

@@ -63,6 +63,7 @@ async fn missing_rights_and_then_the_least_rights_in_one_namespace() {
     let reply = gate.get("shop", "/").spawn();
     ns.grant(json!([
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]},
+        {"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"]},
         {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list", "watch"]},
         {"apiGroups": ["apps"], "resources": ["deployments/scale"], "verbs": ["get", "patch"]},
     ]))

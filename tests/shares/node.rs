@@ -123,7 +123,8 @@ impl World {
             fleet,
             template: 0,
             load: &load,
-            may_lower: true,
+            all_heard: true,
+            app_blocker: None,
             unconfirmed: &[],
             retiring: false,
         };

@@ -43,7 +43,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(platform: &Platform) -> Self {
-        let removal = platform.removal.clone();
+        let removal = platform.removal;
         let fleet = Fleet { scale: Some(0), synced: true, removal, ..Fleet::default() };
         Self { fleet, marked: Vec::new(), created: 0 }
     }

@@ -148,7 +148,8 @@ impl<R: Rules> World<'_, R> {
             fleet,
             template: 0,
             load,
-            may_lower: true,
+            all_heard: true,
+            app_blocker: None,
             unconfirmed: &[],
             retiring: false,
         };

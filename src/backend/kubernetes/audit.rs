@@ -1,6 +1,5 @@
 //! While a revision is awake, checks now and then that the watches have missed nothing.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,16 +7,16 @@ use k8s_openapi::List;
 use k8s_openapi::api::core::v1::Event;
 
 use super::{Flavor, Shared};
-use crate::cluster::{Object, Pod, Scale};
+use crate::cluster::{Object, Priority, Scale};
 
 const PERIOD: Duration = Duration::from_secs(3);
 
-/// Something that the API server and a watch disagree about.
+/// Something that looks wrong, such as a disagreement between the API server and a watch.
 #[derive(Default)]
 struct Suspicion(Option<String>);
 
 impl Suspicion {
-    /// An event may simply be on its way, so the same disagreement must be seen twice.
+    /// An event may simply be on its way, so the same thing must be seen in two audits in a row.
     fn confirms(&mut self, disagreement: Option<String>) -> bool {
         let confirmed = disagreement.is_some() && disagreement == self.0;
         self.0 = disagreement.filter(|_| !confirmed);
@@ -27,12 +26,14 @@ impl Suspicion {
 
 impl Shared {
     pub(super) async fn audit(self: Rc<Self>) {
-        let (mut workload, mut pods) = (Suspicion::default(), Suspicion::default());
+        let (mut workload, mut marks) = (Suspicion::default(), Suspicion::default());
         loop {
             tokio::time::sleep(PERIOD).await;
-            self.clear_marks().await;
-            self.cluster.routine_turn().await;
-            let scale = match self.read_scale().await {
+            self.cluster.api().routine_turn(&self.owner()).await;
+            if marks.confirms(self.leftover_marks()) {
+                self.clear_marks().await;
+            }
+            let scale = match self.read_scale(Priority::Normal).await {
                 Ok(scale) => Some(scale),
                 Err(error) if error.code() == Some(404) => None,
                 // The watches report an outage.
@@ -42,9 +43,7 @@ impl Shared {
                 self.workload.doubt();
             }
             let Some(scale) = scale else { continue };
-            if pods.confirms(self.missed_pod(&scale).await) {
-                self.pods.borrow().doubt();
-            }
+            self.check_pods(&scale).await;
             if self.flavor == Flavor::StatefulSet {
                 let refusal = self.read_refusal(&scale).await;
                 self.update(|state| state.refusal = refusal.map(Into::into));
@@ -60,24 +59,16 @@ impl Shared {
         Some(behind?.meta().resource_version.to_string())
     }
 
-    /// A pod that the watch does not show as it is. Only looked for while something is amiss.
-    async fn missed_pod(&self, scale: &Scale) -> Option<String> {
+    /// Has the pods listed anew if the watch has missed one. Only looks while something is amiss.
+    async fn check_pods(&self, scale: &Scale) {
         let members = self.members();
-        if members.len() == scale.replicas as usize && members.iter().all(|pod| pod.ready) {
-            return None;
+        let is_whole =
+            members.len() == scale.replicas as usize && members.iter().all(|pod| pod.ready);
+        if let Some(selector) = scale.selector.as_ref().filter(|_| !is_whole) {
+            self.cluster.api().routine_turn(&self.owner()).await;
+            let confirmation = self.pods.borrow().confirm_matching(selector);
+            let _the_watch_reports_failures = confirmation.await;
         }
-        let selector = scale.selector.as_ref()?;
-        let collection = self.pods.borrow().collection()?;
-        self.cluster.routine_turn().await;
-        let listed = self.cluster.api().list::<Pod>(&collection, Some(selector)).await.ok()?.0;
-        let watched = self.pods.borrow().objects();
-        let watched = watched.iter().filter(|pod| selector.matches(&pod.labels));
-        let mut watched: BTreeMap<_, _> = watched.map(|pod| (&pod.meta.uid, &pod.meta)).collect();
-        let behind = listed.iter().find_map(|pod| match watched.remove(&pod.meta.uid) {
-            Some(seen) => seen.precedes(&pod.meta).then(|| seen.resource_version.to_string()),
-            None => Some(pod.meta.uid.to_string()),
-        });
-        behind.or_else(|| Some(watched.keys().next()?.to_string()))
     }
 
     /// Without the right to list events, this goes unexplained.

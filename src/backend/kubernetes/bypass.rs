@@ -1,40 +1,109 @@
-//! Finds the Services that lead straight to a workload's pods, whose callers a sleep would cut off.
+//! Finds the Services that lead straight to a workload's pods, whose callers a lower scale would
+//! cut off.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Shared;
-use crate::cluster::{DirectService, Health, Object, Subscription, Workload};
-
-const MOST_NAMED: usize = 3;
+use super::evidence::unless_live;
+use crate::app::Blocker;
+use crate::cluster::{
+    Confirmation, DirectService, DirectSlice, Health, NO_SELECTOR, Object, Pod, Scale,
+    Subscription, Workload,
+};
 
 #[derive(Default)]
 pub(super) struct Bypasses {
-    template: Option<u64>,
-    /// One for each label of that template. They share one watch with those of all other Apps.
-    candidates: Box<[Subscription<DirectService>]>,
+    /// The labels of each pod, by its name. Controllers add labels that the template lacks, and a
+    /// Service may select by those.
+    pod_labels: BTreeMap<Arc<str>, Vec<Arc<str>>>,
+    /// One for each label of the template and the pods. All Apps share one watch.
+    services: Box<[Subscription<DirectService>]>,
+    /// One for each pod's address, while the namespace has a Service with no selector.
+    slices: Box<[Subscription<DirectSlice>]>,
 }
 
 impl Bypasses {
-    /// Their names, as in "Service shop, Service shop-metrics".
-    pub fn find(&mut self, shared: &Rc<Shared>, workload: &Workload) -> Option<String> {
-        if self.template.replace(workload.template) != self.template {
-            let refresh = Shared::refresher(Rc::downgrade(shared));
-            let follow = |label: &Arc<str>| {
-                shared.cluster.direct_services(shared.namespace(), label, refresh.clone())
-            };
-            self.candidates = workload.pod_labels.iter().map(follow).collect();
+    /// `scale` is `None` at zero. Otherwise, not being able to tell is a blocker too.
+    pub fn find(
+        &mut self,
+        shared: &Rc<Shared>,
+        workload: &Workload,
+        pods: &[Rc<Pod>],
+        scale: Option<&Scale>,
+    ) -> Vec<Blocker> {
+        let (cluster, namespace) = (&shared.cluster, shared.namespace());
+        let refresh = || Shared::refresher(Rc::downgrade(shared));
+        let running = scale.is_some();
+        self.note_labels(pods, scale.map_or(0, |scale| scale.replicas as usize));
+        let of_pods = &self.pod_labels;
+        let label_sets = || of_pods.values().map(Vec::as_slice).chain([&*workload.pod_labels]);
+        let labels = label_sets().flatten().map(|label| &**label);
+        follow(&mut self.services, labels.chain(running.then_some(NO_SELECTOR)).collect(), |key| {
+            cluster.direct_services(namespace, key, refresh())
+        });
+
+        let (by_hand, by_label): (Vec<_>, Vec<_>) =
+            self.services.iter().partition(|services| services.key() == NO_SELECTOR);
+        let by_hand: Vec<_> = by_hand.into_iter().flat_map(Subscription::objects).collect();
+        let ips = pods.iter().filter(|_| !by_hand.is_empty()).filter_map(|pod| pod.ip);
+        let ips: Vec<_> = ips.map(|ip| ip.to_string()).collect();
+        follow(&mut self.slices, ips.iter().map(String::as_str).collect(), |ip| {
+            cluster.direct_slices(namespace, ip, refresh())
+        });
+
+        let slices = self.slices.iter().flat_map(Subscription::objects);
+        let listing: BTreeSet<_> = slices.map(|slice| slice.service.clone()).collect();
+        let by_hand = by_hand.into_iter().filter(|service| listing.contains(&*service.meta().name));
+        let by_label = (by_label.into_iter().flat_map(Subscription::objects))
+            .filter(|service| label_sets().any(|labels| service.selects(labels)));
+        let names: BTreeSet<_> = by_label.chain(by_hand).map(|s| s.meta().name.clone()).collect();
+
+        let mut blockers = Vec::new();
+        if !names.is_empty() {
+            let services = names.into_iter().collect();
+            blockers.push(Blocker::Bypass { namespace: namespace.into(), services });
         }
-        let services = self.candidates.iter().flat_map(Subscription::objects);
-        let services = services.filter(|service| service.selects(&workload.pod_labels));
-        let names: BTreeSet<_> = services.map(|service| service.meta().name.clone()).collect();
-        let names = names.iter().take(MOST_NAMED).map(|name| format!("Service {name}"));
-        names.reduce(|all, next| all + ", " + &next)
+        if running {
+            let (services, slices) = (self.services.first(), self.slices.first());
+            blockers.extend(services.and_then(|s| unless_live(s, "list and watch Services")));
+            blockers.extend(slices.and_then(|s| unless_live(s, "list and watch EndpointSlices")));
+        }
+        blockers
+    }
+
+    /// A pod that is missing will be replaced by one like it, so its labels are kept meanwhile.
+    fn note_labels(&mut self, pods: &[Rc<Pod>], scale: usize) {
+        let labels = |pod: &Rc<Pod>| pod.keys().into_iter().map(Into::into).collect();
+        let present = pods.iter().map(|pod| (pod.meta.name.clone(), labels(pod))).collect();
+        let earlier = std::mem::replace(&mut self.pod_labels, present);
+        for (name, labels) in earlier {
+            if self.pod_labels.len() < scale {
+                self.pod_labels.entry(name).or_insert(labels);
+            }
+        }
     }
 
     /// Whether the first look at the Services has yet to end, with a list or with a refusal.
     pub fn is_pending(&self) -> bool {
-        self.candidates.first().is_some_and(|services| services.health() == Health::Starting)
+        self.services.first().is_some_and(|services| services.health() == Health::Starting)
+    }
+
+    pub fn confirmations(&self) -> impl Iterator<Item = Confirmation> {
+        let services = self.services.first().map(Subscription::confirm_namespace);
+        services.into_iter().chain(self.slices.first().map(Subscription::confirm_namespace))
+    }
+}
+
+/// Leaves one subscription for each of `keys`. The new ones are made before the old ones end, so
+/// that their watch goes on.
+fn follow<T: Object>(
+    subscriptions: &mut Box<[Subscription<T>]>,
+    keys: BTreeSet<&str>,
+    subscribe: impl Fn(&str) -> Subscription<T>,
+) {
+    if !subscriptions.iter().map(Subscription::key).eq(keys.iter().copied()) {
+        *subscriptions = keys.into_iter().map(subscribe).collect();
     }
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{Shared, State};
-use crate::cluster::{MANAGER, Scale};
+use crate::cluster::{MANAGER, Priority, Scale};
 use crate::sync::Task;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -58,10 +58,13 @@ impl Shared {
                 let api = self.cluster.api();
                 match api.apply_scale(&collection, &meta.name, &manager, &same).await {
                     Ok(scale) => self.update(|state| state.scale.learn(scale)),
-                    Err(error) if error.code() == Some(409) => _ = self.read_scale().await,
+                    Err(error) if error.code() == Some(409) => {
+                        _ = self.read_scale(Priority::Normal).await
+                    }
                     Err(error) => tracing::debug!("cannot fence {}: {error}", self.title()),
                 }
                 sleep(RETRY).await;
+                api.retry_turn(&self.owner()).await;
             }
         };
         let _either_way = timeout(PATIENCE, attempts).await;

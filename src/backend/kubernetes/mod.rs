@@ -6,7 +6,10 @@
 mod admission;
 mod audit;
 mod bypass;
+mod claims;
+mod evidence;
 mod fence;
+mod marks;
 mod owners;
 mod ports;
 mod scale;
@@ -18,24 +21,24 @@ mod write;
 #[cfg(test)]
 mod tests;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
-use super::{Backend, OnChange, ScaleError};
+use super::{Authority, Backend, OnChange, ScaleError};
 use crate::app::{self, Common, Fleet, PodId, Revision, RevisionId, ScaleChange};
 use crate::cluster::{self, Autoscaler, Cluster, Selector, Subscription, Workload};
 use crate::sync::Task;
 use bypass::Bypasses;
+use claims::Claims;
 use fence::Fence;
 use owners::Owners;
 use scale::KnownScale;
 use tracked::Tracked;
+use write::Backoff;
 
 /// Nearly all sleeping revisions have the same one.
 static FLEETS: Common<Fleet> = Common::empty();
@@ -45,6 +48,8 @@ pub struct Kubernetes(Result<Rc<Shared>, String>);
 
 struct Shared {
     cluster: Rc<Cluster>,
+    /// The name of its App.
+    app: Arc<str>,
     revision: Arc<Revision>,
     target: Arc<app::Workload>,
     flavor: Flavor,
@@ -55,8 +60,6 @@ struct Shared {
     /// `None` once the backend has been dropped, which ends its tasks.
     state: RefCell<Option<State>>,
     fleet: RefCell<Arc<Fleet>>,
-    /// When pods were last marked for removal. Locked while marks are being set or cleared.
-    marked: OnceCell<Box<Mutex<Option<Instant>>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +77,14 @@ struct State {
     owners: Owners,
     pods: BTreeMap<Arc<str>, Tracked>,
     bypasses: Bypasses,
+    claims: Claims,
+    /// The scale has been seen at zero, so no pod is from before wakegate had the workload.
+    has_slept: bool,
+    /// `None` while a new plan is awaited.
+    authority: Option<Authority>,
+    /// How many lower scales are being written. A change of leader can leave two.
+    writes: u8,
+    backoff: Option<Box<Backoff>>,
     fence: Option<Box<Fence>>,
     audit: Option<Task>,
     /// Why a StatefulSet cannot create pods, which only its events tell.
@@ -94,6 +105,7 @@ impl Kubernetes {
                 let refresh = Shared::refresher(weak.clone());
                 Shared {
                     cluster: cluster.clone(),
+                    app: id.app.name.clone(),
                     revision: revision.clone(),
                     flavor: Flavor::of(&target.api_version, &target.kind),
                     on_change,
@@ -103,7 +115,6 @@ impl Kubernetes {
                     target,
                     state: RefCell::new(Some(State::default())),
                     fleet: RefCell::default(),
-                    marked: OnceCell::new(),
                 }
             });
             shared.refresh();
@@ -120,6 +131,13 @@ impl Flavor {
             ("apps/v1", "StatefulSet") => Self::StatefulSet,
             _ => Self::Custom,
         }
+    }
+}
+
+impl State {
+    /// The pods that count towards the scale.
+    fn members(&self) -> Vec<Rc<cluster::Pod>> {
+        self.pods.values().map(|pod| &pod.info).filter(|pod| !pod.terminating).cloned().collect()
     }
 }
 
@@ -158,6 +176,11 @@ impl Shared {
         self.workload.namespace()
     }
 
+    /// Whose share of the API server its calls come out of.
+    fn owner(&self) -> [&str; 2] {
+        [self.namespace(), &self.app]
+    }
+
     /// "Deployment shop".
     fn title(&self) -> String {
         format!("{} {}", self.target.kind, self.target.name)
@@ -182,6 +205,12 @@ impl Backend for Kubernetes {
     fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>> {
         let shared = self.0.clone();
         Box::pin(async move { shared.map_err(ScaleError::Refused)?.write(&change).await })
+    }
+
+    fn set_authority(&self, authority: Authority) {
+        if let Ok(shared) = &self.0 {
+            shared.with_state(|state| state.authority = Some(authority));
+        }
     }
 
     fn void_writes(&self) {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Flavor, Shared};
+use crate::app::Blocker;
 use crate::cluster::{ApiError, Meta, Owner, Pod, Resource, Workload};
 use crate::sync::Task;
 
+const RIGHTS: &str = "get Deployments, ReplicaSets and StatefulSets";
 const RETRY: Duration = Duration::from_secs(2);
 /// A pod's ReplicaSet, its Deployment, and the object that owns that.
 const LONGEST_CHAIN: usize = 3;
-/// No watch follows the StatefulSet of a custom kind, so its policy for claims is read this often.
-const POLICY_PERIOD: Duration = Duration::from_secs(3);
 
 /// By the UID of a pod's controller, for those whose name does not settle the matter.
 #[derive(Default)]
@@ -24,11 +24,10 @@ struct Lookup {
     _task: Task,
 }
 
-#[derive(Clone, Copy)]
 struct Verdict {
     own: bool,
-    /// A lower scale makes this controller delete volume claims.
-    deletes_claims: bool,
+    /// Set where `own` is a guess, since the controller cannot be read.
+    doubt: Option<Blocker>,
 }
 
 impl Owners {
@@ -36,9 +35,9 @@ impl Owners {
         self.0.values().any(|lookup| lookup.verdict.is_none())
     }
 
-    pub fn delete_claims(&self) -> bool {
-        let mut verdicts = self.0.values().filter_map(|lookup| lookup.verdict);
-        verdicts.any(|verdict| verdict.own && verdict.deletes_claims)
+    /// With a pod of another workload in the count, a lower scale could remove a busy one.
+    pub fn doubt(&self) -> Option<Blocker> {
+        self.0.values().find_map(|lookup| lookup.verdict.as_ref()?.doubt.clone())
     }
 
     /// Drops the pods that are not known to belong to `workload`.
@@ -55,7 +54,7 @@ impl Owners {
                     Lookup { verdict: None, _task: Task::spawn(task) }
                 })
             });
-            lookup.verdict.is_some_and(|verdict| verdict.own)
+            lookup.verdict.as_ref().is_some_and(|verdict| verdict.own)
         });
     }
 }
@@ -83,41 +82,39 @@ impl Shared {
     }
 
     async fn look_up(self: Rc<Self>, workload: Arc<str>, owner: Owner) {
-        let has_claims = Flavor::of(&owner.api_version, &owner.kind) == Flavor::StatefulSet;
         loop {
-            let mut deletes_claims = false;
-            let result = self.leads_to(&workload, owner.clone(), &mut deletes_claims).await;
-            if result.as_ref().is_err_and(ApiError::is_inconclusive) {
+            let result = self.leads_to(&workload, owner.clone()).await;
+            if result.as_ref().is_err_and(|error| !error.is_refusal()) {
                 tokio::time::sleep(RETRY).await;
                 continue;
             }
+            let doubt = result.as_ref().err().map(|error| match error.code() {
+                // The controller has been deleted, and its pods are about to be.
+                Some(404) => Blocker::Stale,
+                _ => Blocker::Unreadable { rights: RIGHTS, cause: error.to_string() },
+            });
+            let is_settled = doubt.is_none();
             // Where the chain says nothing, a custom kind's selector is taken at its word.
             let own = result.ok().flatten().unwrap_or(self.flavor == Flavor::Custom);
             self.update(|state| {
                 if let Some(lookup) = state.owners.0.get_mut(&owner.uid) {
-                    lookup.verdict = Some(Verdict { own, deletes_claims });
+                    lookup.verdict = Some(Verdict { own, doubt });
                 }
             });
-            if !(own && has_claims) {
+            if is_settled {
                 return;
             }
-            tokio::time::sleep(POLICY_PERIOD).await;
-            self.cluster.routine_turn().await;
+            tokio::time::sleep(RETRY).await;
+            self.cluster.api().retry_turn(&self.owner()).await;
         }
     }
 
     /// Follows controllers upwards. `None` if they end at a built-in workload that nothing owns.
-    async fn leads_to(
-        &self,
-        workload: &str,
-        mut owner: Owner,
-        deletes_claims: &mut bool,
-    ) -> Result<Option<bool>, ApiError> {
+    async fn leads_to(&self, workload: &str, mut owner: Owner) -> Result<Option<bool>, ApiError> {
         for _ in 0..LONGEST_CHAIN {
             let Some(resource) = Resource::built_in(&owner.api_version, &owner.kind) else { break };
             let path = format!("{}/{}", resource.collection(Some(self.namespace())), owner.name);
             let object: Workload = self.cluster.api().get(&path).await?;
-            *deletes_claims |= object.deletes_claims;
             match object.scale.meta.controller() {
                 Some(next) if *next.uid == *workload => return Ok(Some(true)),
                 Some(_) if self.flavor != Flavor::Custom => break,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Flavor, Shared};
-use crate::cluster::{ApiError, Object, Scale, Workload};
+use crate::cluster::{ApiError, Object, Priority, Scale, Workload};
 use crate::sync::Task;
 
 /// How long someone who changed the scale is named as a rival.
@@ -49,6 +49,12 @@ impl KnownScale {
     /// The hash of the workload's pod template, or 0 while there is no workload.
     pub fn template(&self) -> u64 {
         self.watched.as_ref().map_or(0, |workload| workload.template)
+    }
+
+    /// Whether the watch has shown the version that this scale belongs to.
+    pub fn is_watched(&self) -> bool {
+        let both = self.watched.as_ref().zip(self.get());
+        !both.is_some_and(|(workload, scale)| workload.meta().precedes(&scale.meta))
     }
 
     /// The field managers that changed the scale lately.
@@ -110,11 +116,10 @@ impl KnownScale {
 
 impl Shared {
     /// Asks the API server for the scale, and takes note of the answer.
-    pub(super) async fn read_scale(self: &Rc<Self>) -> Result<Scale, ApiError> {
+    pub(super) async fn read_scale(self: &Rc<Self>, priority: Priority) -> Result<Scale, ApiError> {
         let before = self.with_state(|state| state.scale.version());
         let collection = self.workload.collection().unwrap_or_default();
-        let path = format!("{collection}/{}/scale", self.target.name);
-        let scale: Scale = self.cluster.api().get(&path).await?;
+        let scale = self.cluster.api().get_scale(priority, &collection, &self.target.name).await?;
         self.update(|state| {
             // A fresh answer beats what was known before it was asked for, even with a lower
             // version: versions fall when a cluster is restored from a backup.
@@ -130,7 +135,7 @@ impl Shared {
     /// Only the scale subresource knows where a custom kind keeps its count and its selector.
     async fn catch_up(self: Rc<Self>) {
         while self.with_state(|state| std::mem::take(&mut state.scale.outdated)) == Some(true) {
-            let Err(error) = self.read_scale().await else { continue };
+            let Err(error) = self.read_scale(Priority::Normal).await else { continue };
             let hint = match error.code() {
                 Some(500) => "; give its replicas field a value, such as 0",
                 _ => "",
@@ -140,6 +145,10 @@ impl Shared {
                 (state.scale.problem, state.scale.outdated) = (Some(problem), true)
             });
             sleep(READ_RETRY).await;
+            // An outage must not leave thousands of workloads waiting for their turn once it ends.
+            if error.is_refusal() || error.code() == Some(500) {
+                self.cluster.api().retry_turn(&self.owner()).await;
+            }
         }
         self.with_state(|state| state.scale.reader = None);
     }

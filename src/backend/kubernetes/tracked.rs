@@ -136,11 +136,15 @@ impl Tracked {
         self.starts.failure(Instant::now(), &self.info)
     }
 
+    /// Whether Kubernetes calls it Ready, and it has long failed wakegate's own check.
+    pub fn is_overdue(&self) -> bool {
+        self.info.ready && !self.admitted && self.running_since.elapsed() > SUSPICIOUS_WAIT
+    }
+
     pub fn obstacle(&self) -> Option<String> {
         self.starts.obstacle(&self.info).or_else(|| {
             let port = self.port.as_ref().ok()?.number;
-            let long = self.running_since.elapsed() > SUSPICIOUS_WAIT;
-            (self.info.ready && !self.admitted && long).then(|| {
+            self.is_overdue().then(|| {
                 let hint = match &self.probing {
                     Some((Probing { trial: Trial { past_mesh: Some(_), .. }, .. }, _)) => {
                         " through the mesh; give the app an HTTP, gRPC or exec readiness probe"

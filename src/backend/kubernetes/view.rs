@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::tracked::Tracked;
 use super::{Flavor, Shared, State};
-use crate::app::{Fleet, Removal};
+use crate::app::{Blocker, Fleet, Removal};
 use crate::cluster::{Health, Object, Owner, Selector, Workload, latest};
 use crate::sync::Task;
 
@@ -24,20 +24,21 @@ impl Shared {
 
         let health = [self.workload.health(), self.pods.borrow().health()];
         let problem = self.problem(state, workload.as_deref(), &health);
-        let bypass = workload.as_ref().and_then(|workload| state.bypasses.find(self, workload));
+        let stale = health != [Health::Live, Health::Live]
+            || state.scale.problem.is_some()
+            || state.owners.is_pending();
+        let unusable = problem.is_some() && !stale;
+        let blockers = workload.as_ref().map(|workload| self.blockers(state, workload, unusable));
         let known = scale.is_some() && !health.contains(&Health::Starting);
         let pending = state.owners.is_pending() || state.bypasses.is_pending();
         let looked = (known && !pending) || problem.is_some();
         let mut fleet = Fleet {
             scale,
             synced: looked || self.fleet.borrow().synced,
-            stale: health != [Health::Live, Health::Live]
-                || state.scale.problem.is_some()
-                || state.owners.is_pending()
-                || state.selector.is_none(),
+            stale: stale || state.selector.is_none(),
             unsettled: state.is_unsettled(),
             problem,
-            bypass,
+            blockers: blockers.unwrap_or_default(),
             ..Fleet::default()
         };
         let Some(workload) = workload else { return fleet };
@@ -47,13 +48,11 @@ impl Shared {
         let ordered = self.flavor == Flavor::StatefulSet || owners().any(is_stateful_set);
         let first_ordinal = ordered.then_some(workload.first_ordinal);
         fleet.pods = state.pods.values().map(|pod| pod.report(first_ordinal)).collect();
-        fleet.removal =
-            self.removal(workload.deletes_claims || state.owners.delete_claims(), ordered);
+        fleet.removal = if ordered { Removal::TopOrdinals } else { Removal::ByCost };
         fleet.rolling = (self.flavor == Flavor::Deployment && workload.rolling)
             || owners().map(|owner| &owner.uid).collect::<BTreeSet<_>>().len() > 1;
         // A write's answer is known before the watch shows it.
-        fleet.unheeded = workload.unheeded
-            || state.scale.get().is_some_and(|scale| workload.meta().precedes(&scale.meta));
+        fleet.unheeded = workload.unheeded || !state.scale.is_watched();
         fleet.failure = failure(members(), &workload);
         let refusal = workload.refusal.as_ref().or(state.refusal.as_ref());
         fleet.obstacle = members().find_map(Tracked::obstacle).or_else(|| {
@@ -97,7 +96,7 @@ impl Shared {
         health: &[Health; 2],
     ) -> Option<String> {
         let down = health.iter().find_map(|health| match health {
-            Health::Down(problem) => Some(problem.clone()),
+            Health::Down { why, .. } => Some(why.clone()),
             _ => None,
         });
         if let Some(problem) = down.or_else(|| state.scale.problem.clone()) {
@@ -122,19 +121,23 @@ impl Shared {
         members.find_map(|pod| pod.port.as_ref().err()).map(ToString::to_string)
     }
 
-    fn removal(&self, deletes_claims: bool, ordered: bool) -> Removal {
-        if deletes_claims && !self.target.allow_claim_deletion {
-            Removal::Refused(format!(
-                "a lower scale would delete the volume claims of {}; set the StatefulSet's \
-                 persistentVolumeClaimRetentionPolicy.whenScaled to Retain, or the workload's \
-                 allowClaimDeletion to true",
-                self.title()
-            ))
-        } else if ordered {
-            Removal::TopOrdinals
-        } else {
-            Removal::ByCost
+    /// At zero there is nothing to lower, and only a bypass is reported: its callers fail.
+    fn blockers(
+        self: &Rc<Self>,
+        state: &mut State,
+        workload: &Workload,
+        unusable: bool,
+    ) -> Vec<Blocker> {
+        let members = state.members();
+        state.has_slept |= state.scale.get().is_some_and(|scale| scale.replicas == 0);
+        let running = state.scale.get().filter(|scale| scale.replicas > 0);
+        let mut blockers = state.bypasses.find(self, workload, &members, running);
+        blockers.extend(state.claims.check(self, workload, running, &members));
+        if running.is_some() {
+            blockers.extend(state.owners.doubt());
+            blockers.extend(if unusable { Some(Blocker::Unusable) } else { unreachable(state) });
         }
+        blockers
     }
 
     fn rivals(&self, state: &State, workload: &Workload) -> Vec<String> {
@@ -149,6 +152,16 @@ impl Shared {
         });
         autoscalers.chain(owner).chain(state.scale.recent_writers().iter().cloned()).collect()
     }
+}
+
+/// Pods that wakegate has started itself are left out: one that never listens is a failed start,
+/// which a sleep lets it try afresh.
+fn unreachable(state: &State) -> Option<Blocker> {
+    if state.has_slept || state.pods.values().any(Tracked::is_admitted) {
+        return None;
+    }
+    let pod = state.pods.values().find(|pod| pod.info.ready && !pod.info.terminating)?;
+    Some(if pod.is_overdue() { Blocker::Unreachable } else { Blocker::Stale })
 }
 
 /// Why starts fail. While nothing serves, a rollout that may yet bring a pod is no failure: it is

@@ -21,7 +21,7 @@ use crate::app::NAMESPACES;
 use crate::app::crd::{API_VERSION, KIND};
 pub use app::AppObject;
 pub use autoscaler::Autoscaler;
-pub use direct::{DIRECT, DirectService};
+pub use direct::{DirectService, DirectSlice, NO_SELECTOR};
 pub use pod::{Container, DELETION_COST, EARLIER_COST, Pod, Role, Run};
 pub use secret::Secret;
 pub use service::{NamedPort, SERVICE_LABEL, Service, Slice, owner_key};
@@ -85,6 +85,10 @@ impl Owner {
 impl Meta {
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    pub fn controls(&self, other: &Self) -> bool {
+        other.controller().is_some_and(|owner| owner.uid == self.uid)
     }
 
     /// Whether this is an earlier version than `other` of the same kind. Versions that are not

@@ -29,6 +29,8 @@ pub struct Pod {
     /// The address in a network plugin's annotation, for as long as the status has none.
     pub early_ip: Option<IpAddr>,
     pub host_network: bool,
+    /// It mounts a PersistentVolumeClaim that is meant to outlive it.
+    pub has_claims: bool,
     /// A mesh's proxy accepts its connections, whether or not the app listens.
     pub meshed: bool,
     /// The paths of the HTTP probes that a mesh has put in place of TCP ones.
@@ -120,6 +122,13 @@ struct Spec {
     host_network: bool,
     node_name: String,
     readiness_gates: Vec<Gate>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -205,6 +214,7 @@ impl From<Whole> for Pod {
             start_time: status.start_time.as_ref().and_then(|at| humantime::parse_rfc3339(at).ok()),
             ip: status.pod_ip.parse().ok(),
             host_network: spec.host_network,
+            has_claims: spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some()),
             meshed,
             relayed_connects,
             ready: holds("Ready"),

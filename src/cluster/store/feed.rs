@@ -6,8 +6,6 @@ use std::rc::Rc;
 
 use super::{Health, Listener, Scope, Store};
 use crate::app::AppId;
-use crate::cluster::Cluster;
-use crate::cluster::kind::Kind;
 use crate::cluster::objects::{Meta, Object, latest};
 
 /// Notes what a store's watches bring.
@@ -17,6 +15,11 @@ pub(super) struct Tap {
 }
 
 impl Tap {
+    /// Whether the reader has yet to take a change of this object.
+    pub fn has_unread(&self, namespace: &str, name: &str) -> bool {
+        self.changed.borrow().contains(&AppId::new(namespace, name))
+    }
+
     pub fn note(&self, meta: &Meta) {
         self.changed.borrow_mut().insert(AppId::new(&meta.namespace, &meta.name));
         (self.on_change)();
@@ -29,11 +32,15 @@ pub struct Feed<T> {
 }
 
 impl<T: Object> Feed<T> {
-    pub(in crate::cluster) fn new(cluster: &Cluster, kind: Kind, on_change: Listener) -> Self {
-        let store = Store::new(&cluster.api, kind, cluster.namespaces.is_empty());
+    /// Watches `namespaces`, or the whole cluster if there are none.
+    pub(in crate::cluster) fn new(
+        store: Rc<Store<T>>,
+        namespaces: &[String],
+        on_change: Listener,
+    ) -> Self {
         store.tap.get_or_init(|| Tap { changed: RefCell::default(), on_change });
-        let everywhere = cluster.namespaces.is_empty().then_some(None);
-        for scope in cluster.namespaces.iter().cloned().map(Some).chain(everywhere) {
+        let everywhere = namespaces.is_empty().then_some(None);
+        for scope in namespaces.iter().cloned().map(Some).chain(everywhere) {
             store.join(scope, 1);
         }
         Self { store }

@@ -1,5 +1,6 @@
 //! A copy of one kind's objects, indexed so that an event reaches only those it concerns.
 
+mod confirm;
 mod feed;
 mod shelf;
 
@@ -10,18 +11,22 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+pub use confirm::Confirmation;
 pub use feed::Feed;
 
+use super::discovery::Discovery;
 use super::kind::{Kind, Resource};
 use super::objects::Object;
+use super::weak_map::WeakMap;
 use super::{Api, watch};
 use crate::app::NAMESPACES;
 use crate::sync::Task;
+use confirm::Confirmed;
 use feed::Tap;
 use shelf::{Place, Shelf};
 
 /// The key that every object in a namespace has.
-const EVERYTHING: &str = "";
+pub(super) const EVERYTHING: &str = "";
 /// A key that no object has.
 pub(super) const NOTHING: &str = " ";
 
@@ -36,12 +41,16 @@ pub enum Health {
     Live,
     /// The watch was interrupted, and is being taken up again.
     Behind,
-    /// It cannot be taken up, for this reason.
-    Down(String),
+    /// It cannot be taken up. The server has `refused` it, or else is away or busy.
+    Down {
+        why: String,
+        refused: bool,
+    },
 }
 
 pub(super) struct Store<T> {
     pub api: Rc<Api>,
+    pub discovery: Rc<Discovery>,
     pub kind: Kind,
     /// Known before any object is.
     pub resource: RefCell<Option<Resource>>,
@@ -49,6 +58,8 @@ pub(super) struct Store<T> {
     shelves: RefCell<HashMap<String, Shelf<T>>>,
     watches: RefCell<HashMap<Scope, Watch>>,
     tap: OnceCell<Tap>,
+    /// By namespace, while a confirmation of it is under way.
+    confirmed: WeakMap<String, Confirmed>,
 }
 
 struct Watch {
@@ -63,15 +74,17 @@ fn copies<'a>(listeners: impl IntoIterator<Item = (&'a Place, &'a Listener)>) ->
 }
 
 impl<T: Object> Store<T> {
-    pub fn new(api: &Rc<Api>, kind: Kind, wide: bool) -> Rc<Self> {
+    pub fn new(api: &Rc<Api>, discovery: &Rc<Discovery>, kind: Kind, wide: bool) -> Rc<Self> {
         Rc::new(Self {
             api: api.clone(),
+            discovery: discovery.clone(),
             kind,
             resource: RefCell::default(),
             wide: Cell::new(wide),
             shelves: RefCell::default(),
             watches: RefCell::default(),
             tap: OnceCell::new(),
+            confirmed: WeakMap::default(),
         })
     }
 
@@ -83,6 +96,26 @@ impl<T: Object> Store<T> {
 
     fn scope(&self, namespace: &str) -> Scope {
         (!self.wide.get()).then(|| namespace.into())
+    }
+
+    pub fn health(&self, namespace: &str) -> Health {
+        self.with_watch(namespace, |watch| watch.health.clone()).unwrap_or(Health::Starting)
+    }
+
+    pub fn objects(&self, namespace: &str, key: &str) -> Vec<Rc<T>> {
+        self.with_shelf(namespace, |shelf| shelf.objects.get(key).cloned().unwrap_or_default())
+    }
+
+    fn collection(&self, namespace: &str) -> Option<String> {
+        Some(self.resource.borrow().as_ref()?.collection(Some(namespace)))
+    }
+
+    fn doubt(&self, namespace: &str) {
+        self.with_watch(namespace, |watch| watch.doubted.notify_one());
+    }
+
+    fn with_watch<R>(&self, namespace: &str, read: impl FnOnce(&Watch) -> R) -> Option<R> {
+        self.watches.borrow().get(&self.scope(namespace)).map(read)
     }
 
     fn with_shelf<R>(&self, namespace: &str, work: impl FnOnce(&mut Shelf<T>) -> R) -> R {
@@ -199,9 +232,11 @@ pub struct Subscription<T: Object> {
 
 impl<T: Object> Subscription<T> {
     pub fn objects(&self) -> Vec<Rc<T>> {
-        self.store.with_shelf(&self.namespace, |shelf| {
-            shelf.objects.get(&*self.place.0).cloned().unwrap_or_default()
-        })
+        self.store.objects(&self.namespace, self.key())
+    }
+
+    pub fn key(&self) -> &str {
+        &self.place.0
     }
 
     pub fn namespace(&self) -> &str {
@@ -209,17 +244,17 @@ impl<T: Object> Subscription<T> {
     }
 
     pub fn health(&self) -> Health {
-        self.with_watch(|watch| watch.health.clone()).unwrap_or(Health::Starting)
+        self.store.health(&self.namespace)
     }
 
     /// The path of this kind's objects in this namespace, once the kind has been found.
     pub fn collection(&self) -> Option<String> {
-        Some(self.store.resource.borrow().as_ref()?.collection(Some(&self.namespace)))
+        self.store.collection(&self.namespace)
     }
 
     /// Has the objects listed anew, because the watch seems to have missed something.
     pub fn doubt(&self) {
-        self.with_watch(|watch| watch.doubted.notify_one());
+        self.store.doubt(&self.namespace);
     }
 
     /// Moves to the least crowded of `keys`, or to the whole namespace if there are none.
@@ -229,10 +264,6 @@ impl<T: Object> Subscription<T> {
             let key = shelf.least_crowded(keys);
             self.place = shelf.listen(key.as_deref().unwrap_or(EVERYTHING), listener);
         });
-    }
-
-    fn with_watch<R>(&self, read: impl FnOnce(&Watch) -> R) -> Option<R> {
-        self.store.watches.borrow().get(&self.store.scope(&self.namespace)).map(read)
     }
 }
 

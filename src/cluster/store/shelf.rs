@@ -46,8 +46,7 @@ impl<T: Object> Shelf<T> {
     }
 
     pub fn remove(&mut self, uid: &str) -> Vec<String> {
-        let old = self.objects.get(EVERYTHING).and_then(|all| all.get(place(all, uid).ok()?));
-        let Some(mut keys) = old.map(|old| old.keys()) else { return Vec::new() };
+        let Some(mut keys) = self.get(uid).map(|old| old.keys()) else { return Vec::new() };
         keys.push(EVERYTHING.into());
         keys.retain(|key| {
             let Some(objects) = self.objects.get_mut(&**key) else { return false };
@@ -59,6 +58,11 @@ impl<T: Object> Shelf<T> {
             true
         });
         keys
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&Rc<T>> {
+        let all = self.objects.get(EVERYTHING)?;
+        all.get(place(all, uid).ok()?)
     }
 
     pub fn least_crowded(&self, keys: impl IntoIterator<Item = String>) -> Option<String> {

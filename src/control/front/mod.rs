@@ -3,7 +3,7 @@
 pub mod keyring;
 mod secrets;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -43,6 +43,10 @@ pub struct Findings {
     pub pending: bool,
     /// Some port could not be opened, and is worth another try.
     pub blocked: bool,
+    /// The Apps that some callers cannot reach, for want of a port, a certificate or an authority.
+    pub out_of_service: Vec<AppId>,
+    /// The Apps that are a dependency or a fallback of another.
+    pub named: HashSet<AppId>,
 }
 
 impl Exposed {
@@ -94,6 +98,7 @@ impl Exposed {
                 Ok(opened) => *door = Some(opened),
                 Err(error) => {
                     findings.blocked = true;
+                    findings.out_of_service.push(self.app.id.clone());
                     findings.problems.push(Problem::new(Some(&self.app.id), error.to_string()));
                 }
             },
@@ -168,6 +173,8 @@ impl Front {
             if app.spec.fallback.is_none() && app.spec.depends_on.is_empty() {
                 continue;
             }
+            findings.named.extend(app.dependencies());
+            findings.named.extend(app.spec.fallback.iter().map(|other| id.sibling(&other.app)));
             let find = |id: &AppId| self.apps.get(id).map(|other| &*other.app);
             let namespace = self.apps.range(id.sibling("")..).map(|(id, _)| id);
             let broken =

@@ -97,9 +97,13 @@ impl Findings {
     ) -> Option<Arc<T>> {
         let Some(reading) = watched.read() else {
             self.pending = true;
+            self.out_of_service.extend(last.is_none().then(|| app.clone()));
             return last.cloned();
         };
         let value = reading.good.or_else(|| last.cloned());
+        if value.is_none() {
+            self.out_of_service.push(app.clone());
+        }
         if let Some(problem) = reading.problem {
             let effect = if value.is_some() { "stays as it was" } else { "is missing" };
             self.problems.push(Problem::new(Some(app), format!("{what} {effect}: {problem}")));

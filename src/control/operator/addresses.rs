@@ -47,7 +47,7 @@ impl Replicas {
         let mut own = pods.objects();
         match pods.health() {
             Health::Live => own.retain(|pod| pod.ready && selector.matches(&pod.labels)),
-            Health::Down(why) if own.is_empty() => return Addresses::Unusable(why),
+            Health::Down { why, .. } if own.is_empty() => return Addresses::Unusable(why),
             _ => return Addresses::Unknown,
         }
         // Terminating pods are of use only where there are no others, and naming them would cost

@@ -9,12 +9,12 @@ use serde_json::json;
 use super::events::Event;
 use super::lane::{Failure, Job, Pace};
 use super::service::{Aim, Standing, Step};
-use super::status::{Evidence, State};
+use super::sight::Sight;
+use super::status::{Evidence, State, clip};
 use super::{Books, Case, Operator};
 use crate::app::crd::{API_VERSION, PLURAL};
-use crate::app::{App, AppId, AppStatus};
+use crate::app::{App, AppId, AppStatus, Blocker};
 use crate::cluster::Write;
-use crate::control::unit::journal::BYPASSED;
 
 pub const STATUSES: Pace =
     Pace { what: "the status", per_second: 100, at_once: 4, rest: Duration::from_millis(500) };
@@ -35,6 +35,25 @@ impl Books {
 }
 
 impl Operator {
+    /// What the cluster's view of an App says against a lower scale.
+    pub fn blocker(&self, id: &AppId) -> Option<Blocker> {
+        let books = self.books.borrow();
+        if !self.cluster.apps_are_live(&id.namespace) {
+            return Some(Blocker::Stale);
+        }
+        books.ledger.served(id)?.spec.service.as_ref()?;
+        let case = books.cases.get(id)?;
+        let Some(view) = case.service.as_ref().filter(|view| view.is_live()) else {
+            return Some(Blocker::Stale);
+        };
+        match books.assess(id, case).map(|(standing, _)| standing) {
+            Some(Standing::Leads) if view.has_ready_endpoint() => None,
+            Some(Standing::Refused(_)) => Some(Blocker::OutOfService),
+            _ if case.service_failure.is_some() => Some(Blocker::OutOfService),
+            _ => Some(Blocker::ServicePending),
+        }
+    }
+
     pub(super) fn status_job(self: &Rc<Self>, id: &AppId) -> Option<Job> {
         let books = self.books.borrow();
         let (case, object) = (books.cases.get(id)?, books.ledger.object(id)?);
@@ -42,7 +61,8 @@ impl Operator {
         let sights = served.iter().flat_map(|app| &app.spec.revisions).map(|revision| {
             case.sight(&revision.name).filter(|sight| Some(&sight.spec.app) == served)
         });
-        let sights = sights.collect::<Option<_>>()?;
+        let sights: Vec<_> = sights.collect::<Option<_>>()?;
+        let bypass = bypass(&object.status, &sights);
         let mut service = match (books.assess(id, case)?.0, &case.service_failure) {
             (Standing::Pending, Some(why)) => Standing::Refused(why.clone()),
             (standing, _) => standing,
@@ -60,7 +80,7 @@ impl Operator {
             return starved.then(|| Box::pin(async { Err(Failure::Early) }) as Job);
         }
 
-        let warnings = [warning(state, &object.status, &status), bypass(&object.status, &status)];
+        let warnings = [warning(state, &object.status, &status), bypass];
         let status = AppStatus { accepted: served.map(|app| json!(app.spec).into()), ..status };
         let apps = format!("/apis/{API_VERSION}/namespaces/{}/{PLURAL}", id.namespace);
         let write = Write::status(&apps, &object.meta, json!(status));
@@ -142,9 +162,11 @@ fn warning(state: State, old: &AppStatus, new: &AppStatus) -> Option<Event> {
 }
 
 /// The Event for a way past wakegate that the stored status does not have yet.
-fn bypass(old: &AppStatus, new: &AppStatus) -> Option<Event> {
-    let is_known = |note| old.revisions.iter().any(|revision| revision.warnings.contains(note));
-    let mut notes = new.revisions.iter().flat_map(|revision| &revision.warnings);
-    let note = notes.find(|note| note.starts_with(BYPASSED) && !is_known(note))?;
-    Some(Event { warning: true, reason: "Bypassed".into(), note: note.clone() })
+fn bypass(old: &AppStatus, sights: &[&Sight]) -> Option<Event> {
+    let blockers = sights.iter().flat_map(|sight| &sight.facts.blockers);
+    let bypasses = blockers.filter(|blocker| matches!(blocker, Blocker::Bypass { .. }));
+    let is_known =
+        |note: &String| old.revisions.iter().any(|stored| stored.warnings.contains(note));
+    let note = bypasses.map(|bypass| clip(&bypass.sentence())).find(|note| !is_known(note))?;
+    Some(Event { warning: true, reason: "Bypassed".into(), note })
 }

@@ -70,7 +70,9 @@ impl Reader {
         for (scope, health) in &watches {
             match health {
                 Health::Live => _ = self.listed.insert(scope.clone()),
-                Health::Down(why) => _ = self.troubles.insert(scope.clone(), trouble(scope, why)),
+                Health::Down { why, .. } => {
+                    _ = self.troubles.insert(scope.clone(), trouble(scope, why))
+                }
                 Health::Starting | Health::Behind => {}
             }
         }

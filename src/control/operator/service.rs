@@ -58,6 +58,14 @@ impl View {
         self.owned.1.objects().iter().any(|slice| slice.endpoints.contains(&endpoint))
     }
 
+    pub fn has_ready_endpoint(&self) -> bool {
+        self.owned.1.objects().iter().any(|slice| slice.endpoints.iter().any(|(_, ready)| *ready))
+    }
+
+    pub fn is_live(&self) -> bool {
+        [self.owned.0.health(), self.owned.1.health()] == [Health::Live, Health::Live]
+    }
+
     /// `None` until there is enough to go on.
     pub fn assess(&self, aim: &Aim<'_>) -> Option<(Standing, Option<Step>)> {
         let (services, slices) = &self.owned;
@@ -66,7 +74,7 @@ impl View {
             return None;
         }
         // In an outage, what was last seen is still the best account.
-        if let [Health::Down(why), _] | [_, Health::Down(why)] = &health
+        if let [Health::Down { why, .. }, _] | [_, Health::Down { why, .. }] = &health
             && slices.objects().is_empty()
         {
             return Some((Standing::Refused(why.clone()), None));
@@ -157,8 +165,8 @@ fn lead(
 fn usable(service: &Service, own: bool) -> Result<(), String> {
     let (name, spec) = (&service.meta().name, &service.spec);
     let lack = if !spec.selector.is_empty() {
-        "has a selector, so it leads past wakegate; remove the selector, delete the Service so \
-         that wakegate makes it"
+        "has a selector, so it leads past wakegate; if it has no callers, delete it so that \
+         wakegate makes it"
     } else if matches!(&*spec.cluster_ip, "" | "None") {
         "is headless or an ExternalName, and so cannot change a port; delete it so that wakegate \
          makes it"

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::app::Common;
+use crate::app::{Blocker, Common};
 use crate::autoscaler::Plan;
 use crate::control::unit::journal::{REASONS, WRITE_FAILED};
 use crate::control::unit::pool::{Pool, Spec};
@@ -34,6 +34,8 @@ pub struct Facts {
     pub failure: Option<String>,
     pub problem: Option<String>,
     pub warnings: Vec<String>,
+    /// Only the lasting ones.
+    pub blockers: Vec<Blocker>,
     scale: Option<u32>,
     cause: &'static str,
     obstacle: Option<String>,
@@ -63,6 +65,7 @@ impl Sight {
             failure: fleet.failure.clone(),
             problem: fleet.problem.as_ref().or(stuck).cloned(),
             warnings: warnings.iter().take(WARNINGS_KEPT).cloned().collect(),
+            blockers: plan.blockers.iter().filter(|b| b.is_lasting()).cloned().collect(),
             scale: fleet.scale,
             cause: plan.cause,
             obstacle: fleet.obstacle.clone(),

@@ -8,16 +8,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::agenda::Key;
-use crate::app::{App, AppId, DependencyWait, Fleet, PodState};
+use crate::app::{App, AppId, Blocker, DependencyWait, Fleet, PodState};
 use crate::gate::Standing;
 
-/// What other Apps mean for one revision now.
+/// What the state of its own App, and other Apps, mean for one revision now.
 #[derive(Default)]
 pub struct Ties {
     /// One of the Apps that need it up.
     pub needed_by: Option<Arc<str>>,
     /// The worst off of its dependencies, unless all are serving.
     pub awaited: Option<(Standing, Arc<str>)>,
+    /// Another App can wake it, as a dependency or a fallback.
+    pub named_by_others: bool,
+    /// What keeps its App from being in service. Looked for only while it has a scale to lower.
+    pub blocker: Option<Box<Blocker>>,
 }
 
 impl Ties {
@@ -97,6 +101,7 @@ impl Dependencies {
         Ties {
             needed_by: dependants.and_then(|dependants| dependants.up.values().next().cloned()),
             awaited: standings.filter(|(standing, _)| *standing != Standing::Serving).min(),
+            ..Ties::default()
         }
     }
 }

@@ -3,7 +3,7 @@
 pub mod agenda;
 pub mod dependencies;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,7 +17,7 @@ use super::unit::backends::Backends;
 use super::unit::pool::{Exit, Pool, Spec};
 use super::unit::{Next, Unit};
 use crate::admin::Board;
-use crate::app::{App, AppId, Revision};
+use crate::app::{App, AppId, Blocker, Revision};
 use crate::gate::{Gate, Standing};
 
 /// The ways in which a running unit can be the one that a revision means, best first. Pods count
@@ -30,6 +30,11 @@ const LIKENESS: [fn(&Pool, &Revision) -> bool; 3] = [
 
 pub struct Roster {
     pub agenda: Agenda,
+    /// The Apps that are refused or out of service. Like the next, this needs no announcing, since
+    /// a revision that has a scale to lower takes a step every second.
+    pub blocked: HashMap<AppId, Blocker>,
+    /// The Apps that are a dependency or a fallback of another.
+    pub named: HashSet<AppId>,
     /// Boxed, since up to half of a map's places are empty.
     units: HashMap<Key, Box<Unit>>,
     /// Leaving units too, so that an edit that is undone finds them again.
@@ -42,8 +47,8 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(backends: Backends, board: Arc<Board>, operator: Option<Rc<Operator>>) -> Self {
-        let (units, by_app, dependencies) = Default::default();
-        Self { agenda: Agenda::default(), units, by_app, dependencies, backends, board, operator }
+        let (agenda, blocked, named, units, by_app, dependencies) = Default::default();
+        Self { agenda, blocked, named, units, by_app, dependencies, backends, board, operator }
     }
 
     /// Starts or edits an App, and gives the gate of each of its revisions.
@@ -137,7 +142,8 @@ impl Roster {
     }
 
     fn ties(&self, key: Key) -> Option<Ties> {
-        let pool = &self.units.get(&key)?.pool;
+        let unit = self.units.get(&key)?;
+        let pool = &unit.pool;
         let best_of = |id: &AppId| {
             let units = self.by_app.get(id)?.iter().filter_map(|key| self.units.get(key));
             let relied_on = units.filter(|unit| unit.pool.serves_dependants());
@@ -145,6 +151,12 @@ impl Roster {
         };
         let mut ties = self.dependencies.ties(&pool.spec.app, best_of);
         ties.needed_by.take_if(|_| !pool.serves_dependants());
+        let id = &pool.spec.app.id;
+        ties.named_by_others = self.named.contains(id);
+        if unit.has_scale() {
+            let in_cluster = || self.operator.as_ref()?.blocker(id);
+            ties.blocker = self.blocked.get(id).cloned().or_else(in_cluster).map(Box::new);
+        }
         Some(ties)
     }
 

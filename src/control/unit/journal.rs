@@ -10,15 +10,12 @@ use super::lead::{WriteResult, written};
 use super::pool::Pool;
 use super::stopwatch::Stopwatch;
 use crate::admin::{Decision, Entry, PodPhase, PodRecord};
-use crate::app::{Common, Load, Pod, PodState, RevisionId, ScaleChange};
+use crate::app::{Blocker, Common, Load, Pod, PodState, RevisionId, ScaleChange};
 use crate::autoscaler::{Event, Plan};
 use crate::backend::ScaleError;
-use crate::cluster::DIRECT;
 
 /// How the warning about a failed write begins.
 pub const WRITE_FAILED: &str = "could not set the scale";
-/// How the warning about a way past wakegate begins.
-pub const BYPASSED: &str = "traffic can bypass wakegate";
 const DECISIONS_KEPT: usize = 32;
 /// How long a mishap stays among the warnings of a revision that is awake.
 const MISHAP_SHOWN: Duration = Duration::from_secs(3600);
@@ -105,8 +102,16 @@ impl Journal {
         record.pods = pods;
     }
 
-    /// `load` is what `plan` was made for; the gate has the plan by now.
-    pub fn stepped(&mut self, now: Instant, plan: &Plan, load: &Load, pool: &Pool) {
+    /// `load` is what `plan` was made for; the gate has the plan by now. `former` are the blockers
+    /// of the pools that an edit has replaced.
+    pub fn stepped(
+        &mut self,
+        now: Instant,
+        plan: &Plan,
+        load: &Load,
+        pool: &Pool,
+        former: &[Blocker],
+    ) {
         self.mishaps(now, &plan.events);
         let decision = self.decision(plan);
         self.follow_scale(plan);
@@ -115,7 +120,7 @@ impl Journal {
         let released = || has_released(&self.entry, load).then(Instant::now);
         let cold_start = (self.writes.as_mut())
             .and_then(|writes| writes.stopwatch.step(now, plan, (load, &pool.fleet), released));
-        let warnings = self.warnings(now, pool);
+        let warnings = self.warnings(now, pool, &plan.blockers, former);
 
         let mut record = self.entry.record();
         for warning in warnings.iter().filter(|warning| !record.warnings.contains(warning)) {
@@ -170,24 +175,27 @@ impl Journal {
         }
     }
 
-    fn warnings(&mut self, now: Instant, pool: &Pool) -> Vec<String> {
+    fn warnings(
+        &mut self,
+        now: Instant,
+        pool: &Pool,
+        blockers: &[Blocker],
+        former: &[Blocker],
+    ) -> Vec<String> {
         self.mishaps.retain(|(_, at, _)| now - *at < MISHAP_SHOWN);
         let fleet = &pool.fleet;
         let rivals = fleet.rivals.iter().map(|rival| {
             format!("{rival} also sets the scale; remove it, or have it leave replicas alone")
         });
-        let bypass = fleet.bypass.iter().map(|ways| {
-            format!(
-                "{BYPASSED}: requests through {ways} neither wake the pods nor keep them up, and \
-                 fail while they sleep; set minScale until every caller goes through wakegate, \
-                 then delete that Service, or annotate it with {DIRECT}=true to keep it"
-            )
-        });
         (fleet.problem.iter().cloned())
             .chain(fleet.failure.iter().map(|failure| format!("starts fail: {failure}")))
             .chain(fleet.killed.clone())
             .chain(self.writes.as_ref().and_then(|writes| writes.failure.clone()))
-            .chain(bypass)
+            .chain(Blocker::sentences(blockers))
+            .chain(
+                Blocker::sentences(former)
+                    .map(|text| format!("for the pods from before an edit, {text}")),
+            )
             .chain(pool.complaints.iter().cloned())
             .chain(rivals)
             .chain(self.mishaps.iter().map(|(.., text)| text.clone()))

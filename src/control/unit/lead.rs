@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::app::{Fleet, PodId, Sample};
 use crate::autoscaler::{Facts, Plan, Written};
-use crate::backend::{Backend, OnChange, ScaleError};
+use crate::backend::{Authority, Backend, OnChange, ScaleError};
 use crate::peers::Link;
 use crate::shares::{Posted, Report, Role};
 
@@ -54,6 +54,15 @@ impl Lead {
 
     pub fn decide(&mut self, now: Instant, facts: &Facts<'_>, sample: Option<Sample>) -> Plan {
         self.role.step(now, (&mut self.link.replica(), self.link.key()), facts, sample)
+    }
+
+    /// What `plan`, which is this replica's own, lets it do to the workload.
+    pub fn authority(&self, plan: &Plan) -> Authority {
+        match self.role {
+            Role::Follows(_) => Authority::None,
+            Role::Leads(..) if plan.blockers.is_empty() => Authority::DownTo(plan.desired),
+            Role::Leads(..) => Authority::Blocked,
+        }
     }
 
     /// In place of a decision, for pods that are no longer wakegate's to scale.

@@ -21,7 +21,7 @@ use self::pool::{Exit, Pool, Spec};
 use super::operator::Operator;
 use super::roster::agenda::{Bell, Key, Note};
 use crate::admin::Board;
-use crate::app::{Load, PodId, Sample};
+use crate::app::{Blocker, Load, PodId, Sample};
 use crate::autoscaler::Plan;
 use crate::gate::{Gate, Refusal, Standing, Supply};
 use crate::peers::{Listener, Stir};
@@ -84,6 +84,11 @@ impl Unit {
         &self.journal.entry.gate
     }
 
+    /// Whether any of its backends has a scale above zero now, which its last step may not show.
+    pub fn has_scale(&self) -> bool {
+        self.former.iter().chain([&self.pool]).any(|pool| pool.backend.fleet().scale > Some(0))
+    }
+
     /// Takes on a new version of its revision. The gate stays, and with it every open request.
     pub fn edit(&mut self, now: Instant, spec: Spec, backends: &mut Backends) {
         self.journal.rename(spec.id());
@@ -127,10 +132,10 @@ impl Unit {
         self.urgent = posted.urgent;
         self.pool.carry_out(&plan);
         let formers = self.former.len();
-        let former_next = self.step_former(now, &left);
+        let (former_next, former_blockers) = self.step_former(now, &left);
         self.pace_samples(now, &plan, &load);
         self.take_stock(&plan);
-        self.journal.stepped(now, &plan, &load, &self.pool);
+        self.journal.stepped(now, &plan, &load, &self.pool, &former_blockers);
         if let Some(operator) = operator {
             operator.observe(&self.pool, &plan, &self.journal.entry.record().warnings);
         }
@@ -215,9 +220,11 @@ impl Unit {
         }
     }
 
-    fn step_former(&mut self, now: Instant, load: &Load) -> Option<Instant> {
-        let mut next = None;
+    /// Gives their next deadline, and what keeps them from going to zero.
+    fn step_former(&mut self, now: Instant, load: &Load) -> (Option<Instant>, Vec<Blocker>) {
+        let (mut next, mut blockers) = (None, Vec::new());
         self.former.retain_mut(|pool| {
+            pool.ties.blocker.clone_from(&self.pool.ties.blocker);
             let load = pool.share_of(load);
             let plan = pool.plan(now, &load, None, &mut self.journal);
             let closed = pool.fleet.pods.iter().map(|pod| pod.id.clone()).collect();
@@ -225,8 +232,9 @@ impl Unit {
             pool.carry_out(&plan);
             self.journal.mishaps(now, &plan.events);
             next = next.into_iter().chain(plan.next).min();
+            blockers.extend(plan.blockers);
             !plan.retired
         });
-        next
+        (next, blockers)
     }
 }

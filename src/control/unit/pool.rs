@@ -10,10 +10,10 @@ use super::journal::Journal;
 use super::lead::Lead;
 use super::tenure::Tenure;
 use crate::app::{
-    App, Common, Fleet, Load, PodId, Revision, RevisionId, Sample, Scaling, Timetable,
+    App, Blocker, Common, Fleet, Load, PodId, Revision, RevisionId, Sample, Scaling, Timetable,
 };
 use crate::autoscaler::{Facts, Plan};
-use crate::backend::{Backend, OnChange};
+use crate::backend::{Authority, Backend, OnChange};
 use crate::control::roster::dependencies::Ties;
 use crate::peers::{Listener, Stir};
 use crate::shares::{Posted, Report};
@@ -61,6 +61,8 @@ pub struct Pool {
     scheduled: Option<(u32, Instant)>,
     /// The pod template that is on record as having had its initial scale.
     pub initialized: Option<u64>,
+    /// It left zero only for its initial scale, so going back takes away nothing that was there.
+    on_trial: bool,
     tenure: Option<Tenure>,
     /// What its gate has in place of the shares, while another revision has one for the same pods.
     part: Option<Vec<(PodId, u32)>>,
@@ -89,6 +91,7 @@ impl Pool {
             complaints: complaints.into(),
             backend,
             initialized: None,
+            on_trial: false,
             tenure,
             part: None,
             lead,
@@ -164,6 +167,15 @@ impl Pool {
         journal: &mut Journal,
     ) -> Plan {
         let mut plan = self.own_plan(now, load, sample, journal);
+        if self.fleet.scale.unwrap_or(0) == 0 {
+            self.on_trial = plan.cause == "initialScale";
+        }
+        let is_own = self.disowned().is_none();
+        self.backend.set_authority(if is_own {
+            self.lead.authority(&plan)
+        } else {
+            Authority::None
+        });
         self.lead.obey(now, &mut plan, &self.fleet);
         if let Some(name) = self.ties.needed_by.as_ref().filter(|_| plan.desired > 0) {
             note(&mut plan, &format!("; needed by {name}"));
@@ -224,12 +236,14 @@ impl Pool {
         let template = self.backend.template();
         let spared = (self.initialized == Some(template))
             .then(|| Scaling { initial_scale: 0, ..Scaling::clone(&self.scaling) });
+        let app_blocker = self.app_blocker();
         let facts = Facts {
             scaling: spared.as_ref().unwrap_or(&*self.scaling),
             fleet: &self.fleet,
             template,
             load,
-            may_lower: !self.tenure.as_ref().is_some_and(Tenure::is_shared),
+            app_blocker: app_blocker.as_ref(),
+            all_heard: !self.tenure.as_ref().is_some_and(Tenure::is_shared),
             unconfirmed: &[],
             retiring: self.leaving.is_some(),
         };
@@ -247,9 +261,26 @@ impl Pool {
                 }
             }
         };
+        // A removed revision that may not go to zero is left as it is in the end.
+        let is_blocked = plan.blockers.iter().any(Blocker::is_lasting) && load.open() == 0;
+        plan.retired |= is_blocked && now >= since + self.scaling.drain_timeout;
         plan.retired &= now >= since + STRAGGLERS;
         plan.next = plan.next.or(Some(now + STRAGGLERS));
         plan
+    }
+
+    /// Removing a revision is an order to stop it, so that one needs no way to be woken.
+    fn app_blocker(&self) -> Option<Blocker> {
+        self.fleet.scale.filter(|scale| *scale > 0)?;
+        let is_wakeable = self.spec.app.wakes_on_request(self.spec.revision())
+            || self.ties.named_by_others
+            || self.scheduled.is_some()
+            || self.on_trial
+            || self.leaving.is_some();
+        // A local process was started under the last good version, which goes on in full.
+        let is_local = self.spec.revision().process.is_some();
+        let fault = self.ties.blocker.as_deref().filter(|b| !is_local || **b != Blocker::Refused);
+        fault.cloned().or((!is_wakeable).then_some(Blocker::Unwakeable))
     }
 
     pub fn carry_out(&mut self, plan: &Plan) {

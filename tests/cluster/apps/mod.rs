@@ -2,6 +2,7 @@
 
 mod admission;
 mod claims;
+mod live;
 mod services;
 mod status;
 

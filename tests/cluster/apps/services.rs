@@ -20,19 +20,6 @@ async fn made(ns: &Namespace) -> Value {
     json!([services, slices.iter().map(of).collect::<Value>()])
 }
 
-/// The Deployment `shop` with one pod, and a Service `shop` that selects it, on port 81.
-async fn running_behind_a_service(ns: &Namespace) -> Value {
-    ns.create(&Workload::deployment(&[]).spec("replicas", 1).0).await;
-    let ports = json!([{"name": "web", "port": 81, "targetPort": 8080}]);
-    ns.create(&json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": "shop"},
-        "spec": {"selector": {"app": "shop"}, "ports": ports},
-    }))
-    .await
-}
-
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn a_service_wakes_its_app_for_any_host_and_keeps_its_port_over_a_restart() {
@@ -96,34 +83,9 @@ async fn the_objects_and_the_listener_follow_the_app_and_go_with_it() {
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
-async fn a_service_that_leads_past_wakegate_is_reported_once_and_until_it_is_meant() {
-    let ns = Namespace::for_apps().await;
-    let service = running_behind_a_service(&ns).await;
-    let mut narrower = service.clone();
-    narrower["metadata"] = json!({"name": "shop-canary"});
-    narrower["spec"] = json!({"selector": {"app": "shop", "a": "b"}, "ports": [{"port": 80}]});
-    ns.create(&narrower).await;
-    ns.create(&ns.brisk_app().0).await;
-    let gate = ns.operator().start().await;
-    let asleep = ns.wait_for_state("shop", "Asleep").await;
-    assert_ready(&asleep, "True", "requests through Service shop go unseen");
-    assert!(asleep["revisions"][0]["warnings"][0].as_str().unwrap().contains("set minScale"));
-    assert_eq!(ns.events("shop", 2).await, ["Bypassed", "Slept"]);
-    drop(gate);
-
-    let gate = ns.operator().start().await;
-    assert!(gate.revision("shop").await.reason.contains("Service shop"));
-    ns.patch(&service, json!({"metadata": {"annotations": {"wakegate.dev/direct": "true"}}})).await;
-    let status = async || ns.wait_for_state("shop", "Asleep").await.to_string();
-    until("the warning to go", async || !status().await.contains("Service shop")).await;
-    assert_eq!(ns.events("shop", 2).await, ["Bypassed", "Slept"]);
-}
-
-#[tokio::test]
-#[ignore = "needs a cluster"]
 async fn an_existing_service_is_used_only_once_it_leads_nowhere_else() {
     let ns = Namespace::for_apps().await;
-    let service = running_behind_a_service(&ns).await;
+    let service = ns.run_behind_a_service(&Workload::deployment(&[]).spec("replicas", 1)).await;
     let app = ns.app().set("service.name", "shop");
     ns.create(&app.0).await;
     let gate = ns.reachable_operator().await.start().await;
@@ -161,7 +123,7 @@ async fn an_existing_service_is_used_only_once_it_leads_nowhere_else() {
 #[ignore = "needs a cluster"]
 async fn a_service_with_a_selector_is_replaced_once_deleted_and_a_port_is_waited_for() {
     let ns = Namespace::for_apps().await;
-    let service = running_behind_a_service(&ns).await;
+    let service = ns.run_behind_a_service(&Workload::deployment(&[]).spec("replicas", 1)).await;
     let setup = ns.reachable_operator().await;
     // Below the ports that the kernel gives out, which another test could get meanwhile.
     let bind = |port| std::net::TcpListener::bind(("0.0.0.0", port)).ok();

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::traefik::Traefik;
-use crate::rig::{Namespace, Release, Turn, Workload, image, run, try_run};
-use crate::support::{BINARY, Call, until};
+use crate::rig::{Clients, Namespace, Release, Turn, Workload, image, run, try_run};
+use crate::support::{BINARY, Call, pause, until};
 
 /// The first YAML block of a page that has `mark` in it.
 fn recipe(page: &'static str, mark: &str) -> &'static str {
@@ -21,9 +21,13 @@ async fn imported(ns: &Namespace, name: &str, image: &str) -> String {
     run(BINARY, &["import", "-f", "-", "--domain", "example.com"], &service).await
 }
 
-async fn put_to_sleep(ns: &Namespace, name: &str) {
+async fn make_brisk(ns: &Namespace, name: &str) {
     let brisk = json!({"spec": {"scaling": {"window": "1s", "scaleToZeroAfter": "1s"}}});
     ns.kubectl(&["patch", "wgapp", name, "--type=merge", "--patch", &brisk.to_string()]).await;
+}
+
+async fn put_to_sleep(ns: &Namespace, name: &str) {
+    make_brisk(ns, name).await;
     ns.wait_for_scale(&Workload::new("Deployment", name, &[]), 0).await;
 }
 
@@ -101,4 +105,33 @@ async fn the_plain_manifests_serve_once_they_have_a_secret() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster and helm"]
+async fn the_readmes_app_fails_no_request_of_a_deployment_under_load() {
+    let shop = Workload::deployment(&["--on-sigterm", "exit"]).spec("replicas", 3);
+    let ns = Namespace::new().await;
+    let (_, release) =
+        tokio::join!(ns.run_behind_a_service(&shop), Release::install(&ns, json!({})));
+    ns.wait_for_pods(3).await;
+    let history = ns.history(&shop).await;
+    let old_callers = Clients::at(ns.open_service("shop").await, "POST", 4, &[20, 100]);
+
+    ns.apply(recipe(include_str!("../../../README.md"), "kind: App")).await;
+    ns.wait_until_ready("shop").await;
+    // Shortening its times stands in for the minutes that it would take to scale down.
+    make_brisk(&ns, "shop").await;
+    pause(5000).await;
+    let new_callers = Clients::at(ns.open_service("shop-gate").await, "POST", 4, &[20, 100]);
+    let row = ns.kubectl(&["get", "wgapp", "shop", "--no-headers"]).await;
+    old_callers.finish().await;
+    assert_eq!(history.scales(), [3]);
+
+    let command = row.split_once("run: kubectl ").unwrap().1.split(';').next().unwrap();
+    run("kubectl", &command.split_whitespace().collect::<Vec<_>>(), "").await;
+    ns.wait_for_pods(2).await;
+    new_callers.finish().await;
+    assert_eq!(history.up_to(0).await, [3, 2, 0]);
+    release.assert_never_forbidden().await;
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::Namespace;
 use super::namespace::kubeconfig;
+use super::{Namespace, Workload};
 use crate::support::{self, App, DEADLINE, Setup, eventually, until};
 
 /// `wakegate run --kubernetes` for these namespaces only, since other tests have Apps too.
@@ -85,6 +85,19 @@ impl Namespace {
 
     pub async fn items(&self, path: &str) -> Vec<Value> {
         serde_json::from_value(self.call("GET", path, Value::Null).await["items"].take()).unwrap()
+    }
+
+    /// Creates `workload`, and a Service `shop` that selects its pods, on port 81.
+    pub async fn run_behind_a_service(&self, workload: &Workload) -> Value {
+        self.create(&workload.0).await;
+        let ports = json!([{"name": "web", "port": 81, "targetPort": 8080}]);
+        self.create(&json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": "shop"},
+            "spec": {"selector": {"app": "shop"}, "ports": ports},
+        }))
+        .await
     }
 
     /// The address of a Service's first port, once that takes connections.

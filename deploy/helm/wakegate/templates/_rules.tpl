@@ -37,7 +37,7 @@
   resources: [events]
   verbs: [create]
 # The Service that an App names, and the slices that lead it to wakegate. Services are also read
-# to name those that lead past it.
+# to find those that lead past it, without which nothing is scaled down.
 - apiGroups: [""]
   resources: [services]
   verbs: [list, watch, create, patch, delete]

@@ -1,0 +1,76 @@
+//! Whether a lower scale could delete volume claims.
+//!
+//! A built-in workload says so itself. A custom kind may run its pods through StatefulSets, which
+//! are watched because they delete claims whether or not they have a pod at that moment.
+
+use std::rc::Rc;
+
+use super::evidence::unless_live;
+use super::{Flavor, Shared};
+use crate::app::Blocker;
+use crate::cluster::{Confirmation, Object, Pod, Scale, Subscription, Workload};
+
+#[derive(Default)]
+pub(super) struct Claims {
+    /// All in the namespace, while a custom kind is running.
+    stateful_sets: Option<Box<Subscription<Workload>>>,
+}
+
+impl Claims {
+    /// `scale` is `None` at zero, where there is nothing to lower.
+    pub fn check(
+        &mut self,
+        shared: &Rc<Shared>,
+        workload: &Workload,
+        scale: Option<&Scale>,
+        pods: &[Rc<Pod>],
+    ) -> Option<Blocker> {
+        let Some(scale) = scale.filter(|_| !shared.target.allow_claim_deletion) else {
+            self.stateful_sets = None;
+            return None;
+        };
+        if workload.deletes_claims {
+            return Some(Blocker::DeletesClaims(shared.title()));
+        }
+        if shared.flavor != Flavor::Custom {
+            return None;
+        }
+        let all = self.stateful_sets.get_or_insert_with(|| {
+            let refresh = Shared::refresher(Rc::downgrade(shared));
+            Box::new(shared.cluster.stateful_sets(shared.namespace(), refresh))
+        });
+        let mut sets = all.objects();
+        sets.retain(|set| may_belong(set, scale, pods));
+        if let Some(set) = sets.iter().find(|set| set.deletes_claims) {
+            return Some(Blocker::DeletesClaims(format!("StatefulSet {}", set.meta().name)));
+        }
+        unless_live(all, "list and watch StatefulSets")
+            .or_else(|| pods.iter().find_map(|pod| unaccounted(pod, &sets)))
+            .or_else(|| (pods.is_empty() && sets.is_empty()).then_some(Blocker::NoPod))
+    }
+
+    pub fn confirmation(&self) -> Option<Confirmation> {
+        self.stateful_sets.as_deref().map(Subscription::confirm_namespace)
+    }
+}
+
+/// Operators do not all set owners, so a StatefulSet also counts if its pods would be selected.
+fn may_belong(set: &Workload, scale: &Scale, pods: &[Rc<Pod>]) -> bool {
+    let labels = set.pod_labels.iter().filter_map(|label| label.split_once('='));
+    let labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
+    scale.meta.controls(set.meta())
+        || pods.iter().any(|pod| set.meta().controls(&pod.meta))
+        || scale.selector.as_ref().is_some_and(|selector| selector.matches(&labels))
+}
+
+/// The blocker for a pod whose claims are not known to be kept. `sets` all keep theirs.
+fn unaccounted(pod: &Pod, sets: &[Rc<Workload>]) -> Option<Blocker> {
+    let controller = pod.meta.controller().map(|owner| Flavor::of(&owner.api_version, &owner.kind));
+    match controller {
+        _ if !pod.has_claims => None,
+        Some(Flavor::ReplicaSet) => None,
+        Some(Flavor::StatefulSet) if sets.iter().any(|set| set.meta().controls(&pod.meta)) => None,
+        Some(Flavor::StatefulSet) => Some(Blocker::Stale),
+        _ => Some(Blocker::UnknownClaims(pod.meta.name.clone())),
+    }
+}

@@ -1,0 +1,133 @@
+//! Steers Kubernetes towards drained pods, by giving them the lowest deletion cost.
+//!
+//! All that is known of a mark is on its pod, so any leader can clear it. Each patch is conditional
+//! on the version of the pod that was seen, so a replica that has been frozen cannot undo the work
+//! of its successor.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::Shared;
+use crate::app::PodId;
+use crate::backend::{Authority, ScaleError};
+use crate::cluster::{DELETION_COST, EARLIER_COST, Pod};
+
+/// The lowest cost that Kubernetes documents.
+const VICTIM_COST: i32 = -2_147_483_647;
+/// Its value is new each time, so that marking a marked pod again changes the pod's version.
+const MARKED_AT: &str = "wakegate.dev/marked-at";
+const DEADLINE: Duration = Duration::from_secs(5);
+const AT_ONCE: usize = 8;
+
+fn is_marked(pod: &Pod) -> bool {
+    pod.earlier_cost.is_some()
+}
+
+fn goes_first(pod: &Pod) -> bool {
+    pod.cost
+        .as_ref()
+        .and_then(|cost| cost.parse().ok())
+        .is_some_and(|cost: i32| cost <= VICTIM_COST)
+}
+
+fn is_among(victims: &BTreeSet<PodId>, pod: &Pod) -> bool {
+    victims.contains(&PodId(pod.meta.uid.clone()))
+}
+
+impl Shared {
+    /// Whether the watch shows the lowest cost on `victims`, and on no other pod.
+    pub(super) fn shows_marks(&self, victims: &BTreeSet<PodId>) -> bool {
+        self.members().iter().all(|pod| goes_first(pod) == is_among(victims, pod))
+    }
+
+    /// Marks `victims` and no other pods, and waits until the watch shows that. It stops as soon as
+    /// `may_go_on` is false.
+    pub(super) async fn mark(
+        &self,
+        victims: &BTreeSet<PodId>,
+        may_go_on: impl Fn() -> bool,
+    ) -> Result<(), ScaleError> {
+        let mut pods = self.members();
+        let own_cost_is_lowest = |pod: &&Rc<Pod>| !is_marked(pod) && goes_first(pod);
+        if let Some(pod) =
+            pods.iter().filter(own_cost_is_lowest).find(|pod| !is_among(victims, pod))
+        {
+            return Err(ScaleError::Refused(format!(
+                "pod {} could go in place of a drained one; raise its {DELETION_COST}",
+                pod.meta.name
+            )));
+        }
+        pods.retain(|pod| is_among(victims, pod) || is_marked(pod));
+        let marking = async {
+            let patch = async |pod: &Rc<Pod>| match may_go_on() {
+                true => self.set_mark(pod, is_among(victims, pod)).await,
+                false => Err(ScaleError::Conflict),
+            };
+            stream::iter(&pods).map(Ok).try_for_each_concurrent(AT_ONCE, patch).await?;
+            while self.members().iter().any(|pod| is_among(victims, pod) != is_marked(pod)) {
+                sleep(Duration::from_millis(10)).await;
+            }
+            Ok(())
+        };
+        timeout(DEADLINE, marking)
+            .await
+            .unwrap_or_else(|_| Err(unmarked("the cluster is too slow")))
+    }
+
+    async fn set_mark(&self, pod: &Pod, marked: bool) -> Result<(), ScaleError> {
+        let own_cost = pod.earlier_cost.as_deref().or(pod.cost.as_deref()).unwrap_or_default();
+        let annotations = if marked {
+            let now = humantime::format_rfc3339_nanos(SystemTime::now()).to_string();
+            json!({DELETION_COST: VICTIM_COST.to_string(), EARLIER_COST: own_cost, MARKED_AT: now})
+        } else {
+            let own_cost = Some(own_cost).filter(|cost| !cost.is_empty());
+            json!({DELETION_COST: own_cost, EARLIER_COST: null, MARKED_AT: null})
+        };
+        let patch = json!({"metadata": {
+            "uid": pod.meta.uid,
+            "resourceVersion": pod.meta.resource_version,
+            "annotations": annotations,
+        }});
+        let collection = self.pods.borrow().collection().unwrap_or_default();
+        match self.cluster.api().patch(&collection, &pod.meta.name, &patch).await {
+            Ok(IgnoredAny) => Ok(()),
+            Err(error) if error.code() == Some(404) => Ok(()),
+            Err(error) if error.code() == Some(409) => Err(ScaleError::Conflict),
+            Err(error) => Err(unmarked(error)),
+        }
+    }
+
+    /// The versions of the pods that are marked although no scale-down needs it, if there are any.
+    pub(super) fn leftover_marks(&self) -> Option<String> {
+        let (fleet, members) = (self.fleet.borrow(), self.members());
+        let is_idle = self.with_state(|state| {
+            state.authority.is_some_and(|authority| authority != Authority::None)
+                && state.writes == 0
+        })?;
+        // A controller that has yet to remove its surplus pods still needs the marks.
+        let is_over = !fleet.unsettled && Some(members.len() as u32) <= fleet.scale;
+        let marked = members.iter().filter(|pod| is_idle && is_over && is_marked(pod));
+        marked
+            .map(|pod| pod.meta.resource_version.to_string())
+            .reduce(|all, next| all + " " + &next)
+    }
+
+    /// Gives every marked pod its own cost back. What fails is still there for the next audit.
+    pub(super) async fn clear_marks(&self) {
+        for pod in self.members().iter().filter(|pod| is_marked(pod)) {
+            if let Err(error) = self.set_mark(pod, false).await {
+                return tracing::debug!("cannot clear the marks of {}: {error}", self.title());
+            }
+        }
+    }
+}
+
+fn unmarked(cause: impl std::fmt::Display) -> ScaleError {
+    ScaleError::Refused(format!("cannot mark pods for removal: {cause}"))
+}
