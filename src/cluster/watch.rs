@@ -17,6 +17,7 @@ use super::ApiError;
 use super::api::DEADLINE;
 use super::objects::Object;
 use super::store::{Health, Scope, Store};
+use crate::deadlines::Deadline;
 
 /// The server ends each watch after this long, so one that outlives it is dead.
 const WATCH_SECONDS: u32 = 30;
@@ -27,6 +28,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(300);
 /// Doubts cause at most one list in this time.
 const DOUBT_SPACING: Duration = Duration::from_secs(30);
+/// A list and the watch after it have hung if they take longer than this.
+const TURN_LIMIT: Duration = Duration::from_secs(900);
 
 struct Watcher<T> {
     store: Rc<Store<T>>,
@@ -105,6 +108,7 @@ fn can_resume(error: &ApiError) -> bool {
 impl<T: Object> Watcher<T> {
     /// Lists if it must, then follows one watch to its end.
     async fn turn(&mut self) -> Result<(), ApiError> {
+        let _deadline = Deadline::new("a watch of the cluster", TURN_LIMIT);
         let listed = self.position.is_none();
         let position = match self.position.take() {
             Some(position) => position,

@@ -14,6 +14,7 @@ use super::sessions::{Call, Caller};
 use super::tls::Credentials;
 use super::{Config, Team};
 use crate::cluster::{ApiError, Lease, Leases, Member, Members};
+use crate::deadlines::Deadline;
 use crate::shares::{LEASE, Name, Standing};
 
 /// How long after sending a renewal the leader counts on it.
@@ -26,6 +27,8 @@ const LEAST_PAUSE: Duration = Duration::from_millis(20);
 const COURTESY: Duration = Duration::from_millis(1500);
 /// Kubernetes shows a container as running well within this time.
 const LISTED_WITHIN: Duration = Duration::from_secs(15);
+/// A round is a few calls of 5 s at most, so one that takes this long has hung.
+const ROUND_LIMIT: Duration = Duration::from_secs(300);
 
 /// What a replica that does not lead knows when it considers taking the Lease.
 pub(super) struct Prospect<'a> {
@@ -84,6 +87,7 @@ impl Election {
     pub async fn run(mut self) {
         let mut failing = false;
         loop {
+            let _deadline = Deadline::new("the election", ROUND_LIMIT);
             let term = self.team.replica().term();
             let outcome = match term {
                 Some(term) => self.keep(term).await,
