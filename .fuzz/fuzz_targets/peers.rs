@@ -3,12 +3,12 @@
 
 use std::time::{Duration, Instant};
 
-use wakegate::shares::{Down, Key, Name, Replica, Report, Standing, Up};
+use wakegate::shares::{Down, Key, Name, Replica, Report, MemberStatus, Up};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut now = Instant::now();
     let (first, second): (Name, Name) = ("a".into(), "b".into());
-    let roll = [&first, &second].map(|name| Standing { name: name.clone(), ready: true });
+    let roll = [&first, &second].map(|name| MemberStatus { name: name.clone(), ready: true });
     let (mut leader, mut member) = (Replica::new(first.clone()), Replica::new(second.clone()));
     leader.lead(now, 1, &roll);
     let term = leader.term().unwrap();

@@ -1,4 +1,4 @@
-//! A request's way through the gate, with a slot free and without.
+//! A request's way through the gate, with a permit free and without.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,21 +6,22 @@ use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion};
 use wakegate::app::{Hold, Pod, Scaling};
-use wakegate::gate::{Gate, Outcome, Supply};
+use wakegate::gate::{Gate, GateUpdate, Outcome};
 
 use super::ready_pods;
 
 const SERVICE_TIME: Duration = Duration::from_millis(3);
 
-pub fn supply(gate: &Gate, now: Instant, pods: &[Pod], scaling: &Scaling) {
+pub fn update(gate: &Gate, now: Instant, pods: &[Pod], scaling: &Scaling) {
     let (desired, hold) = (pods.len() as u32, &Hold::default());
-    let supply = Supply { pods, desired, draining: &[], shares: None, scaling, hold, closed: None };
-    gate.update(now, &supply);
+    let update =
+        GateUpdate { pods, desired, draining: &[], shares: None, scaling, hold, closed: None };
+    gate.update(now, &update);
 }
 
 fn open(now: Instant, pods: u16, concurrency_limit: u32) -> Arc<Gate> {
     let gate = Gate::new(now, || {});
-    supply(&gate, now, &ready_pods(pods), &Scaling { concurrency_limit, ..Scaling::default() });
+    update(&gate, now, &ready_pods(pods), &Scaling { concurrency_limit, ..Scaling::default() });
     gate
 }
 
@@ -33,7 +34,7 @@ pub fn warm(criterion: &mut Criterion) {
             group.bench_function(BenchmarkId::new(format!("{name}, pods"), pods), |bencher| {
                 bencher.iter(|| {
                     gate.arrive(now);
-                    drop(gate.try_slot(None).unwrap());
+                    drop(gate.try_acquire(None).unwrap());
                     gate.leave(now, Some(SERVICE_TIME));
                     gate.record(Outcome::Success, SERVICE_TIME, None);
                 });
@@ -48,13 +49,13 @@ pub fn held(criterion: &mut Criterion) {
     for (pods, waiting) in [(1, 0), (1, 9000), (100, 9000)] {
         let now = Instant::now();
         let gate = open(now, pods, 1);
-        let mut slots: VecDeque<_> = std::iter::from_fn(|| gate.try_slot(None)).collect();
+        let mut permits: VecDeque<_> = std::iter::from_fn(|| gate.try_acquire(None)).collect();
         let mut queue: VecDeque<_> = (0..waiting).map(|_| gate.hold(now, None).unwrap()).collect();
         group.bench_function(format!("{pods} pods, behind {waiting}"), |bencher| {
             bencher.iter(|| {
                 queue.push_back(gate.hold(now, None).unwrap());
-                slots.pop_front();
-                slots.push_back(queue.pop_front().unwrap().try_take().unwrap().unwrap());
+                permits.pop_front();
+                permits.push_back(queue.pop_front().unwrap().try_take().unwrap().unwrap());
             });
         });
     }

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion};
-use wakegate::app::{Fleet, Scaling};
-use wakegate::autoscaler::{Facts, Scaler};
+use wakegate::app::{Scaling, WorkloadState};
+use wakegate::autoscaler::{Scaler, ScalerInput};
 use wakegate::gate::Gate;
 
-use super::gate::supply;
+use super::gate::update;
 use super::ready_pods;
 
 /// What the defaults aim for, so that the scale stands.
@@ -17,7 +17,8 @@ pub fn tick(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("tick");
     for (count, seconds) in [(1, 60), (100, 60), (1, 3600)] {
         let (pods, scale) = (ready_pods(count), u32::from(count));
-        let fleet = Fleet { scale: Some(scale), pods, synced: true, ..Fleet::default() };
+        let workload =
+            WorkloadState { scale: Some(scale), pods, synced: true, ..WorkloadState::default() };
         let scaling = Scaling { window: Duration::from_secs(seconds), ..Scaling::default() };
         let (mut now, mut scaler) = (Instant::now(), Scaler::default());
         let gate = Gate::new(now, || {});
@@ -25,11 +26,11 @@ pub fn tick(criterion: &mut Criterion) {
 
         let mut second = || {
             now += Duration::from_secs(1);
-            let (load, scaling, fleet) = (&gate.load(now), &scaling, &fleet);
+            let (load, scaling, workload) = (&gate.load(now), &scaling, &workload);
             scaler.record(now, scaling, gate.sample(now));
-            let facts = Facts {
+            let input = ScalerInput {
                 scaling,
-                fleet,
+                workload,
                 template: 0,
                 load,
                 all_heard: true,
@@ -37,8 +38,8 @@ pub fn tick(criterion: &mut Criterion) {
                 unconfirmed: &[],
                 retiring: false,
             };
-            assert_eq!(scaler.step(now, &facts).desired, scale);
-            supply(&gate, now, &fleet.pods, scaling);
+            assert_eq!(scaler.step(now, &input).desired, scale);
+            update(&gate, now, &workload.pods, scaling);
         };
         (0..seconds).for_each(|_| second());
         let id = BenchmarkId::new(format!("a window of {seconds} s, pods"), count);

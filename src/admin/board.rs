@@ -11,20 +11,20 @@ use super::cold_starts::ColdStarts;
 use super::health::Heartbeat;
 use super::{Decision, PodPhase, Problem, Replicas};
 use crate::app::{PodId, RevisionId};
-use crate::autoscaler::Written;
+use crate::autoscaler::WriteOutcome;
 use crate::gate::Gate;
 use crate::sync::lock;
 
 /// The ways a write can end, with their labels.
-pub(super) const WRITE_RESULTS: [(Written, &str); 4] = [
-    (Written::Done, "ok"),
-    (Written::Conflict, "conflict"),
-    (Written::Refused, "refused"),
-    (Written::Unanswered, "unanswered"),
+pub(super) const WRITE_RESULTS: [(WriteOutcome, &str); 4] = [
+    (WriteOutcome::Done, "ok"),
+    (WriteOutcome::Conflict, "conflict"),
+    (WriteOutcome::Refused, "refused"),
+    (WriteOutcome::Unanswered, "unanswered"),
 ];
 
 #[derive(Default)]
-pub struct Board {
+pub struct StatusRegistry {
     pub heartbeat: Heartbeat,
     entries: Mutex<Vec<Weak<Entry>>>,
     problems: Mutex<Vec<Problem>>,
@@ -67,7 +67,7 @@ impl Record {
         self.desired > 0 || self.ready > 0
     }
 
-    pub fn count_write(&mut self, result: Written) {
+    pub fn count_write(&mut self, result: WriteOutcome) {
         for ((kind, _), count) in WRITE_RESULTS.iter().zip(&mut self.writes) {
             *count += u64::from(*kind == result);
         }
@@ -80,7 +80,7 @@ impl Entry {
     }
 }
 
-impl Board {
+impl StatusRegistry {
     pub fn enter(&self, id: RevisionId, gate: Arc<Gate>) -> Arc<Entry> {
         let record = Mutex::new(Record {
             id,

@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::pages::{Pages, is_probe};
-use super::{Board, Hosts};
+use super::{Hosts, StatusRegistry};
 use crate::panics::OnPanic;
 use crate::proxy::Handle;
 
@@ -42,7 +42,7 @@ struct Connection {
 pub fn spawn(
     listener: std::net::TcpListener,
     hosts: Hosts,
-    board: Arc<Board>,
+    board: Arc<StatusRegistry>,
     proxy: Handle,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::board::WRITE_RESULTS;
 use super::cold_starts::PHASES;
-use super::{Board, Entry, Replicas};
+use super::{Entry, Replicas, StatusRegistry};
 use crate::gate::{Histogram, Outcome};
 use crate::proxy::Stats;
 use crate::{panics, telemetry};
@@ -23,7 +23,7 @@ const DETAILED_SLEEPERS: usize = 250;
 /// A revision, with its labels as they are written.
 type Row = (String, Arc<Entry>);
 
-pub fn render(board: &Board, stats: &Stats) -> Result<String, fmt::Error> {
+pub fn render(board: &StatusRegistry, stats: &Stats) -> Result<String, fmt::Error> {
     let mut rows: Vec<Row> = board.entries().into_iter().map(|e| (labels(&e), e)).collect();
     rows.dedup_by(|later, first| later.0 == first.0);
     let (detailed, omitted) = split_by_detail(&rows);
@@ -49,7 +49,7 @@ fn split_by_detail(rows: &[Row]) -> (Vec<&Row>, Vec<&Row>) {
     let (mut awake, mut sleepers): (Vec<_>, Vec<_>) =
         rows.iter().partition(|(_, entry)| entry.record().is_awake());
     sleepers.retain(|(_, entry)| {
-        entry.gate.tally().total() > 0 || entry.record().cold_starts.is_some()
+        entry.gate.metrics().total() > 0 || entry.record().cold_starts.is_some()
     });
     if sleepers.len() > DETAILED_SLEEPERS {
         let now = Instant::now();
@@ -74,19 +74,19 @@ impl Page<'_> {
             "outcome",
             |entry| {
                 let all = Outcome::ALL
-                    .map(|outcome| (outcome.label(), entry.gate.tally().count(outcome)));
+                    .map(|outcome| (outcome.label(), entry.gate.metrics().count(outcome)));
                 all.into_iter().filter(|(_, count)| *count > 0)
             },
         )?;
         self.histograms(
             "wakegate_request_duration_seconds",
             "Time from a request's arrival to the end of its response.",
-            |entry| &entry.gate.tally().duration,
+            |entry| &entry.gate.metrics().duration,
         )?;
         self.histograms(
             "wakegate_hold_duration_seconds",
             "Time that held requests waited for a pod.",
-            |entry| &entry.gate.tally().held,
+            |entry| &entry.gate.metrics().held,
         )?;
         self.each("wakegate_requests_held", "Requests waiting for a pod.", |e| e.gate.counts().0)?;
         self.each("wakegate_requests_in_flight", "Requests open to pods.", |e| e.gate.counts().1)
@@ -141,14 +141,14 @@ impl Page<'_> {
         let help = "Time for which this replica has counted for the revision.";
         self.some("wakegate_revision_age_seconds", help, self.rows, |entry| {
             let has_written = entry.record().writes.iter().any(|count| *count > 0);
-            let has_counts = has_written || entry.gate.tally().total() > 0;
+            let has_counts = has_written || entry.gate.metrics().total() > 0;
             has_counts.then(|| entry.created.elapsed().as_secs())
         })?;
         let help = "1 while the histograms of a sleeping revision are left out.";
         self.some("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| Some(1))
     }
 
-    fn replica(&mut self, board: &Board, stats: &Stats) -> fmt::Result {
+    fn replica(&mut self, board: &StatusRegistry, stats: &Stats) -> fmt::Result {
         self.one("wakegate_connections", "Open client connections.", stats.connections)?;
         self.one("wakegate_held_bytes", "Memory taken by held bodies.", stats.held_bytes)?;
         self.one("wakegate_unrouted_total", "Requests that reached no App.", stats.unrouted)?;

@@ -12,7 +12,7 @@ mod pages;
 mod renderer;
 mod status;
 
-pub use board::{Board, Entry, PodRecord, Record};
+pub use board::{Entry, PodRecord, Record, StatusRegistry};
 pub use hosts::Hosts;
 pub use listener::spawn;
 pub use status::{Decision, PodPhase, Problem, Replicas, RevisionStatus, Status};

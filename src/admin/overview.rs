@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::{Board, Problem, Record, Replicas, RevisionStatus};
+use super::{Problem, Record, Replicas, RevisionStatus, StatusRegistry};
 
 const PAGE: usize = 50;
 /// Each word of a filter is looked for in every revision.
@@ -41,7 +41,7 @@ struct Totals {
 
 impl Overview {
     /// `query` may have `filter`, words that must all occur, and `offset`.
-    pub fn of(board: &Board, query: &str) -> Self {
+    pub fn of(board: &StatusRegistry, query: &str) -> Self {
         let given = |name| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name);
         let filter = given("filter").map(|(_, text)| text.to_lowercase()).unwrap_or_default();
         let words: Vec<_> = filter.split_whitespace().take(MAX_WORDS).collect();
@@ -60,7 +60,7 @@ impl Overview {
             totals.revisions += 1;
             totals.awake += usize::from(awake);
             totals.with_warnings += usize::from(!sound);
-            totals.requests += entry.gate.tally().total();
+            totals.requests += entry.gate.metrics().total();
             totals.in_flight += u64::from(in_flight);
             totals.held += u64::from(held);
             totals.desired += u64::from(record.desired);

@@ -15,7 +15,7 @@ use super::documents::DocumentBody;
 use super::health::{ControlHealth, Stuck, check_traffic};
 use super::overview::Overview;
 use super::renderer::Renderer;
-use super::{Board, Hosts, Status, metrics};
+use super::{Hosts, Status, StatusRegistry, metrics};
 use crate::proxy::Handle;
 
 const JSON: &str = "application/json";
@@ -40,7 +40,7 @@ type Page = Response<Body>;
 
 pub struct Pages {
     hosts: Hosts,
-    board: Arc<Board>,
+    board: Arc<StatusRegistry>,
     proxy: Handle,
     control: Arc<ControlHealth>,
     status: Renderer,
@@ -54,13 +54,13 @@ pub fn is_probe(head: &Parts) -> bool {
 
 impl Pages {
     /// Starts the tasks behind the pages on the current runtime.
-    pub fn start(hosts: Hosts, board: Arc<Board>, proxy: Handle) -> Self {
+    pub fn start(hosts: Hosts, board: Arc<StatusRegistry>, proxy: Handle) -> Self {
         let control = Arc::<ControlHealth>::default();
         tokio::spawn({
             let (control, board) = (control.clone(), board.clone());
             async move { control.monitor(&board.heartbeat).await }
         });
-        let renderer = |render: fn(&Board, &Handle, &str) -> Option<String>| {
+        let renderer = |render: fn(&StatusRegistry, &Handle, &str) -> Option<String>| {
             let (board, proxy) = (board.clone(), proxy.clone());
             Renderer::spawn(move |query| render(&board, &proxy, query))
         };

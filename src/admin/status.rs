@@ -8,7 +8,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::cold_starts::ColdStart;
-use super::{Board, Entry};
+use super::{Entry, StatusRegistry};
 use crate::app::AppId;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ impl Problem {
 }
 
 impl Status {
-    pub(super) fn of(board: &Board) -> Self {
+    pub(super) fn of(board: &StatusRegistry) -> Self {
         let revisions = board.entries().iter().map(|entry| RevisionStatus::of(entry)).collect();
         Self { revisions, problems: board.problems(), replicas: board.replicas() }
     }
@@ -127,7 +127,7 @@ impl RevisionStatus {
             ready: record.ready,
             in_flight: load.in_flight,
             held: load.held,
-            requests: entry.gate.tally().total(),
+            requests: entry.gate.metrics().total(),
             reason: record.reason.to_string(),
             retiring: record.retiring,
             pods: pods.collect(),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Common;
+use super::Interner;
 
-pub static NAMESPACES: Common<str> = Common::empty();
-static REVISIONS: Common<str> = Common::empty();
+pub static NAMESPACES: Interner<str> = Interner::empty();
+static REVISIONS: Interner<str> = Interner::empty();
 
 /// Names an App. It is one pointer, since a dozen tables have an entry for each App.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ impl Deref for AppId {
 
 impl AppId {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(Arc::new(Names { namespace: NAMESPACES.share(namespace), name: name.into() }))
+        Self(Arc::new(Names { namespace: NAMESPACES.intern(namespace), name: name.into() }))
     }
 
     /// The App of that name in the same namespace.
@@ -40,7 +40,7 @@ impl AppId {
     }
 
     pub fn revision(&self, name: &str) -> RevisionId {
-        RevisionId { app: self.clone(), name: REVISIONS.share(name) }
+        RevisionId { app: self.clone(), name: REVISIONS.intern(name) }
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Load {
     pub idle_for: Duration,
     /// Every pod that is listed or still has a request.
     pub pods: Vec<PodLoad>,
-    /// How many of the held and in flight are on routes that do not wake. They take slots, but are
+    /// How many of the held and in flight are on routes that do not wake. They take permits, but are
     /// no reason to have pods.
     #[serde(default)]
     pub passive: u32,

@@ -2,10 +2,9 @@
 
 mod annotations;
 mod blocker;
-mod common;
 pub mod crd;
-mod fleet;
 mod id;
+mod interner;
 pub mod knative;
 mod layers;
 mod load;
@@ -22,13 +21,13 @@ mod units;
 mod validate;
 mod wakeable;
 mod waking;
+mod workload_state;
 pub mod yaml;
 
 pub use annotations::PREFIX as KNATIVE_PREFIX;
 pub use blocker::{Blocker, DIRECT};
-pub use common::Common;
-pub use fleet::{Fleet, Removal, ScaleChange};
 pub use id::{AppId, NAMESPACES, RevisionId};
+pub use interner::Interner;
 pub use load::{Load, PodLoad, Sample};
 pub use pod::{Address, Pod, PodId, PodState, Port};
 pub use scaling::{Averaging, Metric, Scaling, ScalingSpec};
@@ -40,3 +39,4 @@ pub use timetable::Timetable;
 pub use units::{Size, Span};
 pub use validate::{MAX_HOST_BYTES, Origin, Problem, validate};
 pub use waking::{DependencyWait, Fallback, FixedAnswer, Schedule, WaitingPage};
+pub use workload_state::{Removal, ScaleChange, WorkloadState};

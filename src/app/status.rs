@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Common;
+use super::Interner;
 
 /// What wakegate has made of the App.
 #[skip_serializing_none]
@@ -78,6 +78,6 @@ pub struct RevisionState {
 
 /// Nearly all sleeping Apps say the same.
 fn common<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
-    static TEXTS: Common<str> = Common::empty();
+    static TEXTS: Interner<str> = Interner::empty();
     TEXTS.read(from)
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Facts;
+use super::ScalerInput;
 
 /// The shortest time between two looks at whether the open requests have ended.
 const SHORTEST_LOOK: Duration = Duration::from_millis(20);
@@ -29,11 +29,11 @@ impl Activity {
     pub fn advance(
         &mut self,
         now: Instant,
-        facts: &Facts<'_>,
+        input: &ScalerInput<'_>,
         has_pod: bool,
         initial: bool,
     ) -> Option<Instant> {
-        let Facts { scaling, load, .. } = *facts;
+        let ScalerInput { scaling, load, .. } = *input;
         let open = load.active() > 0;
         if has_pod {
             self.unready = None;
@@ -79,15 +79,15 @@ impl Initial {
     }
 
     /// Whether the template is one that has not been seen before.
-    pub fn advance(&mut self, now: Instant, facts: &Facts<'_>, ready: u32) -> bool {
-        let Facts { scaling, fleet, template, .. } = *facts;
-        let is_new = fleet.scale.is_some() && self.template.replace(template) != Some(template);
+    pub fn advance(&mut self, now: Instant, input: &ScalerInput<'_>, ready: u32) -> bool {
+        let ScalerInput { scaling, workload, template, .. } = *input;
+        let is_new = workload.scale.is_some() && self.template.replace(template) != Some(template);
         if is_new {
             self.until = Some(now + scaling.start_timeout);
         }
         let reached = scaling.initial_scale == 0
-            || (ready >= scaling.initial_scale.min(scaling.max_scale) && !fleet.rolling);
-        self.until.take_if(|until| reached || facts.retiring || now >= *until);
+            || (ready >= scaling.initial_scale.min(scaling.max_scale) && !workload.rolling);
+        self.until.take_if(|until| reached || input.retiring || now >= *until);
         is_new
     }
 }

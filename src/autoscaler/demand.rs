@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::wake::{Backlog, ServiceTime};
-use super::{Averages, Facts, History, Kpa};
+use super::{Averages, History, Kpa, ScalerInput};
 use crate::app::{Sample, Scaling};
 
-/// A wait for a slot that is worth starting a pod for.
+/// A wait for a permit that is worth starting a pod for.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// How many pods can take requests.
@@ -58,8 +58,14 @@ impl Demand {
     }
 
     /// Brings `want` up to date: at every tick, and at once for requests that have no pod.
-    pub fn advance(&mut self, now: Instant, facts: &Facts<'_>, ready: Ready, known: &ServiceTime) {
-        let Facts { scaling, load, .. } = *facts;
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        input: &ScalerInput<'_>,
+        ready: Ready,
+        known: &ServiceTime,
+    ) {
+        let ScalerInput { scaling, load, .. } = *input;
         if now - self.sampled > scaling.window.max(Kpa::TICK) + Sample::PERIOD {
             (self.averages, self.want) = (None, None);
         }
@@ -73,14 +79,14 @@ impl Demand {
         } else if let Some(averages) = self.averages {
             // Half a period early, so that a tick falls on every second sample despite jitter.
             let pause = Kpa::TICK.min(scaling.window).saturating_sub(Sample::PERIOD / 2);
-            // Requests that wait for a slot do not also wait for the second sample.
+            // Requests that wait for a permit do not also wait for the second sample.
             let pause = if load.held > 0 { Duration::ZERO } else { pause };
             if self.ticked.is_none_or(|ticked| self.sampled > ticked + pause) {
                 self.tick(now, scaling, ready, averages);
             }
         }
         if self.backlog.is_none() {
-            let relief = relief(facts, ready, known);
+            let relief = relief(input, ready, known);
             self.want = self.want.map(|want| want.max(relief));
         }
     }
@@ -99,16 +105,16 @@ impl Demand {
     }
 }
 
-/// The pods that would give every open request a slot, if the hard limit keeps some waiting for
+/// The pods that would give every open request a permit, if the hard limit keeps some waiting for
 /// long. The averages take most of a window to notice anything less than a surge.
-fn relief(facts: &Facts<'_>, ready: Ready, known: &ServiceTime) -> u32 {
-    let Facts { scaling, fleet, load, .. } = *facts;
+fn relief(input: &ScalerInput<'_>, ready: Ready, known: &ServiceTime) -> u32 {
+    let ScalerInput { scaling, workload, load, .. } = *input;
     let is_slow = known.mean().is_some_and(|service| service >= LONG_WAIT.as_secs_f64());
     // Requests that may not wake count only while they can be in the way of others.
     let waits = load.held > 0 && load.active() > 0;
     let is_long = waits && (is_slow || load.oldest_wait >= LONG_WAIT);
     // What piles up while pods start measures the start, not the load.
-    let settled = Some(ready.usable) >= fleet.scale;
+    let settled = Some(ready.usable) >= workload.scale;
     if scaling.concurrency_limit == 0 || !is_long || !settled {
         return 0;
     }

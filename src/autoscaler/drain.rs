@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::Facts;
-use crate::app::{Fleet, Pod, PodId, PodState, Removal};
+use super::ScalerInput;
+use crate::app::{Pod, PodId, PodState, Removal, WorkloadState};
 
 #[derive(Debug, Default)]
 pub(super) struct Drain {
@@ -34,22 +34,22 @@ impl Drain {
     pub fn advance(
         &mut self,
         now: Instant,
-        facts: &Facts<'_>,
+        input: &ScalerInput<'_>,
         scale: u32,
         desired: u32,
     ) -> Progress {
-        let Facts { scaling, fleet, load, .. } = *facts;
+        let ScalerInput { scaling, workload, load, .. } = *input;
         let patience = scaling.drain_timeout;
-        let indispensable = indispensable(fleet, desired);
+        let indispensable = indispensable(workload, desired);
         let (waits_for_kept, desired) = (indispensable > desired, indispensable.max(desired));
         let counts: HashMap<_, _> = load.pods.iter().map(|pod| (&pod.id, pod.in_flight)).collect();
         let in_flight = |pod: &Pod| counts.get(&pod.id).copied().unwrap_or(0);
         let before = std::mem::take(&mut self.pods);
-        let goes_first = |pod: &Pod| fleet.removal == Removal::ByCost && !pod.confirmed;
+        let goes_first = |pod: &Pod| workload.removal == Removal::ByCost && !pod.confirmed;
 
         // In the order in which they should go; among equals, the last listed.
-        let mut pods: Vec<&Pod> = fleet.members().rev().collect();
-        let surplus = if fleet.removal == Removal::TopOrdinals {
+        let mut pods: Vec<&Pod> = workload.members().rev().collect();
+        let surplus = if workload.removal == Removal::TopOrdinals {
             pods.sort_by_key(|pod| std::cmp::Reverse(pod.ordinal));
             pods.iter().filter(|pod| desired == 0 || pod.ordinal >= Some(desired)).count()
         } else {
@@ -68,7 +68,7 @@ impl Drain {
         }
 
         // A count says nothing until the gate has stopped routing to its pod.
-        let unconfirmed: BTreeSet<_> = facts.unconfirmed.iter().collect();
+        let unconfirmed: BTreeSet<_> = input.unconfirmed.iter().collect();
         let is_drained = |pod: &Pod| {
             let since = before.get(&pod.id).filter(|_| self.pods.contains_key(&pod.id));
             let is_empty = in_flight(pod) == 0 && !unconfirmed.contains(&pod.id);
@@ -79,7 +79,7 @@ impl Drain {
         let obstructed = self.obstructed.is_some_and(|since| now < since + patience);
 
         let mut victims = chosen.to_vec();
-        let lowest = if fleet.removal == Removal::TopOrdinals {
+        let lowest = if workload.removal == Removal::TopOrdinals {
             let busy = chosen.iter().position(|pod| !is_drained(pod));
             victims.truncate(busy.unwrap_or(surplus));
             busy.map_or(desired, |at| chosen[at].ordinal.map_or(scale, |ordinal| ordinal + 1))
@@ -110,9 +110,9 @@ impl Drain {
 
 /// A StatefulSet cannot give up an unready pod in place of a ready one above it. So its scale stays
 /// high enough to take in `desired` ready pods, or all that there are.
-fn indispensable(fleet: &Fleet, desired: u32) -> u32 {
-    let ready = fleet.ready();
+fn indispensable(workload: &WorkloadState, desired: u32) -> u32 {
+    let ready = workload.ready();
     let ordinals: BTreeSet<u32> = ready.filter_map(|pod| pod.ordinal).collect();
     let highest = ordinals.into_iter().take(desired as usize).max();
-    highest.filter(|_| fleet.removal == Removal::TopOrdinals).map_or(0, |highest| highest + 1)
+    highest.filter(|_| workload.removal == Removal::TopOrdinals).map_or(0, |highest| highest + 1)
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::reason::count;
 use super::writes::{Move, Writes};
-use super::{Facts, Plan, Scaler, Written, safety};
+use super::{Plan, Scaler, ScalerInput, WriteOutcome, safety};
 use crate::app::{Removal, ScaleChange};
 
 /// How often a revision that is awake is looked at, and so reported on.
@@ -23,13 +23,13 @@ pub struct Follower {
 
 impl Follower {
     /// Like [`Scaler::step`], for this replica's own load.
-    pub fn step(&mut self, now: Instant, facts: &Facts<'_>) -> Plan {
-        let Facts { scaling, fleet, load, retiring, .. } = *facts;
-        if fleet.removal == Removal::Fixed {
-            return super::fixed(facts);
+    pub fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
+        let ScalerInput { scaling, workload, load, retiring, .. } = *input;
+        if workload.removal == Removal::Fixed {
+            return super::fixed(input);
         }
-        let scale = fleet.scale.unwrap_or(0);
-        self.writes.observe(fleet.scale);
+        let scale = workload.scale.unwrap_or(0);
+        self.writes.observe(workload.scale);
         if load.calls_for_pods() {
             self.wanted = Some(now + scaling.start_timeout);
         }
@@ -39,31 +39,33 @@ impl Follower {
 
         let is_empty = load.open() == 0;
         if scale == 0 && is_empty && self.wanted.is_none() && !self.is_waking() {
-            let Plan { reason, cause, blockers, .. } = Scaler::default().step(now, facts);
-            let retired = retiring && fleet.synced;
+            let Plan { reason, cause, blockers, .. } = Scaler::default().step(now, input);
+            let retired = retiring && workload.synced;
             return Plan { reason, cause, blockers, retired, ..Plan::default() };
         }
         let floor = scaling.activation_scale.max(scaling.min_scale).max(1).min(scaling.max_scale);
         let desired = if self.wanted.is_some() { floor } else { scale };
         let retry = self.writes.retry(now, true);
-        let may_write = fleet.scale == Some(0) && self.writes.pending.is_none() && retry.is_none();
-        let write = (may_write && desired > 0 && !fleet.on_hold).then(|| {
+        let may_write =
+            workload.scale == Some(0) && self.writes.pending.is_none() && retry.is_none();
+        let write = (may_write && desired > 0 && !workload.on_hold).then(|| {
             self.writes.pending = Some(Move { from: 0, to: desired });
             ScaleChange { from: 0, to: desired, victims: Vec::new() }
         });
 
-        let has_pod = fleet.ready().next().is_some();
+        let has_pod = workload.ready().next().is_some();
         let why = if scale < desired { "starting" } else { "as found, until the leader is heard" };
-        let trouble = fleet.failure.iter().chain(&fleet.problem).map(|text| format!("; {text}"));
+        let trouble =
+            workload.failure.iter().chain(&workload.problem).map(|text| format!("; {text}"));
         // A leader that started after the revision was removed will never scale it down.
         let abandoned = self.retiring_since.is_some_and(|at| now >= at + scaling.drain_timeout);
         Plan {
             desired,
             reason: format!("{}: {why}{}", count(desired, "pod"), trouble.collect::<String>()),
             cause: "following",
-            blockers: safety::blockers(facts),
+            blockers: safety::blockers(input),
             write,
-            failed: scale > 0 && !has_pod && fleet.failure.is_some(),
+            failed: scale > 0 && !has_pod && workload.failure.is_some(),
             retired: is_empty && abandoned,
             next: Some(retry.map_or(now + PERIOD, |retry| retry.min(now + PERIOD))),
             ..Plan::default()
@@ -71,11 +73,11 @@ impl Follower {
     }
 
     /// Takes the outcome of the last plan's write.
-    pub fn written(&mut self, now: Instant, written: Written) {
-        if self.writes.end(now, written).is_some() && written != Written::Conflict {
+    pub fn written(&mut self, now: Instant, written: WriteOutcome) {
+        if self.writes.end(now, written).is_some() && written != WriteOutcome::Conflict {
             self.written = Some(now);
         }
-        self.wanted.take_if(|_| written == Written::Done);
+        self.wanted.take_if(|_| written == WriteOutcome::Done);
     }
 
     /// Whether it is raising the scale from zero, or may just have.

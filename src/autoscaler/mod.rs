@@ -4,17 +4,17 @@
 //! `steering` works out the draining and the write that lead there.
 
 mod activity;
+mod actuator;
 mod decision;
 mod demand;
-mod departure;
 mod drain;
 mod follower;
 mod knative;
 mod plan;
 mod reason;
+mod removal;
 mod rivals;
 mod safety;
-mod steering;
 mod wake;
 mod window;
 mod writes;
@@ -24,14 +24,14 @@ use std::time::Instant;
 pub use decision::{Bound, Decision, Situation, decide};
 pub use follower::Follower;
 pub use knative::Kpa;
-pub use plan::{Event, Facts, Plan, Written};
+pub use plan::{Event, Plan, ScalerInput, WriteOutcome};
 pub use window::{Averages, History, Window};
 
-use crate::app::{Blocker, Fleet, Removal, Sample, Scaling};
+use crate::app::{Blocker, Removal, Sample, Scaling, WorkloadState};
 use activity::{Activity, Initial};
+use actuator::ScaleActuator;
 use demand::{Demand, Ready};
 use reason::{Story, count};
-use steering::Steering;
 use wake::ServiceTime;
 
 const ASLEEP: Decision = Decision { scale: 0, bound: Bound::Idle };
@@ -43,7 +43,7 @@ pub struct Scaler {
     awake: Option<Box<Awake>>,
     service_time: ServiceTime,
     initial: Initial,
-    steering: Steering,
+    actuator: ScaleActuator,
 }
 
 #[derive(Debug)]
@@ -63,27 +63,27 @@ impl Scaler {
         }
     }
 
-    /// To be called when the fleet changes, the gate asks for attention, a write has ended or the
+    /// To be called when the workload changes, the gate asks for attention, a write has ended or the
     /// last plan's `next` has come.
-    pub fn step(&mut self, now: Instant, facts: &Facts<'_>) -> Plan {
-        let Facts { fleet, retiring, .. } = *facts;
-        if fleet.removal == Removal::Fixed {
-            return fixed(facts);
+    pub fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
+        let ScalerInput { workload, retiring, .. } = *input;
+        if workload.removal == Removal::Fixed {
+            return fixed(input);
         }
-        let found = self.steering.observe(now, fleet);
-        let ready = self.ready(fleet);
-        let blockers = safety::blockers(facts);
+        let found = self.actuator.observe(now, workload);
+        let ready = self.ready(workload);
+        let blockers = safety::blockers(input);
         let blocked = blockers.iter().any(Blocker::is_lasting);
-        self.rouse(now, facts, found, ready, blocked);
-        let (decision, failed, clock) = self.decide(now, facts, ready, blocked);
-        let course = self.steering.steer(now, facts, decision.scale, &blockers);
+        self.activate(now, input, found, ready, blocked);
+        let (decision, failed, clock) = self.decide(now, input, ready, blocked);
+        let course = self.actuator.steer(now, input, decision.scale, &blockers);
 
-        let at_rest = decision.scale == 0 && !self.steering.is_writing();
-        let asleep = at_rest && fleet.scale.unwrap_or(0) == 0;
+        let at_rest = decision.scale == 0 && !self.actuator.is_writing();
+        let asleep = at_rest && workload.scale.unwrap_or(0) == 0;
         self.awake.take_if(|_| asleep);
         let demand = self.awake.as_ref().map(|awake| &awake.demand);
         let (ready, delay) = (ready.usable, course.delay);
-        let story = Story { facts, decision, demand, ready, failed, delay, blockers: &blockers };
+        let story = Story { input, decision, demand, ready, failed, delay, blockers: &blockers };
         let (cause, reason) = story.tell();
         let sample = demand.map(|demand| demand.next_sample(now));
         Plan {
@@ -91,57 +91,57 @@ impl Scaler {
             reason,
             cause,
             blockers,
-            draining: self.steering.closed(fleet),
+            draining: self.actuator.closed(workload),
             write: course.write,
             failed,
-            retired: retiring && fleet.synced && asleep,
-            initialized: self.initial.done().filter(|_| facts.scaling.initial_scale > 0),
+            retired: retiring && workload.synced && asleep,
+            initialized: self.initial.done().filter(|_| input.scaling.initial_scale > 0),
             next: [sample, clock, self.initial.until, course.next].into_iter().flatten().min(),
-            events: std::mem::take(&mut self.steering.events),
+            events: std::mem::take(&mut self.actuator.events),
         }
     }
 
     /// Takes note that another replica is raising the scale from zero, which is then no rival's work.
     pub fn expect_wake(&mut self) {
-        self.steering.writes.expect_wake();
+        self.actuator.writes.expect_wake();
     }
 
     /// Takes the outcome of the last plan's write.
-    pub fn written(&mut self, now: Instant, written: Written) {
-        if self.steering.written(now, written) {
+    pub fn written(&mut self, now: Instant, written: WriteOutcome) {
+        if self.actuator.written(now, written) {
             self.awake = None;
         }
     }
 
-    fn ready(&self, fleet: &Fleet) -> Ready {
-        let ready = fleet.ready();
-        let usable = ready.filter(|pod| !self.steering.is_leaving(&pod.id));
-        let serving = usable.clone().filter(|pod| !self.steering.is_draining(&pod.id));
+    fn ready(&self, workload: &WorkloadState) -> Ready {
+        let ready = workload.ready();
+        let usable = ready.filter(|pod| !self.actuator.is_leaving(&pod.id));
+        let serving = usable.clone().filter(|pod| !self.actuator.is_draining(&pod.id));
         Ready { usable: usable.count() as u32, serving: serving.count() as u32 }
     }
 
     /// Wakes if anything calls for pods, and restarts the clocks for pods that are new to it.
-    fn rouse(
+    fn activate(
         &mut self,
         now: Instant,
-        facts: &Facts<'_>,
+        input: &ScalerInput<'_>,
         found: Option<u32>,
         ready: Ready,
         blocked: bool,
     ) {
-        let Facts { scaling, fleet, load, retiring, .. } = *facts;
+        let ScalerInput { scaling, workload, load, retiring, .. } = *input;
         let was_initial = self.initial.until.is_some();
-        let new_template = self.initial.advance(now, facts, ready.usable);
+        let new_template = self.initial.advance(now, input, ready.usable);
         let wanted = load.active() > 0 || scaling.min_scale > 0 || self.initial.until.is_some();
         if self.awake.is_none()
-            && (load.calls_for_pods() || fleet.scale > Some(0) || (wanted && !retiring))
+            && (load.calls_for_pods() || workload.scale > Some(0) || (wanted && !retiring))
         {
             let (demand, activity) = (Demand::new(now, scaling), Activity::new(now));
             self.awake = Some(Box::new(Awake { demand, activity, blocked }));
         }
         let Some(awake) = &mut self.awake else { return };
         // Traffic may have gone past wakegate until now, so what it has measured proves nothing.
-        let found = if awake.blocked && !blocked { fleet.scale } else { found };
+        let found = if awake.blocked && !blocked { workload.scale } else { found };
         awake.blocked = blocked;
         if let Some(scale) = found {
             awake.demand.adopt(now, scale);
@@ -159,15 +159,15 @@ impl Scaler {
     fn decide(
         &mut self,
         now: Instant,
-        facts: &Facts<'_>,
+        input: &ScalerInput<'_>,
         ready: Ready,
         blocked: bool,
     ) -> (Decision, bool, Option<Instant>) {
-        let Facts { scaling, fleet, load, retiring, .. } = *facts;
+        let ScalerInput { scaling, workload, load, retiring, .. } = *input;
         let Some(Awake { demand, activity, .. }) = self.awake.as_deref_mut() else {
             return (ASLEEP, false, None);
         };
-        let current = fleet.scale.unwrap_or(0);
+        let current = workload.scale.unwrap_or(0);
         let with_floor = |decision: Decision| match blocked && decision.scale < current {
             true => Decision { scale: current, bound: Bound::Blocked },
             false => decision,
@@ -176,12 +176,12 @@ impl Scaler {
             return (with_floor(ASLEEP), false, None);
         }
         let initial = self.initial.until.is_some();
-        let clock = activity.advance(now, facts, ready.usable > 0, initial);
-        demand.advance(now, facts, ready, &self.service_time);
+        let clock = activity.advance(now, input, ready.usable > 0, initial);
+        demand.advance(now, input, ready, &self.service_time);
 
         // At zero nothing is being tried, so a request is held for a new attempt.
-        let failing = ready.usable == 0 && (current > 0 || fleet.on_hold);
-        let failed = failing && (fleet.failure.is_some() || activity.timed_out);
+        let failing = ready.usable == 0 && (current > 0 || workload.on_hold);
+        let failed = failing && (workload.failure.is_some() || activity.timed_out);
         let want = demand.want.map(|want| if failed { want.min(current) } else { want });
         let open = load.active();
         let situation = Situation { want, current, open, idle: activity.idle, initial };
@@ -190,11 +190,12 @@ impl Scaler {
     }
 }
 
-fn fixed(facts: &Facts<'_>) -> Plan {
-    let Facts { fleet, load, retiring, .. } = *facts;
-    let desired = fleet.scale.unwrap_or(fleet.pods.len() as u32);
-    let ready = fleet.ready().count();
-    let problem = fleet.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
+fn fixed(input: &ScalerInput<'_>) -> Plan {
+    let ScalerInput { workload, load, retiring, .. } = *input;
+    let desired = workload.scale.unwrap_or(workload.pods.len() as u32);
+    let ready = workload.ready().count();
+    let problem =
+        workload.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
     Plan {
         desired,
         reason: format!(

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::app::{Blocker, Fleet, Load, PodId, ScaleChange, Scaling};
+use crate::app::{Blocker, Load, PodId, ScaleChange, Scaling, WorkloadState};
 
 /// One revision, as of now.
 #[derive(Clone, Copy)]
-pub struct Facts<'a> {
+pub struct ScalerInput<'a> {
     pub scaling: &'a Scaling,
-    pub fleet: &'a Fleet,
+    pub workload: &'a WorkloadState,
     /// Changes whenever the pod template does.
     pub template: u64,
     /// Read after the last plan's `draining` was given to the gate.
@@ -64,7 +64,7 @@ pub enum Event {
 
 /// How a write ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Written {
+pub enum WriteOutcome {
     Done,
     /// The scale was no longer the one that the write started from.
     Conflict,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::demand::Demand;
-use super::{Bound, Decision, Facts};
+use super::{Bound, Decision, ScalerInput};
 use crate::app::{Blocker, Metric, Removal, Span};
 
 /// Why the scale is not yet the desired one.
@@ -14,7 +14,7 @@ pub(super) enum Delay {
     Rollout,
     Rival,
     Retry,
-    Departure,
+    PendingRemoval,
     Obstructed,
     Draining {
         requests: u32,
@@ -22,7 +22,7 @@ pub(super) enum Delay {
 }
 
 pub(super) struct Story<'a> {
-    pub facts: &'a Facts<'a>,
+    pub input: &'a ScalerInput<'a>,
     pub decision: Decision,
     pub demand: Option<&'a Demand>,
     pub ready: u32,
@@ -43,37 +43,38 @@ fn figure(value: f64) -> f64 {
 impl Story<'_> {
     /// The cause, and the whole sentence.
     pub fn tell(&self) -> (&'static str, String) {
-        let fleet = self.facts.fleet;
+        let workload = self.input.workload;
         let (cause, mut text) = self.headline();
-        let rivals = (!fleet.rivals.is_empty())
-            .then(|| format!("the scale is also written by {}", fleet.rivals.join(", ")));
-        let failure = fleet.failure.as_ref().filter(|_| !self.failed && self.decision.scale > 0);
-        let is_told = |obstacle: &str| fleet.failure.as_ref().is_some_and(|f| f.contains(obstacle));
-        let obstacle = fleet.obstacle.clone().filter(|obstacle| !is_told(obstacle));
+        let rivals = (!workload.rivals.is_empty())
+            .then(|| format!("the scale is also written by {}", workload.rivals.join(", ")));
+        let failure = workload.failure.as_ref().filter(|_| !self.failed && self.decision.scale > 0);
+        let is_told =
+            |obstacle: &str| workload.failure.as_ref().is_some_and(|f| f.contains(obstacle));
+        let obstacle = workload.obstacle.clone().filter(|obstacle| !is_told(obstacle));
         // The first is in the headline if it is what keeps the scale.
         let lasting = Blocker::sentences(self.blockers).skip(usize::from(cause == "blocked"));
         let notes = [
             self.delay.map(|delay| self.explain(delay)),
             failure.map(|failure| format!("a pod fails to start: {failure}")),
             obstacle.filter(|_| self.ready < self.decision.scale),
-            fleet.problem.clone(),
+            workload.problem.clone(),
             rivals,
         ];
         for note in notes.into_iter().flatten().chain(lasting) {
             text = text + "; " + &note;
         }
-        (if fleet.problem.is_some() { "problem" } else { cause }, text)
+        (if workload.problem.is_some() { "problem" } else { cause }, text)
     }
 
     fn headline(&self) -> (&'static str, String) {
-        let Facts { scaling, fleet, load, retiring, .. } = *self.facts;
+        let ScalerInput { scaling, workload, load, retiring, .. } = *self.input;
         let Decision { scale, bound } = self.decision;
         let progress = format!("{} of {scale} ready", self.ready);
         if self.failed {
             let late = || format!("no pod within startTimeout ({})", Span(scaling.start_timeout));
             return (
                 "failed",
-                format!("{progress}: {}", fleet.failure.clone().unwrap_or_else(late)),
+                format!("{progress}: {}", workload.failure.clone().unwrap_or_else(late)),
             );
         }
         let panicking = self.demand.is_some_and(Demand::is_panicking);
@@ -81,7 +82,7 @@ impl Story<'_> {
         let named = |setting: &'static str| (setting, setting.to_owned());
         let (cause, why) = match bound {
             Bound::Idle => {
-                let (cause, why) = match fleet.scale {
+                let (cause, why) = match workload.scale {
                     _ if retiring => ("removed", "the revision was removed from its App".into()),
                     None => ("unknown", "the scale has not been read".into()),
                     Some(0) => ("idle", "asleep until a request comes".into()),
@@ -125,8 +126,8 @@ impl Story<'_> {
     }
 
     fn explain(&self, delay: Delay) -> String {
-        let fleet = self.facts.fleet;
-        let why = match (delay, &fleet.removal) {
+        let workload = self.input.workload;
+        let why = match (delay, &workload.removal) {
             (Delay::Blocked, _) => &self.blockers.first().unwrap_or(&Blocker::Stale).to_string(),
             (Delay::Rollout, _) => "until the rollout ends",
             (Delay::Rival, _) => {
@@ -134,7 +135,7 @@ impl Story<'_> {
                  autoscaler, or `replicas` from the workload's manifest"
             }
             (Delay::Retry, _) => "because writing the scale failed; trying again",
-            (Delay::Departure, _) => "until the pods of the last scale-down are gone",
+            (Delay::PendingRemoval, _) => "until the pods of the last scale-down are gone",
             (Delay::Obstructed, Removal::TopOrdinals) => "until the pods to be kept are ready",
             (Delay::Obstructed, _) => {
                 "while a pod in use is not Ready, since Kubernetes would delete it first"
@@ -143,6 +144,6 @@ impl Story<'_> {
                 &format!("while draining {}", count(requests, "request"))
             }
         };
-        format!("staying at {} {why}", fleet.scale.unwrap_or(0))
+        format!("staying at {} {why}", workload.scale.unwrap_or(0))
     }
 }

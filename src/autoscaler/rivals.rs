@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Facts;
+use super::ScalerInput;
 
 /// The pause after the scale has been put back twice. Each further time makes it four times longer.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
@@ -34,12 +34,12 @@ impl Rivalry {
     }
 
     /// The time before which the scale is not to be moved to `desired`, if that is still to come.
-    pub fn pause(&self, now: Instant, facts: &Facts<'_>, desired: u32) -> Option<Instant> {
-        let Facts { scaling, fleet, load, .. } = *facts;
+    pub fn pause(&self, now: Instant, input: &ScalerInput<'_>, desired: u32) -> Option<Instant> {
+        let ScalerInput { scaling, workload, load, .. } = *input;
         let (undone, times) = self.undone?;
-        let scale = fleet.scale.filter(|scale| *scale != desired)?;
+        let scale = workload.scale.filter(|scale| *scale != desired)?;
         // Once may be a person; a known rival gets no such benefit of the doubt.
-        let repeats = times.checked_sub(if fleet.rivals.is_empty() { 2 } else { 1 })?;
+        let repeats = times.checked_sub(if workload.rivals.is_empty() { 2 } else { 1 })?;
         let longest = if desired < scale {
             LONGEST_BEFORE_LOWERING
         } else if load.held > 0 {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Written;
+use super::WriteOutcome;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
@@ -68,19 +68,19 @@ impl Writes {
     }
 
     /// Gives the write that has ended.
-    pub fn end(&mut self, now: Instant, written: Written) -> Option<Move> {
+    pub fn end(&mut self, now: Instant, written: WriteOutcome) -> Option<Move> {
         let write = self.pending.take()?;
-        if written == Written::Done {
+        if written == WriteOutcome::Done {
             *self = Self { known: Some(write.to), ..Self::default() };
             return Some(write);
         }
-        if written == Written::Unanswered {
+        if written == WriteOutcome::Unanswered {
             self.unanswered = Some(write);
         }
         let raising = write.raises();
         let earlier = self.failures.take().filter(|failures| failures.raising == raising);
         let count = earlier.map_or(0, |failures| failures.count);
-        let free = if written == Written::Conflict { FREE_CONFLICTS } else { 0 };
+        let free = if written == WriteOutcome::Conflict { FREE_CONFLICTS } else { 0 };
         let pause = count.checked_sub(free).map_or(Duration::ZERO, |doublings| {
             LONGEST_RETRY.min(FIRST_RETRY * 2_u32.pow(doublings.min(8)))
         });

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::readiness::Tracked;
 use super::{Backend, OnChange, ScaleError};
-use crate::app::{Fleet, PodId, PodState, Port, Removal, Revision, ScaleChange};
+use crate::app::{PodId, PodState, Port, Removal, Revision, ScaleChange, WorkloadState};
 use crate::upstream::probe::{Check, Probe};
 
 /// A name is looked up at most this often, however fast its endpoint is probed.
@@ -48,12 +48,12 @@ impl Fixed {
 }
 
 impl Backend for Fixed {
-    fn fleet(&self) -> Arc<Fleet> {
+    fn workload_state(&self) -> Arc<WorkloadState> {
         let pods: Vec<_> = self.endpoints.iter().map(|endpoint| endpoint.pod()).collect();
         let looked_at = |e: &Rc<Tracked>| e.pod().admissions > 0 || e.trouble().is_some();
         let trouble = self.endpoints.iter().find_map(|endpoint| endpoint.trouble());
         let problem = trouble.filter(|_| pods.iter().all(|pod| pod.state != PodState::Ready));
-        Arc::new(Fleet {
+        Arc::new(WorkloadState {
             scale: Some(pods.len() as u32),
             pods,
             synced: self.endpoints.iter().all(looked_at),
@@ -61,7 +61,7 @@ impl Backend for Fixed {
             problem: problem.map(|trouble| {
                 format!("no endpoint is ready: {trouble}; start it, or correct `endpoints`")
             }),
-            ..Fleet::default()
+            ..WorkloadState::default()
         })
     }
 

@@ -12,16 +12,16 @@ use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::app::{Fleet, PodId, Revision, ScaleChange};
+use crate::app::{PodId, Revision, ScaleChange, WorkloadState};
 
-/// Called whenever [`Backend::fleet`] or [`Backend::template`] would give a new answer. It only
+/// Called whenever [`Backend::workload_state`] or [`Backend::template`] would give a new answer. It only
 /// leaves a note, so it may be called at any time.
 pub type OnChange = Rc<dyn Fn()>;
 
 /// One revision's pods. Dropping it ends local processes and leaves a workload as it is.
 pub trait Backend {
     /// The present view, without waiting.
-    fn fleet(&self) -> Arc<Fleet>;
+    fn workload_state(&self) -> Arc<WorkloadState>;
 
     /// Changes whenever the pod template does, and is the same on every replica. It is no part of
     /// the fleet, so that sleeping revisions can share one.

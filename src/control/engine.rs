@@ -18,10 +18,10 @@ use super::roster::Roster;
 use super::roster::agenda::Note;
 use super::unit::backends::Backends;
 use super::{ClusterConfig, Source};
-use crate::admin::{Board, Problem};
+use crate::admin::{Problem, StatusRegistry};
 use crate::app::Blocker;
 use crate::cluster::Cluster;
-use crate::peers::Team;
+use crate::peers::PeerGroup;
 use crate::proxy::Proxy;
 use crate::sync::Task;
 
@@ -35,7 +35,7 @@ pub struct Engine {
     admission: Admission,
     roster: Roster,
     front: Front,
-    board: Arc<Board>,
+    board: Arc<StatusRegistry>,
     /// From the source, and from claims.
     refused: Vec<Problem>,
     /// All that has been logged and still stands.
@@ -44,7 +44,7 @@ pub struct Engine {
     started: bool,
     /// Set where Apps come from the cluster.
     reader: Option<Reader>,
-    team: Option<Team>,
+    peer_group: Option<PeerGroup>,
     /// Has the ports tried again that could not be opened.
     rebind: Option<Task>,
     trim: Option<Task>,
@@ -53,17 +53,17 @@ pub struct Engine {
 impl Engine {
     pub fn new(
         proxy: Rc<Proxy>,
-        board: Arc<Board>,
+        board: Arc<StatusRegistry>,
         allow_shared_hosts: bool,
         early_pod_address: bool,
-        team: Option<Team>,
+        peer_group: Option<PeerGroup>,
         config: Option<ClusterConfig>,
     ) -> Self {
         let namespaces = config.iter().flat_map(|c| c.namespaces.clone()).collect();
         let cluster = Cluster::new(namespaces, early_pod_address);
         let ip = proxy.address().ip();
         let operator = config.map(|c| Operator::new(c, cluster.clone(), ip, allow_shared_hosts));
-        let backends = Backends::new(cluster.clone(), team.clone());
+        let backends = Backends::new(cluster.clone(), peer_group.clone());
         let roster = Roster::new(backends, board.clone(), operator.clone());
         let bell = roster.agenda.bell.clone();
         let keyring = Keyring::new(cluster, Rc::new(move || bell.ring(Note::Front)));
@@ -77,7 +77,7 @@ impl Engine {
             secrets_pending: false,
             started: false,
             reader: operator.map(Reader::new),
-            team,
+            peer_group,
             rebind: None,
             trim: None,
         }
@@ -99,7 +99,7 @@ impl Engine {
     pub fn nothing_can_start(&self) -> bool {
         let mut pools = self.roster.pools().peekable();
         pools.peek().is_some()
-            && pools.all(|p| p.spec.revision().process.is_some() && p.fleet.problem.is_some())
+            && pools.all(|p| p.spec.revision().process.is_some() && p.workload.problem.is_some())
     }
 
     pub async fn run(&mut self, source: &mut Source) -> Infallible {
@@ -213,13 +213,13 @@ impl Engine {
         if !self.started
             && self.knows_apps()
             && !self.secrets_pending
-            && self.roster.pools().all(|pool| pool.fleet.synced)
+            && self.roster.pools().all(|pool| pool.workload.synced)
         {
             self.started = true;
             self.board.set_started();
             self.trim_soon();
             if let Some(operator) = self.operator() {
-                operator.start_writing(self.team.as_ref().map(Team::watch));
+                operator.start_writing(self.peer_group.as_ref().map(PeerGroup::watch));
             }
         }
     }

@@ -12,10 +12,10 @@ use super::Source;
 use super::engine::Engine;
 use super::operator::Operator;
 use super::signals::Signals;
-use crate::admin::{self, Board, Hosts, Replicas};
+use crate::admin::{self, Hosts, Replicas, StatusRegistry};
 use crate::app::Span;
 use crate::backend::process;
-use crate::peers::{self, Team};
+use crate::peers::{self, PeerGroup};
 use crate::proxy::{self, Proxy};
 
 /// How long an exit that has been forced waits for its refusals to reach their clients.
@@ -102,8 +102,8 @@ async fn live(
     let proxy = Rc::new(Proxy::start(options.proxy)?);
     let admin_listener = proxy::bind(options.admin, "--admin")?;
     let admin = admin_listener.local_addr()?;
-    let board = Arc::new(Board::default());
-    let team = options.peers.as_ref().map(|config| join(config, &board)).transpose()?;
+    let board = Arc::new(StatusRegistry::default());
+    let peer_group = options.peers.as_ref().map(|config| join(config, &board)).transpose()?;
     admin::spawn(admin_listener, options.admin_hosts, board.clone(), proxy.handle())?;
 
     let mut engine = Engine::new(
@@ -111,7 +111,7 @@ async fn live(
         board.clone(),
         options.allow_shared_hosts,
         options.early_pod_address,
-        team.clone(),
+        peer_group.clone(),
         cluster,
     );
     first.into_iter().for_each(|first| engine.start(first));
@@ -126,10 +126,11 @@ async fn live(
     let stop = async {
         signals.next().await;
         board.set_stopping();
-        team.iter().for_each(Team::stop);
+        peer_group.iter().for_each(PeerGroup::stop);
         let (held, in_flight) = board.open_requests();
         info!(held, in_flight, "stopping once requests have ended; signal again to stop at once");
-        let drained = drain(&proxy, team.as_ref(), operator.as_deref(), options.shutdown_delay);
+        let drained =
+            drain(&proxy, peer_group.as_ref(), operator.as_deref(), options.shutdown_delay);
         tokio::select! {
             outcome = tokio::time::timeout(options.shutdown_timeout, drained) => {
                 outcome.map_err(|_| ServeError::TimedOut(Span(options.shutdown_timeout)))
@@ -150,7 +151,7 @@ async fn live(
 }
 
 /// No pod has seen a held request, so its client is told that it may try again.
-async fn turn_away(proxy: &Proxy, board: &Board) {
+async fn turn_away(proxy: &Proxy, board: &StatusRegistry) {
     proxy.stop_accepting();
     if board.stop_holding() > 0 {
         let _some_are_at_pods = tokio::time::timeout(LAST_WORDS, proxy.emptied()).await;
@@ -158,11 +159,11 @@ async fn turn_away(proxy: &Proxy, board: &Board) {
 }
 
 /// Joins the other replicas, and keeps the board up to date on them.
-fn join(config: &peers::Config, board: &Arc<Board>) -> Result<Team, ServeError> {
-    let team = peers::join(config, proxy::bind(config.listen, "--peers")?)?;
-    let (name, board, mut outlook) = (config.pod.clone(), board.clone(), team.watch());
-    let show = move |outlook: &peers::Outlook| {
-        let peers::Outlook { welcomed, leader, missing, .. } = outlook.clone();
+fn join(config: &peers::Config, board: &Arc<StatusRegistry>) -> Result<PeerGroup, ServeError> {
+    let peer_group = peers::join(config, proxy::bind(config.listen, "--peers")?)?;
+    let (name, board, mut leader_state) = (config.pod.clone(), board.clone(), peer_group.watch());
+    let show = move |leader_state: &peers::LeaderState| {
+        let peers::LeaderState { welcomed, leader, missing, .. } = leader_state.clone();
         board.set_replicas(Replicas {
             name: name.as_str().into(),
             joined: welcomed,
@@ -170,16 +171,21 @@ fn join(config: &peers::Config, board: &Arc<Board>) -> Result<Team, ServeError> 
             unheard: missing,
         });
     };
-    show(&outlook.borrow());
+    show(&leader_state.borrow());
     tokio::task::spawn_local(async move {
-        while outlook.changed().await.is_ok() {
-            show(&outlook.borrow());
+        while leader_state.changed().await.is_ok() {
+            show(&leader_state.borrow());
         }
     });
-    Ok(team)
+    Ok(peer_group)
 }
 
-async fn drain(proxy: &Proxy, team: Option<&Team>, operator: Option<&Operator>, delay: Duration) {
+async fn drain(
+    proxy: &Proxy,
+    peer_group: Option<&PeerGroup>,
+    operator: Option<&Operator>,
+    delay: Duration,
+) {
     proxy.ask_to_reconnect();
     if let Some(operator) = operator {
         operator.unlisted().await;
@@ -188,7 +194,7 @@ async fn drain(proxy: &Proxy, team: Option<&Team>, operator: Option<&Operator>, 
     tokio::time::sleep(delay).await;
     proxy.stop_accepting();
     proxy.emptied().await;
-    if let Some(team) = team {
-        team.leave().await;
+    if let Some(peer_group) = peer_group {
+        peer_group.leave().await;
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use super::Seat;
+use super::Endpoint;
 
 /// Up to this many pods are all compared; among more, the better of two will do.
 const FEW: usize = 16;
@@ -24,7 +24,7 @@ pub fn affinity_of(value: &[u8]) -> Affinity {
 pub enum Preference {
     /// The pod that this hash picks, unless that pod is full.
     Affinity(Affinity),
-    /// The pod with this [`Seat::serial`]. The request waits while that pod is full, and goes to
+    /// The pod with this [`Endpoint::serial`]. The request waits while that pod is full, and goes to
     /// another only if it gets no new requests at all.
     Pod(u64),
 }
@@ -35,42 +35,52 @@ impl From<Affinity> for Preference {
     }
 }
 
-/// Takes a slot on the best pod that has one. Gives `None` only if none has, or if the request has
+/// Takes a permit on the best pod that has one. Gives `None` only if none has, or if the request has
 /// to wait for its own pod.
-pub(super) fn take(seats: &[Arc<Seat>], preference: Option<Preference>) -> Option<Arc<Seat>> {
+pub(super) fn take(
+    endpoints: &[Arc<Endpoint>],
+    preference: Option<Preference>,
+) -> Option<Arc<Endpoint>> {
     let mut choice = match preference {
-        Some(Preference::Affinity(affinity)) => favourite(seats, affinity),
+        Some(Preference::Affinity(affinity)) => favourite(endpoints, affinity),
         Some(Preference::Pod(serial)) => {
-            match seats.iter().find(|seat| seat.serial == serial && seat.is_open()) {
-                Some(seat) => return seat.take(None).then(|| seat.clone()),
+            match endpoints.iter().find(|endpoint| endpoint.serial == serial && endpoint.is_open())
+            {
+                Some(endpoint) => return endpoint.take(None).then(|| endpoint.clone()),
                 None => None,
             }
         }
-        None if seats.len() > FEW => least_loaded([any(seats), any(seats)]),
+        None if endpoints.len() > FEW => least_loaded([any(endpoints), any(endpoints)]),
         None => None,
     };
     loop {
         match choice {
-            Some(seat) if seat.take(None) => return Some(seat.clone()),
+            Some(endpoint) if endpoint.take(None) => return Some(endpoint.clone()),
             // A random start, so that ties do not all fall to one pod.
             _ => {
-                let (tail, head) = seats.split_at(fastrand::usize(..=seats.len().checked_sub(1)?));
+                let (tail, head) =
+                    endpoints.split_at(fastrand::usize(..=endpoints.len().checked_sub(1)?));
                 choice = Some(least_loaded(head.iter().chain(tail))?);
             }
         }
     }
 }
 
-fn any(seats: &[Arc<Seat>]) -> &Arc<Seat> {
-    &seats[fastrand::usize(..seats.len())]
+fn any(endpoints: &[Arc<Endpoint>]) -> &Arc<Endpoint> {
+    &endpoints[fastrand::usize(..endpoints.len())]
 }
 
-fn least_loaded<'a>(seats: impl IntoIterator<Item = &'a Arc<Seat>>) -> Option<&'a Arc<Seat>> {
-    let free = seats.into_iter().filter_map(|seat| Some((seat.load_if_free()?, seat)));
-    free.min_by_key(|(load, _)| *load).map(|(_, seat)| seat)
+fn least_loaded<'a>(
+    endpoints: impl IntoIterator<Item = &'a Arc<Endpoint>>,
+) -> Option<&'a Arc<Endpoint>> {
+    let free =
+        endpoints.into_iter().filter_map(|endpoint| Some((endpoint.load_if_free()?, endpoint)));
+    free.min_by_key(|(load, _)| *load).map(|(_, endpoint)| endpoint)
 }
 
 /// Rendezvous hashing: when a pod comes or goes, only its own clients move.
-fn favourite(seats: &[Arc<Seat>], affinity: Affinity) -> Option<&Arc<Seat>> {
-    seats.iter().max_by_key(|seat| fastrand::Rng::with_seed(seat.hash.0 ^ affinity.0).u64(..))
+fn favourite(endpoints: &[Arc<Endpoint>], affinity: Affinity) -> Option<&Arc<Endpoint>> {
+    endpoints
+        .iter()
+        .max_by_key(|endpoint| fastrand::Rng::with_seed(endpoint.hash.0 ^ affinity.0).u64(..))
 }

@@ -1,20 +1,20 @@
-//! One revision's queue, slots and choice of pod.
+//! One revision's queue, permits and choice of pod.
 //!
-//! A request that finds nobody waiting and a slot free touches only atomics. Everything else goes
+//! A request that finds nobody waiting and a permit free touches only atomics. Everything else goes
 //! through one lock, which keeps the queue in arrival order. Nothing here reads a clock.
 
 mod budget;
 mod choice;
+mod endpoint;
 mod histogram;
 mod meter;
+mod metrics;
 mod outcome;
 mod pacing;
 mod queue;
-mod seat;
-mod supply;
-mod tally;
 #[cfg(test)]
 mod tests;
+mod update;
 mod waking;
 
 use std::collections::HashMap;
@@ -27,45 +27,45 @@ use arc_swap::ArcSwap;
 
 pub use budget::{Budget, Claim, Full};
 pub use choice::{Affinity, Preference, affinity_of};
+pub use endpoint::{Endpoint, Permit};
 pub use histogram::{Bounds, Histogram};
+pub use metrics::RequestMetrics;
 pub use outcome::Outcome;
 pub use queue::{Refusal, Ticket};
-pub use seat::{Seat, Slot};
-pub use supply::Supply;
-pub use tally::Tally;
-pub use waking::Standing;
+pub use update::GateUpdate;
+pub use waking::Availability;
 
 use crate::app::{Load, PodId, PodLoad, Sample};
 use crate::sync::lock;
 use meter::{Meter, Reading};
 use pacing::Pacing;
 use queue::Queue;
-use supply::Place;
+use update::EndpointState;
 
 /// One list for all gates that have no pod.
-static NO_SEATS: LazyLock<Arc<Vec<Arc<Seat>>>> = LazyLock::new(Arc::default);
+static NO_ENDPOINTS: LazyLock<Arc<Vec<Arc<Endpoint>>>> = LazyLock::new(Arc::default);
 
 pub struct Gate {
     /// The pods that may get requests, as far as their caps allow.
-    open: ArcSwap<Vec<Arc<Seat>>>,
+    open: ArcSwap<Vec<Arc<Endpoint>>>,
     /// The length of the queue, readable without the lock.
     waiting: AtomicU32,
     state: Mutex<State>,
     meter: Meter,
     /// Most of a gate's size, and so made only when a request ends.
-    tally: OnceLock<Box<Tally>>,
+    metrics: OnceLock<Box<RequestMetrics>>,
     attention: Box<dyn Fn() + Send + Sync>,
     attention_armed: AtomicBool,
 }
 
 struct State {
     queue: Queue,
-    places: HashMap<PodId, Place>,
+    endpoint_states: HashMap<PodId, EndpointState>,
     pacing: Pacing,
     max_held: u32,
     /// Set while there is no pod and no point in waiting for one.
     closed: Option<Refusal>,
-    /// Some pod takes requests, if it has a slot.
+    /// Some pod takes requests, if it has a permit.
     serving: bool,
     /// Other replicas have part of some such pod's limit.
     divided: bool,
@@ -79,11 +79,11 @@ impl Gate {
     pub fn new(now: Instant, attention: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         let meter = Meter::new(now);
         Arc::new(Self {
-            open: ArcSwap::new(NO_SEATS.clone()),
+            open: ArcSwap::new(NO_ENDPOINTS.clone()),
             waiting: AtomicU32::new(0),
             state: Mutex::new(State {
                 queue: Queue::default(),
-                places: HashMap::new(),
+                endpoint_states: HashMap::new(),
                 pacing: Pacing::Asleep,
                 max_held: crate::app::Hold::default().max_requests,
                 closed: None,
@@ -93,7 +93,7 @@ impl Gate {
                 last_reading: meter.read(now),
             }),
             meter,
-            tally: OnceLock::new(),
+            metrics: OnceLock::new(),
             attention: Box::new(attention),
             attention_armed: AtomicBool::new(true),
         })
@@ -109,13 +109,13 @@ impl Gate {
         self.meter.leave(now, service_time);
     }
 
-    /// A slot, if one is free and nobody is waiting for it.
-    pub fn try_slot(self: &Arc<Self>, preference: Option<Preference>) -> Option<Slot> {
+    /// A permit, if one is free and nobody is waiting for it.
+    pub fn try_acquire(self: &Arc<Self>, preference: Option<Preference>) -> Option<Permit> {
         if self.has_queue() {
             return None;
         }
-        let seat = choice::take(&self.open.load(), preference)?;
-        Some(Slot::new(self.clone(), seat))
+        let endpoint = choice::take(&self.open.load(), preference)?;
+        Some(Permit::new(self.clone(), endpoint))
     }
 
     pub fn has_queue(&self) -> bool {
@@ -126,7 +126,8 @@ impl Gate {
     pub fn load(&self, now: Instant) -> Load {
         self.attention_armed.store(true, SeqCst);
         let state = self.lock();
-        let pods: Vec<PodLoad> = state.places.values().filter_map(Place::load).collect();
+        let pods: Vec<PodLoad> =
+            state.endpoint_states.values().filter_map(EndpointState::load).collect();
         let (held, in_flight) = (state.queue.len(), pods.iter().map(|pod| pod.in_flight).sum());
         Load {
             held,
@@ -143,7 +144,10 @@ impl Gate {
     /// How many requests are held, and how many are in flight.
     pub fn counts(&self) -> (u32, u32) {
         let state = self.lock();
-        (state.queue.len(), state.places.values().map(|place| place.seat.in_flight()).sum())
+        (
+            state.queue.len(),
+            state.endpoint_states.values().map(|place| place.endpoint.in_flight()).sum(),
+        )
     }
 
     /// The traffic since the last sample, or since the request that ended a sleep.
@@ -154,12 +158,12 @@ impl Gate {
 
     /// Tallies a request that has ended.
     pub fn record(&self, outcome: Outcome, duration: Duration, held: Option<Duration>) {
-        self.tally.get_or_init(Box::default).record(outcome, duration, held);
+        self.metrics.get_or_init(Box::default).record(outcome, duration, held);
     }
 
-    pub fn tally(&self) -> &Tally {
-        static BLANK: LazyLock<Tally> = LazyLock::new(Tally::default);
-        self.tally.get().map_or(&BLANK, |tally| tally)
+    pub fn metrics(&self) -> &RequestMetrics {
+        static BLANK: LazyLock<RequestMetrics> = LazyLock::new(RequestMetrics::default);
+        self.metrics.get().map_or(&BLANK, |metrics| metrics)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

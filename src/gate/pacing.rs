@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use super::Supply;
+use super::GateUpdate;
 
 #[derive(Clone, Copy)]
 pub(super) enum Pacing {
@@ -32,12 +32,12 @@ impl Pacing {
         matches!(self, Self::Asleep)
     }
 
-    pub fn advance(&mut self, now: Instant, ready: u32, supply: &Supply<'_>) -> Pace {
-        let wait = supply.hold.activation_wait.0;
+    pub fn advance(&mut self, now: Instant, ready: u32, update: &GateUpdate<'_>) -> Pace {
+        let wait = update.hold.activation_wait.0;
         loop {
             *self = match *self {
-                Self::Asleep if ready == 0 && supply.desired == 0 => break,
-                _ if ready == 0 && supply.desired == 0 => Self::Asleep,
+                Self::Asleep if ready == 0 && update.desired == 0 => break,
+                _ if ready == 0 && update.desired == 0 => Self::Asleep,
                 Self::Asleep if ready == 0 => Self::Starting,
                 // Pods that were found running, or came back from draining, are no wake.
                 Self::Asleep => Self::Awake,
@@ -46,15 +46,15 @@ impl Pacing {
                     Self::Releasing { barrier_until: Some(now + wait), ready, last_ready: now }
                 }
                 Self::Releasing { barrier_until, ready: before, last_ready } => {
-                    let needed = supply.scaling.activation_scale.min(supply.desired);
+                    let needed = update.scaling.activation_scale.min(update.desired);
                     let barrier_until = barrier_until.filter(|end| ready < needed && now < *end);
                     let last_ready = if ready > before { now } else { last_ready };
                     *self = Self::Releasing { barrier_until, ready, last_ready };
                     if barrier_until.is_some() {
                         return Pace { cap: 0, until: barrier_until };
                     }
-                    if ready < supply.desired && now < last_ready + wait {
-                        let cap = (supply.scaling.target as u32).max(1);
+                    if ready < update.desired && now < last_ready + wait {
+                        let cap = (update.scaling.target as u32).max(1);
                         return Pace { cap, until: Some(last_ready + wait) };
                     }
                     Self::Awake

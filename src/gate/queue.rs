@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::{Gate, Preference, Seat, Slot, State, choice};
+use super::{Endpoint, Gate, Permit, Preference, State, choice};
 
 /// Why a request may not wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Refusal {
 
 /// The time of arrival, and a number to tell equal times apart.
 type Key = (Instant, u64);
-type Verdict = Result<Arc<Seat>, Refusal>;
+type Verdict = Result<Arc<Endpoint>, Refusal>;
 
 struct Waiter {
     preference: Option<Preference>,
@@ -75,16 +75,16 @@ impl Gate {
         Ok(self.enqueue(&mut state, arrived, preference, false))
     }
 
-    /// Puts a request that its pod never got back in its place, even in a full queue. Its old slot
+    /// Puts a request that its pod never got back in its place, even in a full queue. Its old permit
     /// is freed only then, so that a later request cannot take its turn.
     pub fn hold_again(
         self: &Arc<Self>,
-        slot: Slot,
+        permit: Permit,
         arrived: Instant,
         preference: Option<Preference>,
     ) -> Ticket {
         let ticket = self.enqueue(&mut self.lock(), arrived, preference, false);
-        drop(slot);
+        drop(permit);
         ticket
     }
 
@@ -108,7 +108,7 @@ impl Gate {
         state.queue.issued += 1;
         let key = (arrived, state.queue.issued);
         state.queue.waiters.insert(key, Waiter { preference, passive, verdict });
-        // A slot freed before this store is found by the release below; one freed after it sees
+        // A permit freed before this store is found by the release below; one freed after it sees
         // the queue and releases by itself.
         self.waiting.store(state.queue.len(), SeqCst);
         self.release(state);
@@ -121,15 +121,15 @@ impl Gate {
     /// Answers waiters from the front for as long as there is an answer to give. One that waits
     /// for a particular pod keeps its place, but does not keep those behind it from other pods.
     pub(super) fn release(&self, state: &mut State) {
-        let seats = self.open.load();
-        let has_free_slot = || seats.iter().any(|seat| seat.load_if_free().is_some());
+        let endpoints = self.open.load();
+        let has_free_permit = || endpoints.iter().any(|endpoint| endpoint.load_if_free().is_some());
         let mut after = Unbounded;
         while let Some((&key, waiter)) = state.queue.waiters.range((after, Unbounded)).next() {
             let needs_one_pod = matches!(waiter.preference, Some(Preference::Pod(_)));
-            let verdict = match (choice::take(&seats, waiter.preference), state.closed) {
-                (Some(seat), _) => Ok(seat),
+            let verdict = match (choice::take(&endpoints, waiter.preference), state.closed) {
+                (Some(endpoint), _) => Ok(endpoint),
                 (None, Some(refusal)) => Err(refusal),
-                (None, None) if needs_one_pod && has_free_slot() => {
+                (None, None) if needs_one_pod && has_free_permit() => {
                     after = Excluded(key);
                     continue;
                 }
@@ -142,7 +142,7 @@ impl Gate {
     }
 }
 
-/// A place in the queue, and the future of its slot. Dropping it gives up the place.
+/// A place in the queue, and the future of its permit. Dropping it gives up the place.
 pub struct Ticket {
     gate: Arc<Gate>,
     key: Key,
@@ -152,28 +152,28 @@ pub struct Ticket {
 
 impl Ticket {
     /// The verdict, if it is in.
-    pub fn try_take(&mut self) -> Option<Result<Slot, Refusal>> {
+    pub fn try_take(&mut self) -> Option<Result<Permit, Refusal>> {
         let verdict = self.verdict.as_mut()?.try_recv().ok()?;
         Some(self.accept(verdict))
     }
 
-    /// For a request that is out of time: a slot on any ready pod, within the hard limit but
+    /// For a request that is out of time: a permit on any ready pod, within the hard limit but
     /// regardless of the waits that pace a wake.
-    pub fn last_chance(&mut self) -> Option<Slot> {
+    pub fn last_chance(&mut self) -> Option<Permit> {
         if let Some(verdict) = self.withdraw() {
             return verdict.ok();
         }
-        let seat = self.gate.lock().take_unpaced()?;
-        Some(Slot::new(self.gate.clone(), seat))
+        let endpoint = self.gate.lock().take_unpaced()?;
+        Some(Permit::new(self.gate.clone(), endpoint))
     }
 
-    fn accept(&mut self, verdict: Verdict) -> Result<Slot, Refusal> {
+    fn accept(&mut self, verdict: Verdict) -> Result<Permit, Refusal> {
         self.verdict = None;
-        verdict.map(|seat| Slot::new(self.gate.clone(), seat))
+        verdict.map(|endpoint| Permit::new(self.gate.clone(), endpoint))
     }
 
     /// Leaves the queue, with the verdict if one came first.
-    fn withdraw(&mut self) -> Option<Result<Slot, Refusal>> {
+    fn withdraw(&mut self) -> Option<Result<Permit, Refusal>> {
         self.verdict.as_ref()?;
         let mut state = self.gate.lock();
         state.queue.waiters.remove(&self.key);
@@ -184,7 +184,7 @@ impl Ticket {
 }
 
 impl Future for Ticket {
-    type Output = Result<Slot, Refusal>;
+    type Output = Result<Permit, Refusal>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(verdict) = &mut self.verdict else { return Poll::Pending };

@@ -63,7 +63,7 @@ impl Rig {
     }
 
     fn update(&self) -> Option<Instant> {
-        let supply = Supply {
+        let update = GateUpdate {
             pods: &self.pods,
             desired: self.desired,
             draining: &self.draining,
@@ -72,7 +72,7 @@ impl Rig {
             hold: &self.hold,
             closed: self.closed,
         };
-        self.gate.update(self.now, &supply)
+        self.gate.update(self.now, &update)
     }
 
     fn pass(&mut self, seconds: u64) -> Option<Instant> {
@@ -84,8 +84,8 @@ impl Rig {
         (0..count).map(|_| self.gate.hold(self.now, None).unwrap()).collect()
     }
 
-    fn slot(&self) -> Option<Slot> {
-        self.gate.try_slot(None)
+    fn permit(&self) -> Option<Permit> {
+        self.gate.try_acquire(None)
     }
 
     fn per_pod(&self) -> Vec<u32> {
@@ -122,7 +122,7 @@ fn pods_found_running_are_used_at_once() {
     let mut rig = Rig::waking(0, Scaling { activation_scale: 2, ..Scaling::default() });
     rig.desired = 2;
     rig.add_pods(1);
-    assert!(rig.slot().is_some());
+    assert!(rig.permit().is_some());
 }
 
 #[test]
@@ -146,8 +146,8 @@ fn a_request_out_of_time_passes_the_barrier_but_not_the_hard_limit() {
     let mut held = rig.hold(3);
     assert!(held[0].last_chance().is_none());
     rig.add_pods(1);
-    let slot = held[1].last_chance();
-    assert!(slot.is_some());
+    let permit = held[1].last_chance();
+    assert!(permit.is_some());
     assert!(held[2].last_chance().is_none());
 }
 
@@ -155,11 +155,11 @@ fn a_request_out_of_time_passes_the_barrier_but_not_the_hard_limit() {
 fn a_full_queue_refuses_newcomers_but_takes_a_request_back_in_its_place() {
     let mut rig = Rig::warm(1, 1);
     rig.hold.max_requests = 1;
-    let (arrived, slot) = (rig.now, rig.slot().unwrap());
+    let (arrived, permit) = (rig.now, rig.permit().unwrap());
     rig.pass(1);
     let mut later = rig.hold(1);
     assert_eq!(rig.gate.hold(rig.now, None).err(), Some(Refusal::QueueFull));
-    let mut first = rig.gate.hold_again(slot, arrived, None);
+    let mut first = rig.gate.hold_again(permit, arrived, None);
     assert!(later[0].try_take().is_none());
     assert!(matches!(first.try_take(), Some(Ok(_))));
 }
@@ -167,24 +167,24 @@ fn a_full_queue_refuses_newcomers_but_takes_a_request_back_in_its_place() {
 #[test]
 fn a_pod_that_refused_is_out_until_it_is_admitted_again() {
     let mut rig = Rig::warm(1, 0);
-    rig.slot().unwrap().exclude_pod();
+    rig.permit().unwrap().exclude_pod();
     rig.update();
     assert!(rig.gate.load(rig.now).pods[0].refused);
-    assert!(rig.slot().is_none());
+    assert!(rig.permit().is_none());
     rig.pods[0].admissions += 1;
     rig.update();
-    assert!(rig.slot().is_some());
+    assert!(rig.permit().is_some());
 }
 
 #[test]
 fn a_draining_pod_gets_nothing_new_and_calls_when_it_is_empty() {
     let mut rig = Rig::warm(1, 0);
-    let slot = rig.slot().unwrap();
+    let permit = rig.permit().unwrap();
     rig.draining = vec![rig.pods[0].id.clone()];
     rig.update();
-    assert!(rig.slot().is_none());
+    assert!(rig.permit().is_none());
     assert_eq!(rig.calls.load(SeqCst), 0);
-    drop(slot);
+    drop(permit);
     assert_eq!(rig.calls.load(SeqCst), 1);
 }
 
@@ -222,29 +222,30 @@ fn a_share_caps_a_pod_below_its_limit() {
 #[test]
 fn among_many_pods_every_slot_is_found() {
     let rig = Rig::warm(100, 2);
-    let slots: Vec<Slot> = std::iter::from_fn(|| rig.slot()).collect();
-    assert_eq!(slots.len(), 200);
+    let permits: Vec<Permit> = std::iter::from_fn(|| rig.permit()).collect();
+    assert_eq!(permits.len(), 200);
 }
 
 #[test]
 fn affinity_keeps_to_one_pod_and_yields_when_it_is_full() {
     let rig = Rig::warm(8, 3);
     let take =
-        |client: &str| rig.gate.try_slot(Some(affinity_of(client.as_bytes()).into())).unwrap();
-    let slots: Vec<Slot> = (0..4).map(|_| take("one client")).collect();
-    assert!(slots[..3].iter().all(|slot| slot.seat().id == slots[0].seat().id));
-    assert_ne!(slots[3].seat().id, slots[0].seat().id);
-    drop(slots);
+        |client: &str| rig.gate.try_acquire(Some(affinity_of(client.as_bytes()).into())).unwrap();
+    let permits: Vec<Permit> = (0..4).map(|_| take("one client")).collect();
+    assert!(permits[..3].iter().all(|permit| permit.endpoint().id == permits[0].endpoint().id));
+    assert_ne!(permits[3].endpoint().id, permits[0].endpoint().id);
+    drop(permits);
     let used: std::collections::HashSet<_> =
-        (0..200).map(|client| take(&client.to_string()).seat().serial).collect();
+        (0..200).map(|client| take(&client.to_string()).endpoint().serial).collect();
     assert_eq!(used.len(), 8);
 }
 
 #[test]
 fn affinity_leaves_a_draining_pod_for_one_other_and_returns_with_it() {
     let mut rig = Rig::warm(8, 0);
-    let pod =
-        |rig: &Rig| rig.gate.try_slot(Some(affinity_of(b"a").into())).unwrap().seat().id.clone();
+    let pod = |rig: &Rig| {
+        rig.gate.try_acquire(Some(affinity_of(b"a").into())).unwrap().endpoint().id.clone()
+    };
     let first = pod(&rig);
     rig.draining = vec![first.clone()];
     rig.update();
@@ -283,8 +284,8 @@ fn threads_racing_for_slots_keep_the_limit_and_strand_nobody() {
                 runtime.unwrap().block_on(async {
                     for _ in 0..2000 {
                         let ticket = || rig.gate.hold(Instant::now(), None).unwrap();
-                        let _slot = match rig.slot() {
-                            Some(slot) => slot,
+                        let _permit = match rig.permit() {
+                            Some(permit) => permit,
                             None => {
                                 let turn = tokio::time::timeout(Duration::from_secs(60), ticket());
                                 turn.await.unwrap().unwrap()
@@ -351,10 +352,10 @@ proptest! {
         let (mut held, mut running) = (Vec::new(), Vec::new());
         for event in events {
             match event {
-                Event::Arrive => match rig.slot() {
-                    Some(slot) => {
+                Event::Arrive => match rig.permit() {
+                    Some(permit) => {
                         prop_assert!(held.is_empty(), "a newcomer jumped the queue");
-                        running.push(slot);
+                        running.push(permit);
                     }
                     None => held.extend(rig.hold(1)),
                 },
@@ -368,8 +369,8 @@ proptest! {
                 }
                 _ => {}
             }
-            while let Some(slot) = held.first_mut().and_then(Ticket::try_take) {
-                running.push(slot.unwrap());
+            while let Some(permit) = held.first_mut().and_then(Ticket::try_take) {
+                running.push(permit.unwrap());
                 held.remove(0);
             }
             prop_assert_eq!(rig.gate.counts(), (held.len() as u32, running.len() as u32));

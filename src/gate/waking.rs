@@ -11,24 +11,24 @@ const CALL_STANDS: Duration = Duration::from_secs(2);
 
 /// From worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Availability {
     Failed,
     /// Asleep, starting or on the way to sleep.
     Unready,
-    /// Some pod takes requests, though its slots may all be in use.
+    /// Some pod takes requests, though its permits may all be in use.
     Serving,
 }
 
 impl Gate {
-    pub fn standing(&self) -> Standing {
+    pub fn availability(&self) -> Availability {
         match &*self.lock() {
-            State { serving: true, .. } => Standing::Serving,
-            State { closed: Some(Refusal::FailedStart), .. } => Standing::Failed,
-            _ => Standing::Unready,
+            State { serving: true, .. } => Availability::Serving,
+            State { closed: Some(Refusal::FailedStart), .. } => Availability::Failed,
+            _ => Availability::Unready,
         }
     }
 
-    /// Whether a request that finds no slot here may yet get one that is idle on another replica.
+    /// Whether a request that finds no permit here may yet get one that is idle on another replica.
     pub fn is_divided(&self) -> bool {
         self.lock().divided
     }
@@ -43,7 +43,7 @@ impl Gate {
     }
 
     /// Like [`Gate::hold`], for a request that never [arrives](Gate::arrive) as demand. It waits for
-    /// a slot, but not for a pod.
+    /// a permit, but not for a pod.
     pub fn hold_passive(
         self: &Arc<Self>,
         arrived: Instant,

@@ -12,10 +12,10 @@ use tracing::{info, warn};
 
 use super::sessions::{Call, Caller};
 use super::tls::Credentials;
-use super::{Config, Team};
+use super::{Config, PeerGroup};
 use crate::cluster::{ApiError, Lease, Leases, Member, Members};
 use crate::deadlines::Deadline;
-use crate::shares::{LEASE, Name, Standing};
+use crate::shares::{LEASE, MemberStatus, Name};
 
 /// How long after sending a renewal the leader counts on it.
 const TERM: Duration = Duration::from_secs(7);
@@ -56,7 +56,7 @@ impl Prospect<'_> {
 }
 
 pub(super) struct Election {
-    team: Team,
+    peer_group: PeerGroup,
     credentials: Rc<Credentials>,
     config: Config,
     port: u16,
@@ -70,7 +70,12 @@ pub(super) struct Election {
 }
 
 impl Election {
-    pub fn new(config: &Config, team: Team, credentials: Rc<Credentials>, port: u16) -> Self {
+    pub fn new(
+        config: &Config,
+        peer_group: PeerGroup,
+        credentials: Rc<Credentials>,
+        port: u16,
+    ) -> Self {
         Self {
             leases: Leases::new(&config.namespace, &config.lease, LEASE),
             members: Members::new(&config.namespace, &config.selector),
@@ -78,7 +83,7 @@ impl Election {
             seen: None,
             callers: HashMap::new(),
             listed_by: Some(Instant::now() + LISTED_WITHIN),
-            team,
+            peer_group,
             credentials,
             port,
         }
@@ -88,7 +93,7 @@ impl Election {
         let mut failing = false;
         loop {
             let _deadline = Deadline::new("the election", ROUND_LIMIT);
-            let term = self.team.replica().term();
+            let term = self.peer_group.replica().term();
             let outcome = match term {
                 Some(term) => self.keep(term).await,
                 None => self.contend().await,
@@ -101,10 +106,10 @@ impl Election {
                 }
             }
             failing = outcome.is_err();
-            let is_whole = self.team.outlook().is_whole();
+            let is_whole = self.peer_group.leader_state().is_whole();
             sleep(LEAST_PAUSE).await;
             let pause = if is_whole && !failing { CALM } else { TROUBLED };
-            let _either_way = timeout(pause, self.team.election_called()).await;
+            let _either_way = timeout(pause, self.peer_group.election_called()).await;
         }
     }
 
@@ -117,7 +122,7 @@ impl Election {
         if lease.epoch != term || lease.holder.as_ref() != Some(&self.config.pod) {
             info!("no longer leading: the Lease was taken");
             self.resign();
-        } else if self.team.replica().should_hand_over(Instant::now()) {
+        } else if self.peer_group.replica().should_hand_over(Instant::now()) {
             if self.leases.write(&lease, None, term).await? {
                 info!("no longer leading: handing over before stopping");
                 self.resign();
@@ -138,16 +143,16 @@ impl Election {
         let since = same.map_or_else(Instant::now, |(_, since)| since);
         let unchanged_for = since.elapsed();
         self.seen = Some((lease.clone(), since));
-        self.team.with(|replica| replica.learn(lease.epoch));
-        if self.team.replica().leader().is_some() && unchanged_for < LEASE {
-            self.team.replica().set_unready(false);
+        self.peer_group.with(|replica| replica.learn(lease.epoch));
+        if self.peer_group.replica().leader().is_some() && unchanged_for < LEASE {
+            self.peer_group.replica().set_unready(false);
             return Ok(());
         }
 
         let members = self.members.list().await?;
         self.look_for_self(&members);
         let (epoch, stopping) =
-            self.team.with(|replica| (replica.epoch().unwrap_or(0), replica.is_stopping()));
+            self.peer_group.with(|replica| (replica.epoch().unwrap_or(0), replica.is_stopping()));
         let own = self.config.pod.as_str();
         let prospect =
             Prospect { own, lease: &lease, unchanged_for, epoch, stopping, members: &members };
@@ -158,7 +163,7 @@ impl Election {
         let asked = Instant::now();
         let members = self.members.list().await?;
         info!(epoch = term, replicas = members.len(), "leading");
-        self.team.replica().lead(Instant::now(), term, &roll(&members));
+        self.peer_group.replica().lead(Instant::now(), term, &roll(&members));
         self.renew(term, (asked, sent + TERM), &members);
         Ok(())
     }
@@ -166,7 +171,7 @@ impl Election {
     fn look_for_self(&mut self, members: &[Member]) {
         let Config { pod, namespace, selector, .. } = &self.config;
         let own = members.iter().find(|member| *member.name == **pod);
-        self.team.replica().set_unready(own.is_none_or(|own| !own.ready));
+        self.peer_group.replica().set_unready(own.is_none_or(|own| !own.ready));
         let due = self.listed_by.take_if(|by| own.is_some() || Instant::now() >= *by);
         if due.is_some() && own.is_none() {
             warn!(
@@ -177,7 +182,8 @@ impl Election {
     }
 
     fn renew(&mut self, term: u64, times: (Instant, Instant), members: &[Member]) {
-        let gone = self.team.with(|replica| replica.renew(Instant::now(), times, &roll(members)));
+        let gone =
+            self.peer_group.with(|replica| replica.renew(Instant::now(), times, &roll(members)));
         for member in gone {
             info!(%member, "a replica is gone; its shares go to the others");
         }
@@ -191,21 +197,26 @@ impl Election {
         for member in members.iter().filter(|member| member.name != own) {
             self.callers.entry(member.name.clone()).or_insert_with(|| {
                 let call = Call { epoch: term, from: own.clone(), to: member.name.clone() };
-                Caller::start(self.team.clone(), self.credentials.clone(), call, address(member))
+                Caller::start(
+                    self.peer_group.clone(),
+                    self.credentials.clone(),
+                    call,
+                    address(member),
+                )
             });
         }
     }
 
     fn resign(&mut self) {
-        self.team.with(|replica| replica.resign());
+        self.peer_group.with(|replica| replica.resign());
         self.callers.clear();
-        self.team.call_election();
+        self.peer_group.call_election();
     }
 }
 
-fn roll(members: &[Member]) -> Vec<Standing> {
+fn roll(members: &[Member]) -> Vec<MemberStatus> {
     members
         .iter()
-        .map(|member| Standing { name: member.name.clone(), ready: member.ready })
+        .map(|member| MemberStatus { name: member.name.clone(), ready: member.ready })
         .collect()
 }

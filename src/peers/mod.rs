@@ -4,8 +4,8 @@
 
 mod channel;
 mod election;
+mod peer_group;
 mod sessions;
-mod team;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -19,7 +19,7 @@ use std::time::Instant;
 use tokio::net::TcpListener;
 use tokio::task::spawn_local;
 
-pub use team::{Link, Listener, Outlook, Stir, Team};
+pub use peer_group::{LeaderState, Link, Listener, PeerEvent, PeerGroup};
 pub use tls::CertificateError;
 
 use crate::shares::{BEAT, Replica};
@@ -48,20 +48,20 @@ pub enum JoinError {
 }
 
 /// Takes part in the team of replicas from now on, on this thread.
-pub fn join(config: &Config, listener: std::net::TcpListener) -> Result<Team, JoinError> {
+pub fn join(config: &Config, listener: std::net::TcpListener) -> Result<PeerGroup, JoinError> {
     let credentials = Rc::new(Credentials::load(&config.certificates)?);
     let listener = TcpListener::from_std(listener)?;
-    let team = Team::new(Replica::new(config.pod.as_str().into()));
+    let peer_group = PeerGroup::new(Replica::new(config.pod.as_str().into()));
     let port = listener.local_addr()?.port();
-    spawn_local(sessions::answer(team.clone(), credentials.clone(), listener));
-    spawn_local(Election::new(config, team.clone(), credentials, port).run());
-    spawn_local(beat(team.clone()));
-    Ok(team)
+    spawn_local(sessions::answer(peer_group.clone(), credentials.clone(), listener));
+    spawn_local(Election::new(config, peer_group.clone(), credentials, port).run());
+    spawn_local(beat(peer_group.clone()));
+    Ok(peer_group)
 }
 
-async fn beat(team: Team) {
+async fn beat(peer_group: PeerGroup) {
     loop {
-        team.with(|replica| replica.tick(Instant::now()));
+        peer_group.with(|replica| replica.tick(Instant::now()));
         tokio::time::sleep(BEAT).await;
     }
 }

@@ -12,7 +12,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
-use super::Team;
+use super::PeerGroup;
 use super::channel::{self, ChannelError};
 use super::tls::Credentials;
 use crate::shares::{Name, SESSION_TIMEOUT};
@@ -34,17 +34,21 @@ pub(super) struct Call {
 }
 
 /// Answers every call that comes to `listener`.
-pub(super) async fn answer(team: Team, credentials: Rc<Credentials>, listener: TcpListener) {
+pub(super) async fn answer(
+    peer_group: PeerGroup,
+    credentials: Rc<Credentials>,
+    listener: TcpListener,
+) {
     let mut strangers = VecDeque::new();
     loop {
         let Ok((tcp, from)) = listener.accept().await else {
             sleep(REDIAL).await;
             continue;
         };
-        let (team, credentials) = (team.clone(), credentials.clone());
+        let (peer_group, credentials) = (peer_group.clone(), credentials.clone());
         strangers.truncate(STRANGERS - 1);
         strangers.push_front(Task::spawn(async move {
-            if let Err(error) = greet(team, &credentials, tcp).await {
+            if let Err(error) = greet(peer_group, &credentials, tcp).await {
                 debug!(%from, "refused a connection on the peer port: {error}");
             }
         }));
@@ -53,25 +57,30 @@ pub(super) async fn answer(team: Team, credentials: Rc<Credentials>, listener: T
     }
 }
 
-async fn greet(team: Team, credentials: &Credentials, tcp: TcpStream) -> Result<(), ChannelError> {
+async fn greet(
+    peer_group: PeerGroup,
+    credentials: &Credentials,
+    tcp: TcpStream,
+) -> Result<(), ChannelError> {
     tcp.set_nodelay(true)?;
     let stream = timeout(SESSION_TIMEOUT, credentials.accept(tcp)).await??;
     let (mut incoming, mut outgoing) = channel::open(stream);
     let Call { epoch, from, to } = incoming.receive().await?;
-    let session = team.with(|replica| {
+    let session = peer_group.with(|replica| {
         (*replica.name() == to).then(|| replica.answer(Instant::now(), epoch, &from))?
     });
     let session = session.ok_or(ChannelError::Closed)?;
     info!(leader = %from, epoch, "following");
     spawn_local(async move {
-        let hear = |message| team.with(|replica| replica.hear(Instant::now(), session, message));
+        let hear =
+            |message| peer_group.with(|replica| replica.hear(Instant::now(), session, message));
         let end = tokio::select! {
             end = incoming.each(hear) => end,
-            end = outgoing.pump(team.stirred(), || team.replica().say(session)) => end,
+            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().say(session)) => end,
         };
         debug!(leader = %from, "the session ended: {end}");
-        team.with(|replica| replica.hang_up(session));
-        team.call_election();
+        peer_group.with(|replica| replica.hang_up(session));
+        peer_group.call_election();
     });
     Ok(())
 }
@@ -85,13 +94,13 @@ pub(super) struct Caller {
 
 impl Caller {
     pub fn start(
-        team: Team,
+        peer_group: PeerGroup,
         credentials: Rc<Credentials>,
         call: Call,
         address: SocketAddr,
     ) -> Self {
         let in_session = Rc::new(Cell::new(false));
-        let line = Line { team, credentials, call, address, in_session: in_session.clone() };
+        let line = Line { peer_group, credentials, call, address, in_session: in_session.clone() };
         Self { address, in_session, _task: Task::spawn(line.run()) }
     }
 
@@ -102,7 +111,7 @@ impl Caller {
 }
 
 struct Line {
-    team: Team,
+    peer_group: PeerGroup,
     credentials: Rc<Credentials>,
     call: Call,
     address: SocketAddr,
@@ -113,13 +122,13 @@ impl Line {
     async fn run(self) {
         let (term, member) = (self.call.epoch, &self.call.to);
         let mut complain_at = Some(Instant::now() + PATIENCE);
-        while self.team.replica().term() == Some(term) {
+        while self.peer_group.replica().term() == Some(term) {
             let Err(error) = self.converse().await;
-            self.team.with(|replica| replica.disconnect(term, member));
+            self.peer_group.with(|replica| replica.disconnect(term, member));
             if self.in_session.replace(false) {
                 debug!(%member, "the session ended: {error}");
                 complain_at = Some(Instant::now() + PATIENCE);
-                self.team.call_election();
+                self.peer_group.call_election();
             } else if complain_at.take_if(|at| Instant::now() >= *at).is_some() {
                 warn!(
                     %member,
@@ -133,7 +142,7 @@ impl Line {
     }
 
     async fn converse(&self) -> Result<std::convert::Infallible, ChannelError> {
-        let (team, term, member) = (&self.team, self.call.epoch, &self.call.to);
+        let (peer_group, term, member) = (&self.peer_group, self.call.epoch, &self.call.to);
         let connect = async {
             let tcp = TcpStream::connect(self.address).await?;
             tcp.set_nodelay(true)?;
@@ -141,14 +150,14 @@ impl Line {
         };
         let (mut incoming, mut outgoing) = channel::open(timeout(SESSION_TIMEOUT, connect).await??);
         outgoing.send(&[&self.call]).await?;
-        team.with(|replica| replica.connect(term, member));
+        peer_group.with(|replica| replica.connect(term, member));
         let hear = |message| {
             self.in_session.set(true);
-            team.with(|replica| replica.hear_from(Instant::now(), term, member, message));
+            peer_group.with(|replica| replica.hear_from(Instant::now(), term, member, message));
         };
         Err(tokio::select! {
             end = incoming.each(hear) => end,
-            end = outgoing.pump(team.stirred(), || team.replica().say_to(term, member)) => end,
+            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().say_to(term, member)) => end,
         })
     }
 }

@@ -19,7 +19,7 @@ use super::sessions::{Call, Caller};
 use super::*;
 use crate::app::{Load, PodId};
 use crate::cluster::{Lease, Member};
-use crate::shares::{Key, LEASE, Report, Standing};
+use crate::shares::{Key, LEASE, MemberStatus, Report};
 use crate::tls::tls_provider;
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -52,14 +52,14 @@ impl Authority {
 }
 
 /// The replica `b`, which has read the Lease at epoch 1.
-async fn member(credentials: Rc<Credentials>) -> (Team, SocketAddr) {
-    let team = Team::new(Replica::new("b".into()));
-    team.with(|replica| replica.learn(1));
+async fn member(credentials: Rc<Credentials>) -> (PeerGroup, SocketAddr) {
+    let peer_group = PeerGroup::new(Replica::new("b".into()));
+    peer_group.with(|replica| replica.learn(1));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    spawn_local(sessions::answer(team.clone(), credentials, listener));
-    spawn_local(beat(team.clone()));
-    (team, address)
+    spawn_local(sessions::answer(peer_group.clone(), credentials, listener));
+    spawn_local(beat(peer_group.clone()));
+    (peer_group, address)
 }
 
 fn call(epoch: u64, to: &str) -> Call {
@@ -67,12 +67,12 @@ fn call(epoch: u64, to: &str) -> Call {
 }
 
 /// The replica `a`, which leads at epoch 1 and calls `b`.
-fn leader(credentials: Rc<Credentials>, address: SocketAddr) -> (Team, Caller) {
-    let team = Team::new(Replica::new("a".into()));
-    let roll = ["a", "b"].map(|name| Standing { name: name.into(), ready: true });
-    team.with(|replica| replica.lead(Instant::now(), 1, &roll));
-    spawn_local(beat(team.clone()));
-    (team.clone(), Caller::start(team, credentials, call(1, "b"), address))
+fn leader(credentials: Rc<Credentials>, address: SocketAddr) -> (PeerGroup, Caller) {
+    let peer_group = PeerGroup::new(Replica::new("a".into()));
+    let roll = ["a", "b"].map(|name| MemberStatus { name: name.into(), ready: true });
+    peer_group.with(|replica| replica.lead(Instant::now(), 1, &roll));
+    spawn_local(beat(peer_group.clone()));
+    (peer_group.clone(), Caller::start(peer_group, credentials, call(1, "b"), address))
 }
 
 async fn until(holds: impl Fn() -> bool) {
@@ -117,14 +117,14 @@ async fn a_member_is_welcomed_gets_its_share_and_gives_it_back_on_leaving() {
         let (credentials, _folder) = Authority::new().credentials();
         let (member, address) = member(credentials.clone()).await;
         let (leader, _caller) = leader(credentials, address);
-        until(|| member.outlook().welcomed && leader.outlook().is_whole()).await;
-        assert_eq!(member.outlook().leader.as_deref(), Some("a"));
+        until(|| member.leader_state().welcomed && leader.leader_state().is_whole()).await;
+        assert_eq!(member.leader_state().leader.as_deref(), Some("a"));
 
         let pod = PodId("pod".into());
-        let ask = |team: &Team| {
+        let ask = |peer_group: &PeerGroup| {
             let stirred = Rc::new(Cell::new(false));
             let flag = stirred.clone();
-            let link = team.link(Key("shop".into()), Rc::new(move |_| flag.set(true)));
+            let link = peer_group.link(Key("shop".into()), Rc::new(move |_| flag.set(true)));
             let load = Load { held: 1, ..Load::default() };
             link.post(
                 Instant::now(),
@@ -149,7 +149,7 @@ async fn only_a_replicas_certificate_gets_an_answer() {
     let test = async {
         let (ours, other) = (Authority::new(), Authority::new());
         let (credentials, _folder) = ours.credentials();
-        let (team, address) = member(credentials).await;
+        let (peer_group, address) = member(credentials).await;
         for identity in [None, Some(other.issue(tls::NAME)), Some(ours.issue("shop"))] {
             assert!(!is_answered(address, &ours, identity, call(9, "b")).await);
         }
@@ -158,7 +158,7 @@ async fn only_a_replicas_certificate_gets_an_answer() {
         let mut answer = Vec::new();
         let _reset_or_closed = plain.read_to_end(&mut answer).await;
         assert!(answer.len() <= 7, "more than a TLS alert: {answer:?}");
-        assert_eq!(team.replica().epoch(), Some(1));
+        assert_eq!(peer_group.replica().epoch(), Some(1));
 
         // Nor does a call from an earlier leader, or for the pod that had this address before.
         for (call, wanted) in [(call(0, "b"), false), (call(1, "c"), false), (call(1, "b"), true)] {
@@ -179,7 +179,7 @@ async fn silent_connections_keep_no_leader_out() {
             silent.push(TcpStream::connect(address).await.unwrap());
         }
         let _leader = leader(credentials, address);
-        until(|| member.outlook().welcomed).await;
+        until(|| member.leader_state().welcomed).await;
         assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
     };
     LocalSet::new().run_until(test).await;
@@ -198,7 +198,7 @@ async fn new_certificates_are_taken_up_and_broken_ones_are_not() {
         let (credentials, _folder) = new.credentials();
         let _leader = leader(credentials, address);
         new.fill(folder.path(), tls::NAME);
-        until(|| member.outlook().welcomed).await;
+        until(|| member.leader_state().welcomed).await;
         assert!(!is_answered(address, &new, Some(old.issue(tls::NAME)), call(1, "b")).await);
     };
     LocalSet::new().run_until(test).await;

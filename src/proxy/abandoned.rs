@@ -1,5 +1,5 @@
 //! Seeing a request through after its client has left, for apps that cannot cancel. Its pod is
-//! still busy with it, so it keeps its slot.
+//! still busy with it, so it keeps its permit.
 
 use std::cell::Cell;
 use std::future::{pending, poll_fn};

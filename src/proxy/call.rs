@@ -1,4 +1,4 @@
-//! A routed request: it waits for a slot, is sent, and is sent again where that is safe.
+//! A routed request: it waits for a permit, is sent, and is sent again where that is safe.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -117,8 +117,8 @@ impl Call {
             upload.check_start().await?;
         }
         let visit = &mut self.exchange.visit;
-        visit.slot = visit.target.gate.try_slot(self.preference);
-        if visit.slot.is_none() {
+        visit.permit = visit.target.gate.try_acquire(self.preference);
+        if visit.permit.is_none() {
             Box::pin(self.wait()).await?;
         }
 
@@ -157,30 +157,30 @@ impl Call {
 
     async fn attempt(&mut self, mut reuse: Reuse) -> Result<Response<()>, Setback> {
         let visit = &self.exchange.visit;
-        let seat = visit.slot.as_ref().ok_or(Failure::PodFailed)?.seat();
-        let mut endpoint = self.destination.endpoint(seat, visit.target.trust().await?)?;
+        let endpoint = visit.permit.as_ref().ok_or(Failure::PodFailed)?.endpoint();
+        let mut pool_key = self.destination.pool_key(endpoint, visit.target.trust().await?)?;
         // Only HTTP/1.1 has upgrades, and servers that offer them speak it beside h2c.
         if self.head.hop.upgrade.is_some() {
-            endpoint.protocol = Protocol::Http1;
+            pool_key.protocol = Protocol::Http1;
         }
-        let pinned = visit.client.logins.connection_to(&endpoint).filter(|_| reuse != Reuse::Never);
+        let pinned = visit.client.logins.connection_to(&pool_key).filter(|_| reuse != Reuse::Never);
         let has_credentials = login::has_credentials(&self.head.parts.headers);
-        match endpoint.protocol {
+        match pool_key.protocol {
             // Other clients may have streams on any HTTP/2 connection that is in the pool.
             Protocol::H2c if has_credentials => reuse = Reuse::Never,
-            Protocol::H2c => endpoint.owner = visit.client.own_connections(&self.head),
+            Protocol::H2c => pool_key.owner = visit.client.own_connections(&self.head),
             Protocol::Http1 => {}
         }
-        self.exchange.connect(&endpoint, pinned, reuse).await?;
+        self.exchange.connect(&pool_key, pinned, reuse).await?;
         if has_credentials {
-            self.exchange.pin(&endpoint);
+            self.exchange.pin(&pool_key);
         }
         self.at_pod.iter().for_each(|at_pod| at_pod.set(true));
-        let answered = self.exchange.send(&mut self.head, &endpoint).await;
+        let answered = self.exchange.send(&mut self.head, &pool_key).await;
         self.at_pod.iter().for_each(|at_pod| at_pod.set(false));
         let response = answered?;
         if login::has_challenge(response.headers()) {
-            self.exchange.pin(&endpoint);
+            self.exchange.pin(&pool_key);
         }
         Ok(self.exchange.accept(response, &self.head)?)
     }
@@ -189,12 +189,12 @@ impl Call {
     async fn go_back(&mut self, error: &SendError, setbacks: u32) -> Result<(), Failure> {
         let visit = &self.exchange.visit;
         tracing::debug!(revision = %visit.target.id, pod = visit.pod(), "trying again: {error}");
-        match (error, &visit.slot) {
+        match (error, &visit.permit) {
             // A port that only one route uses does not take the pod out of service.
-            (SendError::Unreachable(_), Some(slot))
-                if self.destination.uses_main_port(slot.seat()) =>
+            (SendError::Unreachable(_), Some(permit))
+                if self.destination.uses_main_port(permit.endpoint()) =>
             {
-                slot.exclude_pod();
+                permit.exclude_pod();
             }
             _ if setbacks > 1 => {
                 tokio::time::sleep(Duration::from_millis(1 << setbacks.min(8))).await;
@@ -207,7 +207,7 @@ impl Call {
         self.wait().await
     }
 
-    /// Waits for a slot. The wait comes out of a gRPC call's deadline.
+    /// Waits for a permit. The wait comes out of a gRPC call's deadline.
     async fn wait(&mut self) -> Result<(), Failure> {
         self.head.compact();
         let Exchange { visit, upload, .. } = &mut *self.exchange;

@@ -14,8 +14,8 @@ use super::headers;
 use crate::app::{
     self, Address, App, Hold, Port, PortRef, Protocol, Revision, RevisionId, Route, Span,
 };
-use crate::gate::{Affinity, Gate, Preference, Seat, Standing, affinity_of};
-use crate::upstream::{Endpoint, Trust};
+use crate::gate::{Affinity, Availability, Endpoint, Gate, Preference, affinity_of};
+use crate::upstream::{PoolKey, Trust};
 
 /// A revision, as the proxy needs it.
 pub struct Target {
@@ -156,12 +156,12 @@ impl Destination {
     #[cold]
     fn awake_or<'a>(&'a self, chosen: &'a Arc<Target>) -> &'a Arc<Target> {
         let mut all = [chosen].into_iter().chain(self.targets());
-        all.find(|target| target.gate.standing() == Standing::Serving).unwrap_or(chosen)
+        all.find(|target| target.gate.availability() == Availability::Serving).unwrap_or(chosen)
     }
 
     /// Whether this route goes to the port that the pod's readiness is about.
-    pub(super) fn uses_main_port(&self, seat: &Seat) -> bool {
-        let address = seat.address();
+    pub(super) fn uses_main_port(&self, endpoint: &Endpoint) -> bool {
+        let address = endpoint.address();
         self.port_at(&address) == Some(address.port)
     }
 
@@ -171,11 +171,15 @@ impl Destination {
         Some(if port.number == address.port.number { address.port } else { port })
     }
 
-    pub(super) fn endpoint(&self, seat: &Seat, trust: Option<Trust>) -> Result<Endpoint, Failure> {
-        let address = seat.address();
+    pub(super) fn pool_key(
+        &self,
+        endpoint: &Endpoint,
+        trust: Option<Trust>,
+    ) -> Result<PoolKey, Failure> {
+        let address = endpoint.address();
         let port = self.port_at(&address).ok_or(Failure::Misconfigured)?;
-        Ok(Endpoint {
-            pod: seat.serial,
+        Ok(PoolKey {
+            pod: endpoint.serial,
             socket: SocketAddr::new(address.ip, port.number),
             protocol: self.protocol.unwrap_or(port.protocol),
             trust,

@@ -20,7 +20,7 @@ pub(super) struct Private {
 }
 
 /// Dropping it closes the listener, and each of its connections once its requests have ended.
-pub struct Door {
+pub struct ServiceListener {
     private: Arc<Private>,
     port: u16,
     _descriptor: Descriptor,
@@ -28,7 +28,11 @@ pub struct Door {
 
 impl Proxy {
     /// Listens on `port` of the traffic address, for `routes` and no others.
-    pub fn open(&self, port: u16, routes: Table<Arc<Destination>>) -> Result<Door, StartError> {
+    pub fn open(
+        &self,
+        port: u16,
+        routes: Table<Arc<Destination>>,
+    ) -> Result<ServiceListener, StartError> {
         let address = SocketAddr::new(self.address.ip(), port);
         let mut listener = Listener::bind(address, "--service-ports", false)?;
         let private = Arc::new(Private::default());
@@ -36,11 +40,11 @@ impl Proxy {
         listener.entrance.private = Some(private.clone());
         self.shared.listen(listener);
         let _descriptor = self.shared.descriptors.take();
-        Ok(Door { private, port, _descriptor })
+        Ok(ServiceListener { private, port, _descriptor })
     }
 }
 
-impl Door {
+impl ServiceListener {
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -51,7 +55,7 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for ServiceListener {
     fn drop(&mut self) {
         self.private.closed.notify_one();
     }

@@ -1,4 +1,4 @@
-//! Waiting for a slot, within the limits on what may be held.
+//! Waiting for a permit, within the limits on what may be held.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -12,7 +12,7 @@ use super::upload::Upload;
 use super::visit::Visit;
 use crate::gate::Preference;
 
-/// Gives `visit` a slot, in place of the one it has if it has one. `call_deadline` is when its
+/// Gives `visit` a permit, in place of the one it has if it has one. `call_deadline` is when its
 /// client stops waiting.
 pub(super) async fn wait(
     visit: &mut Visit,
@@ -21,13 +21,13 @@ pub(super) async fn wait(
     call_deadline: Option<Instant>,
 ) -> Result<(), Failure> {
     let (target, shared) = (&visit.target, &visit.client.worker.shared);
-    let mut ticket = match visit.slot.take() {
+    let mut ticket = match visit.permit.take() {
         _ if visit.passive => target.gate.hold_passive(visit.arrived, preference)?,
-        Some(slot) => target.gate.hold_again(slot, visit.arrived, preference),
+        Some(permit) => target.gate.hold_again(permit, visit.arrived, preference),
         None => target.gate.hold(visit.arrived, preference)?,
     };
     if let Some(verdict) = ticket.try_take() {
-        visit.slot = Some(verdict?);
+        visit.permit = Some(verdict?);
         return Ok(());
     }
     visit.was_held = true;
@@ -40,7 +40,7 @@ pub(super) async fn wait(
         _ => (own_deadline, Failure::HoldTimeout),
     };
     let mut timer = pin!(sleep_until(deadline.into()));
-    let slot = poll_fn(|cx| {
+    let permit = poll_fn(|cx| {
         if let Poll::Ready(verdict) = Pin::new(&mut ticket).poll(cx) {
             return Poll::Ready(Ok(verdict?));
         }
@@ -55,6 +55,6 @@ pub(super) async fn wait(
             _ => Err(too_late),
         })
     });
-    visit.slot = Some(slot.await?);
+    visit.permit = Some(permit.await?);
     Ok(())
 }

@@ -12,8 +12,8 @@ use http::{HeaderMap, HeaderName};
 use super::destination::{Choice, Destination, Target};
 use super::headers::items;
 use super::upload::Reader;
-use crate::gate::{Gate, Preference, Seat};
-use crate::upstream::{Endpoint, Pinned};
+use crate::gate::{Endpoint, Gate, Preference};
+use crate::upstream::{Pinned, PoolKey};
 
 /// How the names of those schemes begin, which also covers variants such as `Nego2`. A false match
 /// only keeps a connection from being shared.
@@ -42,8 +42,8 @@ pub(super) struct Logins(RefCell<Vec<Login>>);
 
 struct Login {
     gate: Weak<Gate>,
-    seat: Arc<Seat>,
-    endpoint: Endpoint,
+    endpoint: Arc<Endpoint>,
+    pool_key: PoolKey,
     connection: Pinned<Reader>,
 }
 
@@ -51,31 +51,31 @@ impl Logins {
     pub fn add(
         &self,
         target: &Target,
-        seat: Arc<Seat>,
-        endpoint: Endpoint,
+        endpoint: Arc<Endpoint>,
+        pool_key: PoolKey,
         connection: Pinned<Reader>,
     ) {
         let mut logins = self.0.borrow_mut();
-        logins.retain(|login| login.endpoint != endpoint);
-        logins.push(Login { gate: Arc::downgrade(&target.gate), seat, endpoint, connection });
+        logins.retain(|login| login.pool_key != pool_key);
+        logins.push(Login { gate: Arc::downgrade(&target.gate), endpoint, pool_key, connection });
     }
 
     /// The revision and the pod where the client is logged in, among those of `destination`. A
     /// login ends here if its connection has closed or its pod gets no new requests.
     pub fn find(&self, destination: &Destination) -> Option<Choice> {
         let mut logins = self.0.borrow_mut();
-        logins.retain(|login| login.seat.is_open() && login.connection.is_alive());
-        logins.iter().rev().find_map(|Login { gate, seat, endpoint, .. }| {
+        logins.retain(|login| login.endpoint.is_open() && login.connection.is_alive());
+        logins.iter().rev().find_map(|Login { gate, endpoint, pool_key, .. }| {
             let target = destination.targets().find(|t| Arc::as_ptr(&t.gate) == gate.as_ptr())?;
-            let is_same_port = destination.endpoint(seat, None).ok()?.socket == endpoint.socket;
-            let preference = Some(Preference::Pod(seat.serial));
+            let is_same_port = destination.pool_key(endpoint, None).ok()?.socket == pool_key.socket;
+            let preference = Some(Preference::Pod(endpoint.serial));
             is_same_port.then(|| Choice { target: target.clone(), preference })
         })
     }
 
-    pub fn connection_to(&self, endpoint: &Endpoint) -> Option<Pinned<Reader>> {
+    pub fn connection_to(&self, pool_key: &PoolKey) -> Option<Pinned<Reader>> {
         let logins = self.0.borrow();
-        let login = logins.iter().find(|login| login.endpoint == *endpoint)?;
+        let login = logins.iter().find(|login| login.pool_key == *pool_key)?;
         Some(login.connection.clone())
     }
 }

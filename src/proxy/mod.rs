@@ -45,7 +45,7 @@ use tokio::sync::oneshot;
 
 pub use destination::{Destination, Target};
 pub use detour::Detours;
-pub use door::Door;
+pub use door::ServiceListener;
 #[cfg(fuzzing)]
 pub use head::rules::assert_head_rules;
 pub use listener::bind;

@@ -9,14 +9,14 @@ use http::StatusCode;
 use super::Target;
 use super::client::Client;
 use super::detour::Detours;
-use crate::gate::{Outcome, Slot};
+use crate::gate::{Outcome, Permit};
 use crate::telemetry::{Ending, Note};
 
 pub(super) struct Visit {
     pub client: Rc<Client>,
     pub target: Arc<Target>,
     pub arrived: Instant,
-    /// When it got its latest slot.
+    /// When it got its latest permit.
     pub released: Instant,
     /// Saves reading the clock again, where the end of its answer has been timed.
     pub ended: Option<Instant>,
@@ -25,7 +25,7 @@ pub(super) struct Visit {
     pub passive: bool,
     /// A pod got it and gave no answer, so it may have been processed.
     pub maybe_processed: bool,
-    pub slot: Option<Slot>,
+    pub permit: Option<Permit>,
     /// `None` for as long as an end would mean that the connection ended first.
     pub outcome: Option<Outcome>,
     /// Of the answer, once it has begun, and of its body so far.
@@ -52,7 +52,7 @@ impl Visit {
             was_held,
             passive,
             maybe_processed: false,
-            slot: None,
+            permit: None,
             outcome: None,
             status: None,
             bytes: 0,
@@ -67,7 +67,7 @@ impl Visit {
     }
 
     pub fn pod(&self) -> &str {
-        self.slot.as_ref().map_or("none", |slot| &slot.seat().name)
+        self.permit.as_ref().map_or("none", |permit| &permit.endpoint().name)
     }
 }
 
@@ -85,15 +85,15 @@ impl Drop for Visit {
             }
         }
 
-        // A request that never got a slot was held until now.
-        let released = if self.slot.is_some() { self.released } else { now };
+        // A request that never got a permit was held until now.
+        let released = if self.permit.is_some() { self.released } else { now };
         let gate = &self.target.gate;
         let held = self.was_held.then(|| released - self.arrived);
         gate.record(outcome, now - self.arrived, held);
         if let Some(note) = self.note.take() {
             note.end(&Ending {
                 revision: Some(&self.target.id),
-                pod: self.slot.as_ref().map(|slot| &*slot.seat().name),
+                pod: self.permit.as_ref().map(|permit| &*permit.endpoint().name),
                 outcome: outcome.label(),
                 failed: outcome.is_failure(),
                 status: self.status,

@@ -11,7 +11,7 @@ use crate::app::{Load, Pod, PodId, PodState, Sample};
 
 /// Nobody waits on a member that has left an order unanswered for this long.
 const OVERDUE: Duration = Duration::from_millis(100);
-/// Spare slots stay where the load has drawn them for this long after a shortage.
+/// Spare permits stay where the load has drawn them for this long after a shortage.
 const CALM: Duration = Duration::from_secs(10);
 /// Slots are dealt one by one, so a longer queue asks again once these have left it.
 const MOST_CLAIMED: u32 = 10_000;
@@ -84,7 +84,7 @@ impl Holding {
     /// Gives whether that is a new order.
     fn grant(&mut self, now: Instant, mut shares: Counts, seq: u64) -> bool {
         let had = |pod: &PodId| self.granted.get(pod).copied().unwrap_or(0);
-        // One raise at a time, or a member that has just frozen would soak up every free slot.
+        // One raise at a time, or a member that has just frozen would soak up every free permit.
         if self.report.seen < self.raised {
             shares.iter_mut().for_each(|(pod, share)| *share = had(pod).min(*share));
             shares.retain(|_, share| *share > 0);
@@ -188,7 +188,7 @@ impl Account {
     }
 
     /// Moves the shares after the demand, and gives the members that have a new order. With
-    /// `level`, it also evens out the spare slots.
+    /// `level`, it also evens out the spare permits.
     pub fn allot(&mut self, now: Instant, peers: &Peers, level: bool, seq: u64) -> Vec<Name> {
         let limits = self.holdings.values().map(|holding| holding.report.limit);
         let limit = limits.filter(|limit| *limit > 0).min().unwrap_or(0);

@@ -1,12 +1,12 @@
-//! Dividing one revision's slots among the replicas.
+//! Dividing one revision's permits among the replicas.
 //!
 //! While there are enough, each replica keeps some to spare on every pod, so that a request asks
-//! nobody. When one runs short it gets free slots, then idle ones, then the next to come free.
+//! nobody. When one runs short it gets free permits, then idle ones, then the next to come free.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-/// A replica keeps its busy slots unless another's waiter is older than its own by this much. So
+/// A replica keeps its busy permits unless another's waiter is older than its own by this much. So
 /// short requests take turns in batches, rather than pay for a handover each.
 const TOLERANCE: Duration = Duration::from_millis(20);
 
@@ -56,9 +56,9 @@ fn reserved(pod: &[Cell]) -> u64 {
 }
 
 impl Claim {
-    /// How long the first request that `slots` leave over has waited, had all come evenly spaced.
-    fn wait_beyond(&self, slots: u64) -> Option<Duration> {
-        let left = self.held.checked_sub(slots).filter(|left| *left > 0 && self.present)?;
+    /// How long the first request that `permits` leave over has waited, had all come evenly spaced.
+    fn wait_beyond(&self, permits: u64) -> Option<Duration> {
+        let left = self.held.checked_sub(permits).filter(|left| *left > 0 && self.present)?;
         Some(self.oldest_wait.mul_f64(left as f64 / self.held as f64))
     }
 }
@@ -80,7 +80,7 @@ impl Table {
         was_short
     }
 
-    /// Recalls spare slots from replicas that have far more than others, to be spread anew.
+    /// Recalls spare permits from replicas that have far more than others, to be spread anew.
     pub fn level(&mut self) {
         for pod in &mut self.pods {
             let users = users(&self.claims, pod);
@@ -111,7 +111,7 @@ impl Table {
         (0..self.claims.len()).map(of).collect()
     }
 
-    /// The replicas that could use more slots and how many, the oldest waiter's first.
+    /// The replicas that could use more permits and how many, the oldest waiter's first.
     fn needy(&self, idle: &[u64]) -> Vec<(usize, u64)> {
         let wait = |replica: usize| self.claims[replica].wait_beyond(idle[replica]);
         let mut needy: Vec<_> = (0..self.claims.len())
@@ -135,7 +135,7 @@ impl Table {
         }
     }
 
-    /// Deals free slots to the oldest waiters, going round the pods.
+    /// Deals free permits to the oldest waiters, going round the pods.
     fn serve(&mut self, idle: &mut [u64]) {
         let mut pods: Vec<_> = self.pods.iter_mut().collect();
         while !pods.is_empty() {
@@ -153,7 +153,7 @@ impl Table {
         }
     }
 
-    /// Recalls idle slots for the needy, and leaves them with what they will need after that.
+    /// Recalls idle permits for the needy, and leaves them with what they will need after that.
     fn recall_idle(&mut self, needy: &mut [(usize, u64)], idle: &[u64]) {
         let of_use = self.pods.iter().filter(|pod| needy.iter().any(|(r, _)| pod[*r].usable));
         let cells = of_use.flat_map(|pod| pod.iter().zip(&self.claims));
@@ -189,7 +189,7 @@ impl Table {
         }
     }
 
-    /// Decides whether each busy slot may be used again by its holder. An older waiter has a part
+    /// Decides whether each busy permit may be used again by its holder. An older waiter has a part
     /// of them cut on every pod, since nobody knows which request will end first.
     fn settle_busy(&mut self, needy: &[(usize, u64)], idle: &[u64]) {
         let waits: Vec<_> = self.claims.iter().zip(idle).map(|(c, n)| c.wait_beyond(*n)).collect();
@@ -207,7 +207,7 @@ impl Table {
         }
     }
 
-    /// Shares out the slots that nobody is waiting for, evenly on each pod and over all.
+    /// Shares out the permits that nobody is waiting for, evenly on each pod and over all.
     fn spread(&mut self, idle: &mut [u64]) {
         for pod in &mut self.pods {
             let users = users(&self.claims, pod);

@@ -12,7 +12,7 @@ const SILENCE: Duration = Duration::from_millis(2500);
 
 /// One of wakegate's pods whose process is running, as Kubernetes has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct MemberStatus {
     pub name: Name,
     pub ready: bool,
 }
@@ -56,7 +56,7 @@ pub(super) struct Leader {
 impl Leader {
     /// `roll` must have been read after the term began. A replica that starts later has followed no
     /// earlier leader, so nothing waits for it.
-    pub fn new(now: Instant, name: Name, roll: &[Standing]) -> Self {
+    pub fn new(now: Instant, name: Name, roll: &[MemberStatus]) -> Self {
         let names = roll.iter().map(|pod| &pod.name).chain([&name]);
         let peers = names.map(|name| (name.clone(), Peer::new(Some(now), false))).collect();
         let (opening, accounts, news) = Default::default();
@@ -64,7 +64,7 @@ impl Leader {
     }
 
     /// Writes off the members that have ended, going by a `roll` that was asked for at `asked`.
-    pub fn call_roll(&mut self, now: Instant, asked: Instant, roll: &[Standing]) -> Vec<Name> {
+    pub fn call_roll(&mut self, now: Instant, asked: Instant, roll: &[MemberStatus]) -> Vec<Name> {
         let is_gone = |(name, peer): &(&Name, &Peer)| {
             let Some(heard) = peer.heard.filter(|_| !peer.linked) else { return false };
             match roll.iter().find(|pod| pod.name == **name) {

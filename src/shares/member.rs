@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::message::Order;
 use super::{Down, FENCE, Key, Report, Up, Verdict};
-use crate::app::{Fleet, PodId, Sample};
+use crate::app::{PodId, Sample, WorkloadState};
 use crate::autoscaler::Plan;
 
 /// Pods that a former leader was draining stay closed for this long, since its write of the scale
 /// may still be on its way.
 const INHERITANCE: Duration = Duration::from_secs(10);
-/// While requests wait for a slot, the age of the oldest is reported at an eighth of that age,
+/// While requests wait for a permit, the age of the oldest is reported at an eighth of that age,
 /// within these bounds. Nothing else would tell the leader that the queue has moved.
 const QUEUE_REPORTS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(100));
 
@@ -31,9 +31,10 @@ pub struct Terms {
 
 impl Terms {
     /// Puts the leader's word over this replica's own plan.
-    pub fn impose(&self, plan: &mut Plan, fleet: &Fleet) {
+    pub fn impose(&self, plan: &mut Plan, workload: &WorkloadState) {
         // The leader learns of a wake from the replica that starts it.
-        let is_current = |word: &&Verdict| fleet.scale != Some(0) || word.desired >= plan.desired;
+        let is_current =
+            |word: &&Verdict| workload.scale != Some(0) || word.desired >= plan.desired;
         if let Some(Verdict { desired, reason, failed, .. }) =
             self.verdict.as_ref().filter(is_current)
         {
@@ -41,7 +42,7 @@ impl Terms {
             plan.reason.clone_from(reason);
         }
         plan.draining = match self.shut {
-            true => fleet.pods.iter().map(|pod| pod.id.clone()).collect(),
+            true => workload.pods.iter().map(|pod| pod.id.clone()).collect(),
             false => self.draining.clone(),
         };
         plan.next = plan.next.into_iter().chain(self.until).min();
@@ -52,7 +53,7 @@ impl Terms {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Posted {
     pub next: Option<Instant>,
-    /// The gate's next call for attention may mean that a slot can change hands.
+    /// The gate's next call for attention may mean that a permit can change hands.
     pub urgent: bool,
 }
 
@@ -198,8 +199,8 @@ impl Member {
         let due = queued && entry.sent.is_none_or(|sent| now >= sent + period);
         let shares: BTreeMap<_, _> = shares.iter().map(|(pod, share)| (pod, *share)).collect();
         let share = |pod| shares.get(pod).copied().unwrap_or(0);
-        let owes_slots = load.pods.iter().any(|pod| pod.in_flight > share(&pod.id));
-        let urgent = report.limit > 0 && (load.held == 0 || owes_slots);
+        let owes_permits = load.pods.iter().any(|pod| pod.in_flight > share(&pod.id));
+        let urgent = report.limit > 0 && (load.held == 0 || owes_permits);
 
         if due || report.timeless() != entry.report.timeless() {
             self.unsent.insert(key.clone());

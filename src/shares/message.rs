@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::app::{Fleet, Load, PodId, Sample, Scaling};
+use crate::app::{Load, PodId, Sample, Scaling, WorkloadState};
 use crate::autoscaler::Plan;
 
 /// A replica: the name of its pod.
@@ -60,12 +60,12 @@ pub struct Report {
 }
 
 impl Report {
-    /// For a gate that has been given `fleet` and `plan`, and has then been found to have `load`.
-    pub fn new(load: Load, scaling: &Scaling, fleet: &Fleet, plan: &Plan) -> Self {
+    /// For a gate that has been given `workload` and `plan`, and has then been found to have `load`.
+    pub fn new(load: Load, scaling: &Scaling, workload: &WorkloadState, plan: &Plan) -> Self {
         let limit = scaling.concurrency_limit;
         let refused = load.pods.iter().filter(|pod| pod.refused).map(|pod| &pod.id);
         let out: BTreeSet<_> = refused.chain(&plan.draining).collect();
-        let ready = fleet.ready().filter(|_| limit > 0);
+        let ready = workload.ready().filter(|_| limit > 0);
         let usable = ready.map(|pod| &pod.id).filter(|id| !out.contains(id)).cloned().collect();
         Self { load, limit, usable, ..Self::default() }
     }

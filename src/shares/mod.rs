@@ -6,7 +6,7 @@
 //! may be late by any amount, but keeps its messages in order.
 //!
 //! The hard limit rests on no clock and no Lease:
-//! - A slot is given out only once its last holder has said that it gave it up.
+//! - A permit is given out only once its last holder has said that it gave it up.
 //! - A member follows one session at a time, and opens each with all that it holds.
 //! - A new leader gives out nothing until every member has done so.
 //!
@@ -23,7 +23,7 @@ mod role;
 use std::time::Duration;
 
 pub use account::Survey;
-pub use leader::Standing;
+pub use leader::MemberStatus;
 pub use member::{Posted, Terms};
 pub use message::{Down, Key, Name, Report, Up, Verdict};
 pub use replica::Replica;

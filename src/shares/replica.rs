@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::leader::Leader;
 use super::member::Member;
-use super::{Down, Key, Name, Posted, Report, Standing, Survey, Terms, Up, Verdict};
+use super::{Down, Key, MemberStatus, Name, Posted, Report, Survey, Terms, Up, Verdict};
 use super::{LEASE, SESSION_TIMEOUT};
 use crate::app::{Load, Pod, Sample};
 
@@ -109,7 +109,7 @@ impl Replica {
     }
 
     /// Starts a term. `roll` must have been read after the Lease was taken.
-    pub fn lead(&mut self, now: Instant, epoch: u64, roll: &[Standing]) {
+    pub fn lead(&mut self, now: Instant, epoch: u64, roll: &[MemberStatus]) {
         self.learn(epoch);
         if self.epoch == Some(epoch) && self.leader.is_none() {
             let mut leader = Leader::new(now, self.name.clone(), roll);
@@ -127,7 +127,7 @@ impl Replica {
         &mut self,
         now: Instant,
         (asked, until): (Instant, Instant),
-        roll: &[Standing],
+        roll: &[MemberStatus],
     ) -> Vec<Name> {
         self.sure_until = Some(until);
         let gone = self.leader.as_mut().map(|leader| leader.call_roll(now, asked, roll));

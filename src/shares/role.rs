@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Key, Replica, Verdict};
 use crate::app::Sample;
-use crate::autoscaler::{Facts, Follower, Plan, Scaler, Written};
+use crate::autoscaler::{Follower, Plan, Scaler, ScalerInput, WriteOutcome};
 
 #[derive(Debug)]
 pub enum Role {
@@ -37,7 +37,7 @@ impl Role {
         &mut self,
         now: Instant,
         (replica, key): (&mut Replica, &Key),
-        own: &Facts<'_>,
+        own: &ScalerInput<'_>,
         sample: Option<Sample>,
     ) -> Plan {
         let scaler = match self {
@@ -52,14 +52,15 @@ impl Role {
             scaler.expect_wake();
         }
         let all_heard = own.all_heard && all.may_lower;
-        let facts = Facts { load: &all.load, all_heard, unconfirmed: &all.unconfirmed, ..*own };
-        let plan = scaler.step(now, &facts);
-        replica.note_departures(key, &own.fleet.pods);
+        let input =
+            ScalerInput { load: &all.load, all_heard, unconfirmed: &all.unconfirmed, ..*own };
+        let plan = scaler.step(now, &input);
+        replica.note_departures(key, &own.workload.pods);
         replica.rule(now, key, Verdict::of(&plan));
         plan
     }
 
-    pub fn written(&mut self, now: Instant, written: Written) {
+    pub fn written(&mut self, now: Instant, written: WriteOutcome) {
         match self {
             Self::Leads(_, scaler) => scaler.written(now, written),
             Self::Follows(follower) => follower.written(now, written),

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
 
 use super::driver::Driver;
-use super::turns::Permit;
+use super::turns::DialPermit;
 use super::witness::{Evidence, Witness};
 use super::{BodyError, Inbound, MAX_HEADERS, SendError, Stream};
 
@@ -28,11 +28,11 @@ pub(super) struct Connection<B> {
     evidence: Arc<Evidence>,
     driver: Rc<Driver>,
     reused: Cell<bool>,
-    _permit: Permit,
+    _permit: DialPermit,
 }
 
 impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Connection<B> {
-    pub async fn open(stream: Stream, mut permit: Permit) -> Result<Self, SendError> {
+    pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
         let evidence = Arc::new(Evidence::default());
         let io = TokioIo::new(Witness { stream, evidence: evidence.clone() });
         let (sender, connection) = Builder::new()

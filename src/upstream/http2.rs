@@ -13,7 +13,7 @@ use http::{Request, Response};
 use hyper::body::Body;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::turns::Permit;
+use super::turns::DialPermit;
 use super::{
     Backlog, BodyError, Corked, Inbound, MAX_FRAME, MAX_HEAD_BYTES, MAX_QUEUED, Place, Received,
     STREAM_WINDOW, SendError, Stream, pipe,
@@ -30,7 +30,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(stream: Stream, mut permit: Permit) -> Result<Self, SendError> {
+    pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
         let failed = |error: h2::Error| match error.is_io() || error.is_remote() {
             true => SendError::NotTaken(error.into()),
             false => SendError::Broken(error.into()),

@@ -47,7 +47,7 @@ pub const STREAM_WINDOW: u32 = 256 << 10;
 
 /// Where a request goes. Connections are shared only between equal endpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Endpoint {
+pub struct PoolKey {
     /// Tells apart pods that have had the same address.
     pub pod: u64,
     pub socket: SocketAddr,

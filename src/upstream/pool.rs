@@ -13,8 +13,8 @@ use tokio::time::timeout;
 
 use super::pinned::{Pinned, PinnedSet};
 use super::stream::dial;
-use super::turns::{Permit, Turns};
-use super::{BodyError, Descriptors, Endpoint, Lease, SendError, http1, http2};
+use super::turns::{DialPermit, Turns};
+use super::{BodyError, Descriptors, Lease, PoolKey, SendError, http1, http2};
 use crate::app::Protocol;
 
 /// Long enough for a full listen queue to drop the first few attempts.
@@ -35,7 +35,7 @@ pub enum Reuse {
 }
 
 pub struct Pool<B> {
-    peers: RefCell<HashMap<Endpoint, Rc<Peer<B>>>>,
+    peers: RefCell<HashMap<PoolKey, Rc<Peer<B>>>>,
     pinned: RefCell<PinnedSet<B>>,
     descriptors: Arc<Descriptors>,
 }
@@ -56,20 +56,20 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pool<B> {
     /// Takes the client's `pinned` connection if it is still open, and else one that `reuse` allows.
     pub async fn lease(
         &self,
-        endpoint: &Endpoint,
+        pool_key: &PoolKey,
         pinned: Option<Pinned<B>>,
         reuse: Reuse,
         now: Instant,
     ) -> Result<Lease<B>, SendError> {
-        let peer = self.peer(endpoint);
+        let peer = self.peer(pool_key);
         if let Some(pinned) = pinned
             && let Some((link, guard)) = Box::pin(pinned.take()).await
         {
             return Ok(Lease::new(peer, link, Some(guard), Instant::now()));
         }
-        let (link, since) = match peer.existing(endpoint.protocol, reuse, now) {
+        let (link, since) = match peer.existing(pool_key.protocol, reuse, now) {
             Some(link) => (link, now),
-            None => (Box::pin(peer.next(endpoint, reuse)).await?, Instant::now()),
+            None => (Box::pin(peer.next(pool_key, reuse)).await?, Instant::now()),
         };
         Ok(Lease::new(peer, link, None, since))
     }
@@ -82,7 +82,7 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pool<B> {
 
     /// Closes the connections of the endpoints that have this owner.
     pub fn close_owned(&self, owner: usize) {
-        self.peers.borrow_mut().retain(|endpoint, _| endpoint.owner != Some(owner));
+        self.peers.borrow_mut().retain(|pool_key, _| pool_key.owner != Some(owner));
     }
 
     /// Closes the connections that have not been used since `cutoff`.
@@ -96,14 +96,14 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pool<B> {
         });
     }
 
-    fn peer(&self, endpoint: &Endpoint) -> Rc<Peer<B>> {
+    fn peer(&self, pool_key: &PoolKey) -> Rc<Peer<B>> {
         let mut peers = self.peers.borrow_mut();
-        if let Some(peer) = peers.get(endpoint) {
+        if let Some(peer) = peers.get(pool_key) {
             return peer.clone();
         }
         let (idle, shared) = Default::default();
         let peer = Rc::new(Peer { idle, shared, turns: Turns::new(self.descriptors.clone()) });
-        peers.insert(endpoint.clone(), peer.clone());
+        peers.insert(pool_key.clone(), peer.clone());
         peer
     }
 }
@@ -139,8 +139,8 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
     }
 
     /// Waits for a turn to dial, or for a connection to come free.
-    async fn next(&self, endpoint: &Endpoint, reuse: Reuse) -> Result<Link<B>, SendError> {
-        let max_dials = if endpoint.protocol == Protocol::H2c { 1 } else { MAX_DIALS };
+    async fn next(&self, pool_key: &PoolKey, reuse: Reuse) -> Result<Link<B>, SendError> {
+        let max_dials = if pool_key.protocol == Protocol::H2c { 1 } else { MAX_DIALS };
         let permit = loop {
             if let Some(permit) = self.turns.permit(max_dials) {
                 break permit;
@@ -148,19 +148,19 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
             if timeout(CONNECT_TIMEOUT, self.turns.changed()).await.is_err() {
                 return Err(SendError::Exhausted(io::ErrorKind::QuotaExceeded.into()));
             }
-            if let Some(link) = self.existing(endpoint.protocol, reuse, Instant::now()) {
+            if let Some(link) = self.existing(pool_key.protocol, reuse, Instant::now()) {
                 // The next in line may find room too.
                 self.turns.wake_next();
                 return Ok(link);
             }
         };
-        let opened = timeout(CONNECT_TIMEOUT, self.open(endpoint, permit)).await;
+        let opened = timeout(CONNECT_TIMEOUT, self.open(pool_key, permit)).await;
         opened.map_err(|_| SendError::Unreachable(io::ErrorKind::TimedOut.into()))?
     }
 
-    async fn open(&self, endpoint: &Endpoint, permit: Permit) -> Result<Link<B>, SendError> {
-        let stream = dial(endpoint).await?;
-        Ok(match endpoint.protocol {
+    async fn open(&self, pool_key: &PoolKey, permit: DialPermit) -> Result<Link<B>, SendError> {
+        let stream = dial(pool_key).await?;
+        Ok(match pool_key.protocol {
             Protocol::Http1 => {
                 Link::Http1(Box::new(http1::Connection::open(stream, permit).await?))
             }

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-use super::{Endpoint, SendError};
+use super::{PoolKey, SendError};
 
 /// A connection, with or without TLS.
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
@@ -25,11 +25,11 @@ pub fn keep_alive(socket: SockRef<'_>) -> io::Result<()> {
     socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)))
 }
 
-pub(super) async fn dial(endpoint: &Endpoint) -> Result<Stream, SendError> {
-    let tcp = TcpStream::connect(endpoint.socket).await.map_err(blame)?;
+pub(super) async fn dial(pool_key: &PoolKey) -> Result<Stream, SendError> {
+    let tcp = TcpStream::connect(pool_key.socket).await.map_err(blame)?;
     keep_alive(SockRef::from(&tcp)).map_err(blame)?;
-    let Some(trust) = &endpoint.trust else { return Ok(Either::Left(tcp)) };
-    match Box::pin(trust.connect(endpoint.protocol, tcp)).await {
+    let Some(trust) = &pool_key.trust else { return Ok(Either::Left(tcp)) };
+    match Box::pin(trust.connect(pool_key.protocol, tcp)).await {
         Ok(tls) => Ok(Either::Right(Box::new(tls))),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(SendError::Tls(error)),
         Err(error) => Err(blame(error)),

@@ -22,12 +22,12 @@ impl Turns {
     }
 
     /// A permit to dial, unless `max_dials` are under way or descriptors are short.
-    pub fn permit(self: &Rc<Self>, max_dials: u32) -> Option<Permit> {
+    pub fn permit(self: &Rc<Self>, max_dials: u32) -> Option<DialPermit> {
         let free = self.dialing.get() < max_dials && self.has_descriptors();
         free.then(|| {
             self.dialing.update(|count| count + 1);
             self.open.update(|count| count + 1);
-            Permit { turns: self.clone(), dialing: true, _descriptor: self.descriptors.take() }
+            DialPermit { turns: self.clone(), dialing: true, _descriptor: self.descriptors.take() }
         })
     }
 
@@ -47,13 +47,13 @@ impl Turns {
 }
 
 /// Lasts as long as the connection that it was given for.
-pub(super) struct Permit {
+pub(super) struct DialPermit {
     turns: Rc<Turns>,
     dialing: bool,
     _descriptor: Descriptor,
 }
 
-impl Permit {
+impl DialPermit {
     pub fn end_dial(&mut self) {
         if std::mem::take(&mut self.dialing) {
             self.turns.dialing.update(|count| count - 1);
@@ -62,7 +62,7 @@ impl Permit {
     }
 }
 
-impl Drop for Permit {
+impl Drop for DialPermit {
     fn drop(&mut self) {
         self.turns.open.update(|count| count - 1);
         self.end_dial();

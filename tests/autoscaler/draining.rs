@@ -76,12 +76,12 @@ fn a_stateful_set_keeps_its_only_ready_pod() {
 #[test]
 fn a_busy_pod_that_kubernetes_would_delete_first_holds_everything_up() {
     let mut rig = Rig::deployment("maxScale: 1", 3);
-    rig.fleet.pods[0].confirmed = false;
+    rig.workload.pods[0].confirmed = false;
     rig.busy(&[1, 0, 0]);
     rig.pass(10.0);
     assert_eq!(rig.scales(), NONE);
     rig.says("Kubernetes would delete it first");
-    rig.fleet.pods[0].confirmed = true;
+    rig.workload.pods[0].confirmed = true;
     rig.step();
     assert_eq!(rig.victims(), [1, 2]);
 }
@@ -102,7 +102,7 @@ fn pods_that_never_start_or_were_never_created_go_first() {
 #[test]
 fn mid_rollout_only_the_step_to_zero_is_taken() {
     let mut rig = Rig::deployment("{}", 3);
-    rig.fleet.rolling = true;
+    rig.workload.rolling = true;
     rig.pass(89.0);
     assert_eq!(rig.draining(), NONE);
     rig.says("until the rollout ends");
@@ -114,10 +114,10 @@ fn mid_rollout_only_the_step_to_zero_is_taken() {
 fn nothing_is_lowered_without_the_whole_truth_or_against_a_refusal() {
     type Bar = fn(&mut Rig);
     let bars: [(Bar, &str); 5] = [
-        (|rig| rig.fleet.stale = true, "fresh again"),
+        (|rig| rig.workload.stale = true, "fresh again"),
         (|rig| rig.all_heard = false, "every replica"),
-        (|rig| rig.fleet.blockers = vec![Blocker::DeletesClaims("a".into())], "claims of a"),
-        (|rig| rig.fleet.blockers = vec![Blocker::NoPod], "until a pod shows"),
+        (|rig| rig.workload.blockers = vec![Blocker::DeletesClaims("a".into())], "claims of a"),
+        (|rig| rig.workload.blockers = vec![Blocker::NoPod], "until a pod shows"),
         (|rig| rig.app_blocker = Some(Blocker::Unwakeable), "nothing could wake it"),
     ];
     for (bar, words) in bars {
@@ -169,7 +169,7 @@ fn pods_that_outlive_a_brief_zero_return_after_a_settling_time() {
 #[test]
 fn pods_that_outlive_a_brief_zero_stay_out_while_they_may_yet_be_deleted() {
     let signs: [fn(&mut Rig, bool); 2] =
-        [|rig, on| rig.fleet.unheeded = on, |rig, on| rig.fleet.stale = on];
+        [|rig, on| rig.workload.unheeded = on, |rig, on| rig.workload.stale = on];
     for sign in signs {
         let mut rig = Rig::deployment("scaleToZeroAfter: 1s", 1);
         rig.pass(1.0);
@@ -205,7 +205,7 @@ fn an_unready_pod_keeps_only_one_more_of_a_stateful_set() {
 #[test]
 fn the_wait_for_a_rollout_ends_at_the_drain_timeout() {
     let mut rig = Rig::deployment("{maxScale: 1, drainTimeout: 10s}", 3);
-    rig.fleet.rolling = true;
+    rig.workload.rolling = true;
     rig.busy(&[1]);
     rig.pass(9.9);
     assert_eq!((rig.scales(), rig.draining()), (vec![], vec![]));

@@ -20,7 +20,7 @@ fn min_scale_needs_no_data_and_is_restored_at_once() {
     rig.start(0..1);
     rig.pass(1000.0);
     assert_eq!(rig.plan.reason, "1 pod: minScale; load 0 of target 70");
-    rig.fleet.scale = Some(0);
+    rig.workload.scale = Some(0);
     rig.step();
     assert_eq!(rig.scales(), [1, 1]);
 }
@@ -72,7 +72,7 @@ fn a_short_idle_time_counts_from_a_request_that_ends_unannounced() {
 fn a_scale_set_from_outside_lasts_for_the_idle_time() {
     let mut rig = Rig::deployment("scaleToZeroAfter: 30s", 0);
     rig.pass(500.0);
-    rig.fleet.scale = Some(2);
+    rig.workload.scale = Some(2);
     rig.start(0..2);
     rig.pass(29.9);
     assert_eq!(rig.scales(), NONE);

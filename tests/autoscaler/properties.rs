@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use wakegate::app::{Metric, Removal, Scaling, ScalingSpec, Span};
-use wakegate::autoscaler::{Event, Facts, Plan, Scaler};
+use wakegate::autoscaler::{Event, Plan, Scaler, ScalerInput};
 
 use crate::model::{Outcome, Plain, Platform, Scenario, loads, run};
 
@@ -58,8 +58,8 @@ prop_compose! {
 }
 
 /// The floors, the ceiling and the idle time, worked out apart from the scaler.
-fn check(time: Duration, facts: &Facts<'_>, plan: &Plan) {
-    let Facts { scaling, fleet, load, .. } = *facts;
+fn check(time: Duration, input: &ScalerInput<'_>, plan: &Plan) {
+    let ScalerInput { scaling, workload, load, .. } = *input;
     let context = || format!("at {time:?}: {plan:?} for {load:?}");
     let floor = scaling.min_scale.max(scaling.activation_scale).max(1);
     for scale in plan.write.iter().map(|write| write.to).chain([plan.desired]) {
@@ -73,7 +73,7 @@ fn check(time: Duration, facts: &Facts<'_>, plan: &Plan) {
         (Metric::Rps, limit) => limit.into(),
     };
     let needed = (open / (per_pod * scaling.target_utilization / 100.0) - 1e-9).ceil() as u32;
-    assert!(plan.desired >= needed.min(fleet.scale.unwrap()), "{}", context());
+    assert!(plan.desired >= needed.min(workload.scale.unwrap()), "{}", context());
     assert!(plan.desired > 0 || open == 0.0, "{}", context());
     if plan.write.as_ref().is_some_and(|write| write.to == 0) {
         let idle_time = scaling.scale_to_zero_after.max(scaling.scale_down_delay);
@@ -108,9 +108,9 @@ proptest! {
         let requests = requests.collect();
         let scenario = Scenario { scaling, platform, requests, ..Scenario::default() };
         let (mut outcome, mut last) = (Outcome::default(), (None, None));
-        run::<Scaler>(&scenario, seed, &mut outcome, |time, facts, plan| {
-            check(time, facts, plan);
-            last = (facts.fleet.scale, plan.next);
+        run::<Scaler>(&scenario, seed, &mut outcome, |time, input, plan| {
+            check(time, input, plan);
+            last = (input.workload.scale, plan.next);
         });
         prop_assert_eq!((outcome.broken, outcome.served), (0, outcome.requests));
         let Scaling { min_scale, activation_scale, .. } = scenario.scaling;

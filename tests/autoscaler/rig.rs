@@ -1,25 +1,25 @@
-//! A scaler with a fleet and a load that a test sets by hand.
+//! A scaler with a workload and a load that a test sets by hand.
 
 use std::time::{Duration, Instant};
 
 use wakegate::app::{
-    Address, Blocker, Fleet, Load, Pod, PodId, PodLoad, PodState, Protocol, Removal, Sample,
-    ScaleChange, Scaling, ScalingSpec,
+    Address, Blocker, Load, Pod, PodId, PodLoad, PodState, Protocol, Removal, Sample, ScaleChange,
+    Scaling, ScalingSpec, WorkloadState,
 };
-use wakegate::autoscaler::{Event, Facts, Plan, Scaler, Written};
+use wakegate::autoscaler::{Event, Plan, Scaler, ScalerInput, WriteOutcome};
 
 pub struct Rig {
     pub scaler: Scaler,
     pub now: Instant,
     pub scaling: Scaling,
-    pub fleet: Fleet,
+    pub workload: WorkloadState,
     pub template: u64,
     pub load: Load,
     pub all_heard: bool,
     pub app_blocker: Option<Blocker>,
     pub retiring: bool,
     /// How writes end. `None` leaves them pending.
-    pub answer: Option<Written>,
+    pub answer: Option<WriteOutcome>,
     pub plan: Plan,
     pub writes: Vec<ScaleChange>,
     pub events: Vec<Event>,
@@ -34,13 +34,18 @@ impl Rig {
             scaler: Scaler::default(),
             now,
             scaling: serde_saphyr::from_str::<ScalingSpec>(spec).unwrap().with_defaults(),
-            fleet: Fleet { scale: Some(scale), synced: true, removal, ..Fleet::default() },
+            workload: WorkloadState {
+                scale: Some(scale),
+                synced: true,
+                removal,
+                ..WorkloadState::default()
+            },
             template: 0,
             load: Load::default(),
             all_heard: true,
             app_blocker: None,
             retiring: false,
-            answer: Some(Written::Done),
+            answer: Some(WriteOutcome::Done),
             plan: Plan::default(),
             writes: Vec::new(),
             events: Vec::new(),
@@ -57,18 +62,18 @@ impl Rig {
     pub fn start(&mut self, pods: std::ops::Range<u32>) {
         for number in pods {
             let address = Address::new(([127, 0, 0, 1], 1).into(), Protocol::Http1);
-            let ordinal = (self.fleet.removal == Removal::TopOrdinals).then_some(number);
-            self.fleet.pods.push(Pod { ordinal, ..Pod::ready(&number.to_string(), address) });
+            let ordinal = (self.workload.removal == Removal::TopOrdinals).then_some(number);
+            self.workload.pods.push(Pod { ordinal, ..Pod::ready(&number.to_string(), address) });
         }
     }
 
     pub fn unready(&mut self, pod: usize) {
-        self.fleet.pods[pod].state = PodState::Unready;
-        self.fleet.pods[pod].confirmed = false;
+        self.workload.pods[pod].state = PodState::Unready;
+        self.workload.pods[pod].confirmed = false;
     }
 
     pub fn delete(&mut self, pods: &[u32]) {
-        self.fleet.pods.retain(|pod| !pods.contains(&number(&pod.id)));
+        self.workload.pods.retain(|pod| !pods.contains(&number(&pod.id)));
     }
 
     /// Sets the requests in flight, by pod number.
@@ -88,11 +93,12 @@ impl Rig {
             self.load.idle_for = Duration::ZERO;
         }
         for _ in 0..20 {
-            let Self { scaling, fleet, template, load, all_heard, app_blocker, retiring, .. } =
-                self;
-            let facts = Facts {
+            let Self {
+                scaling, workload, template, load, all_heard, app_blocker, retiring, ..
+            } = self;
+            let input = ScalerInput {
                 scaling,
-                fleet,
+                workload,
                 template: *template,
                 load,
                 all_heard: *all_heard,
@@ -100,12 +106,12 @@ impl Rig {
                 unconfirmed: &[],
                 retiring: *retiring,
             };
-            self.plan = self.scaler.step(self.now, &facts);
+            self.plan = self.scaler.step(self.now, &input);
             self.events.append(&mut self.plan.events);
             self.writes.extend(self.plan.write.clone());
             if let Some((write, answer)) = self.plan.write.as_ref().zip(self.answer) {
-                if answer == Written::Done {
-                    self.fleet.scale = Some(write.to);
+                if answer == WriteOutcome::Done {
+                    self.workload.scale = Some(write.to);
                 }
                 self.scaler.written(self.now, answer);
             } else if self.plan.next.is_none_or(|next| next > self.now) {

@@ -72,7 +72,7 @@ fn demand_does_not_raise_a_scale_whose_starts_fail() {
     let mut rig = Rig::deployment("{target: 1, activationScale: 2}", 0);
     rig.load.held = 1;
     rig.step();
-    rig.fleet.failure = Some("image pull failed".into());
+    rig.workload.failure = Some("image pull failed".into());
     rig.load.held = 50;
     rig.pass(10.0);
     assert_eq!((rig.scales(), rig.plan.failed), (vec![2], true));
@@ -85,12 +85,12 @@ fn demand_does_not_raise_a_scale_whose_starts_fail() {
 #[test]
 fn a_wake_waits_for_a_workload_that_is_missing() {
     let mut rig = Rig::deployment("{}", 0);
-    (rig.fleet.scale, rig.fleet.problem) = (None, Some("no such Deployment".into()));
+    (rig.workload.scale, rig.workload.problem) = (None, Some("no such Deployment".into()));
     rig.load.held = 1;
     rig.pass(5.0);
     rig.says("no such Deployment");
     assert!(rig.writes.is_empty() && !rig.plan.failed);
-    (rig.fleet.scale, rig.fleet.problem) = (Some(0), None);
+    (rig.workload.scale, rig.workload.problem) = (Some(0), None);
     rig.step();
     assert_eq!(rig.scales(), [1]);
 }

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use wakegate::app::{Load, PodId};
-use wakegate::shares::{Down, Key, Name, Replica, Report, Standing, Up};
+use wakegate::shares::{Down, Key, MemberStatus, Name, Replica, Report, Up};
 
 #[test]
 fn the_leader_answers_a_report_of_the_largest_queue_and_wait() {
     let now = Instant::now();
     let names: [Name; 2] = ["leader".into(), "member".into()];
     let mut leader = Replica::new(names[0].clone());
-    leader.lead(now, 1, &names.clone().map(|name| Standing { name, ready: true }));
+    leader.lead(now, 1, &names.clone().map(|name| MemberStatus { name, ready: true }));
     let term = leader.term().unwrap();
     leader.connect(term, &names[1]);
     leader.hear_from(now, term, &names[1], Up::Beat { stopping: false });

@@ -78,7 +78,7 @@ fn live_through(seed: u64, weather: Weather) -> World {
         world.after(when, move |world| strike(world, weather));
     }
     if rng.bool() {
-        // Enough to keep every slot of a small limit busy, and to have more waiting.
+        // Enough to keep every permit of a small limit busy, and to have more waiting.
         let (when, takes) = (world.span(0..=weather.length), (weather.length / 8).min(1500));
         world.after(when, move |world| (0..3).for_each(|_| send(world, takes, true)));
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use wakegate::shares::{Down, LEASE, Name, SESSION_TIMEOUT, Standing, Up};
+use wakegate::shares::{Down, LEASE, MemberStatus, Name, SESSION_TIMEOUT, Up};
 
 use crate::world::{World, ms};
 
@@ -37,11 +37,11 @@ pub struct Session {
 }
 
 impl World {
-    fn roll(&self) -> Vec<Standing> {
+    fn roll(&self) -> Vec<MemberStatus> {
         let standing = |node: usize| {
             let (replica, (from, to)) = (&self.nodes[node].replica, self.nodes[node].unready);
             let ready = !replica.is_stopping() && !(from..to).contains(&self.now);
-            Standing { name: replica.name().clone(), ready }
+            MemberStatus { name: replica.name().clone(), ready }
         };
         self.living().map(standing).collect()
     }

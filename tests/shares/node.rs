@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use wakegate::app::{Fleet, Hold};
-use wakegate::autoscaler::{Event, Facts};
-use wakegate::gate::{Gate, Supply, Ticket};
+use wakegate::app::{Hold, WorkloadState};
+use wakegate::autoscaler::{Event, ScalerInput};
+use wakegate::gate::{Gate, GateUpdate, Ticket};
 use wakegate::shares::{BEAT, Key, Name, Replica, Report, Role};
 
 use crate::world::{Action, Request, World, ms};
@@ -25,7 +25,7 @@ pub struct Node {
     sample_due: Option<Instant>,
     pub held: VecDeque<(Request, Ticket)>,
     /// Its view of the workload, and that view's version.
-    pub fleet: (Fleet, u64),
+    pub observed: (WorkloadState, u64),
     pub desired: u32,
     pub events: Vec<Event>,
     pub alive: bool,
@@ -54,7 +54,7 @@ impl World {
             due: None,
             sample_due: None,
             held: VecDeque::new(),
-            fleet: self.workload.view(),
+            observed: self.workload.view(),
             desired: 0,
             events: Vec::new(),
             alive: true,
@@ -114,13 +114,13 @@ impl World {
 
     pub fn step(&mut self, index: usize) {
         let (now, scaling, node) = (self.now, &self.scaling, &mut self.nodes[index]);
-        let (key, fleet) = (Key("shop".into()), &node.fleet.0);
+        let (key, observed) = (Key("shop".into()), &node.observed.0);
         node.roles += u32::from(node.role.assume(&node.replica));
         let load = node.gate.load(now);
         let sample = node.sample_due.take_if(|due| now >= *due).map(|_| node.gate.sample(now));
-        let facts = Facts {
+        let input = ScalerInput {
             scaling,
-            fleet,
+            workload: observed,
             template: 0,
             load: &load,
             all_heard: true,
@@ -128,11 +128,11 @@ impl World {
             unconfirmed: &[],
             retiring: false,
         };
-        let mut plan = node.role.step(now, (&mut node.replica, &key), &facts, sample);
+        let mut plan = node.role.step(now, (&mut node.replica, &key), &input, sample);
         let terms = node.replica.terms(now, &key);
-        terms.impose(&mut plan, fleet);
-        let supply = Supply {
-            pods: &fleet.pods,
+        terms.impose(&mut plan, observed);
+        let update = GateUpdate {
+            pods: &observed.pods,
             desired: plan.desired,
             draining: &plan.draining,
             shares: Some(&terms.shares),
@@ -140,8 +140,8 @@ impl World {
             hold: &Hold::default(),
             closed: None,
         };
-        let paced_until = node.gate.update(now, &supply);
-        let report = Report::new(node.gate.load(now), scaling, fleet, &plan);
+        let paced_until = node.gate.update(now, &update);
+        let report = Report::new(node.gate.load(now), scaling, observed, &plan);
         let report = Report { sample, waking: node.role.is_waking(), ..report };
         let posted = node.replica.post(now, &key, report);
 

@@ -36,8 +36,8 @@ fn wait(world: &mut World, node: usize, takes: u64) -> Duration {
     world.now - start
 }
 
-/// The part of `slots` that looping clients keep busy for 5 s.
-fn busy_with(world: &mut World, clients: [usize; 3], takes: u64, slots: u32) -> f64 {
+/// The part of `permits` that looping clients keep busy for 5 s.
+fn busy_with(world: &mut World, clients: [usize; 3], takes: u64, permits: u32) -> f64 {
     for (node, clients) in clients.into_iter().enumerate() {
         (0..clients).for_each(|_| world.request(node, ms(takes), true));
     }
@@ -45,7 +45,7 @@ fn busy_with(world: &mut World, clients: [usize; 3], takes: u64, slots: u32) -> 
     world.served.clear();
     world.run(ms(5000));
     let work: Duration = world.served.iter().map(|served| served.takes).sum();
-    work.as_secs_f64() / 5.0 / f64::from(slots)
+    work.as_secs_f64() / 5.0 / f64::from(permits)
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use wakegate::app::{Address, Fleet, Pod, PodId, PodState, Protocol, Removal, ScaleChange};
-use wakegate::autoscaler::Written;
+use wakegate::app::{Address, Pod, PodId, PodState, Protocol, Removal, ScaleChange, WorkloadState};
+use wakegate::autoscaler::WriteOutcome;
 
 use crate::world::World;
 
@@ -22,10 +22,13 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn view(&self) -> (Fleet, u64) {
+    pub fn view(&self) -> (WorkloadState, u64) {
         let (scale, pods) = (Some(self.scale), self.pods.clone());
         let removal = Removal::ByCost;
-        (Fleet { scale, pods, synced: true, removal, ..Fleet::default() }, self.version)
+        (
+            WorkloadState { scale, pods, synced: true, removal, ..WorkloadState::default() },
+            self.version,
+        )
     }
 
     pub fn enter(&mut self, pod: &PodId, node: usize, limit: u32) {
@@ -46,17 +49,17 @@ impl World {
         let (delay, roles) = (self.span(2..=60), self.nodes[node].roles);
         self.after(delay, move |world| {
             let written = if !world.is_api_up() {
-                Written::Unanswered
+                WriteOutcome::Unanswered
             } else if world.workload.scale == change.from {
                 world.rescale(change);
-                Written::Done
+                WriteOutcome::Done
             } else {
-                Written::Conflict
+                WriteOutcome::Conflict
             };
             world.act(node, move |world| {
                 let (now, view) = (world.now, world.workload.view());
                 let process = &mut world.nodes[node];
-                process.fleet = view;
+                process.observed = view;
                 if process.roles == roles {
                     process.role.written(now, written);
                 }
@@ -113,8 +116,8 @@ impl World {
             let view = self.workload.view();
             let when = self.now.max(self.api_down_until) + self.span(0..=30);
             self.at(when, Some(node), move |world| {
-                if view.1 > world.nodes[node].fleet.1 {
-                    world.nodes[node].fleet = view;
+                if view.1 > world.nodes[node].observed.1 {
+                    world.nodes[node].observed = view;
                     world.step_by(node, world.now);
                 }
             });

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use wakegate::app::Scaling;
-use wakegate::gate::Slot;
+use wakegate::gate::Permit;
 
 use crate::network::{Lease, Session};
 use crate::node::Node;
@@ -139,22 +139,22 @@ impl World {
             let request = Request { node, arrived: now, takes, loops };
             let gate = world.nodes[node].gate.clone();
             gate.arrive(now);
-            match gate.try_slot(None) {
-                Some(slot) => world.forward(request, slot),
+            match gate.try_acquire(None) {
+                Some(permit) => world.forward(request, permit),
                 None => world.nodes[node].held.push_back((request, gate.hold(now, None).unwrap())),
             }
         });
     }
 
-    pub fn forward(&mut self, request: Request, slot: Slot) {
+    pub fn forward(&mut self, request: Request, permit: Permit) {
         let Request { node, arrived, takes, loops } = request;
-        let pod = slot.seat().id.clone();
+        let pod = permit.endpoint().id.clone();
         self.workload.enter(&pod, node, self.scaling.concurrency_limit);
         self.served.push(Served { node, waited: self.now - arrived, takes });
         self.after(takes, move |world| {
             world.workload.exit(&pod, node);
             world.act(node, move |world| {
-                drop(slot);
+                drop(permit);
                 world.nodes[node].gate.leave(world.now, Some(takes));
                 if loops && world.nodes[node].looping {
                     world.after(ms(1), move |world| world.request(node, takes, true));

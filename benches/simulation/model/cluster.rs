@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use wakegate::app::{Address, Fleet, Pod, PodId, PodState, Protocol, Removal};
+use wakegate::app::{Address, Pod, PodId, PodState, Protocol, Removal, WorkloadState};
 
 #[derive(Clone, Debug)]
 pub struct Platform {
@@ -35,7 +35,7 @@ impl Default for Platform {
 }
 
 pub struct Cluster {
-    pub fleet: Fleet,
+    pub workload: WorkloadState,
     /// The pods with a low deletion cost.
     pub marked: Vec<PodId>,
     created: u32,
@@ -44,18 +44,19 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(platform: &Platform) -> Self {
         let removal = platform.removal;
-        let fleet = Fleet { scale: Some(0), synced: true, removal, ..Fleet::default() };
-        Self { fleet, marked: Vec::new(), created: 0 }
+        let workload =
+            WorkloadState { scale: Some(0), synced: true, removal, ..WorkloadState::default() };
+        Self { workload, marked: Vec::new(), created: 0 }
     }
 
     pub fn pod(&mut self, id: &PodId) -> Option<&mut Pod> {
-        self.fleet.pods.iter_mut().find(|pod| pod.id == *id)
+        self.workload.pods.iter_mut().find(|pod| pod.id == *id)
     }
 
     /// Makes the pods match the scale. Gives those created and those deleted.
     pub fn reconcile(&mut self) -> (Vec<PodId>, Vec<PodId>) {
-        let (scale, pods) = (self.fleet.scale.unwrap_or(0) as usize, &mut self.fleet.pods);
-        let by_ordinal = self.fleet.removal == Removal::TopOrdinals;
+        let (scale, pods) = (self.workload.scale.unwrap_or(0) as usize, &mut self.workload.pods);
+        let by_ordinal = self.workload.removal == Removal::TopOrdinals;
         let mut created = Vec::new();
         while pods.len() < scale {
             self.created += 1;
@@ -74,7 +75,7 @@ impl Cluster {
         let mut order: Vec<(usize, &Pod)> = pods.iter().enumerate().collect();
         order.sort_by_key(|(age, pod)| {
             let rank = (
-                pod.confirmed || self.fleet.removal == Removal::Named,
+                pod.confirmed || self.workload.removal == Removal::Named,
                 !self.marked.contains(&pod.id),
             );
             ((!by_ordinal).then_some(rank), Reverse(*age))

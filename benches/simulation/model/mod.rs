@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use cluster::Platform;
 pub use plain::Plain;
 use wakegate::app::{Hold, Sample, Scaling};
-use wakegate::autoscaler::{Facts, Plan, Scaler, Written};
+use wakegate::autoscaler::{Plan, Scaler, ScalerInput, WriteOutcome};
 pub use world::run;
 
 pub const SEEDS: u64 = 3;
@@ -63,8 +63,8 @@ impl Outcome {
 pub trait Rules: Default {
     fn hold() -> Hold;
     fn record(&mut self, now: Instant, scaling: &Scaling, sample: Sample);
-    fn step(&mut self, now: Instant, facts: &Facts<'_>) -> Plan;
-    fn written(&mut self, now: Instant, written: Written);
+    fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan;
+    fn written(&mut self, now: Instant, written: WriteOutcome);
 }
 
 impl Rules for Scaler {
@@ -76,11 +76,11 @@ impl Rules for Scaler {
         Scaler::record(self, now, scaling, sample);
     }
 
-    fn step(&mut self, now: Instant, facts: &Facts<'_>) -> Plan {
-        Scaler::step(self, now, facts)
+    fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
+        Scaler::step(self, now, input)
     }
 
-    fn written(&mut self, now: Instant, written: Written) {
+    fn written(&mut self, now: Instant, written: WriteOutcome) {
         Scaler::written(self, now, written);
     }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use wakegate::app::{Hold, PodState, Sample, ScaleChange, Scaling, Span};
-use wakegate::autoscaler::{Averages, Facts, History, Kpa, Plan, Written};
+use wakegate::autoscaler::{Averages, History, Kpa, Plan, ScalerInput, WriteOutcome};
 
 use super::Rules;
 
@@ -35,9 +35,9 @@ impl Rules for Plain {
         }
     }
 
-    fn step(&mut self, now: Instant, facts: &Facts<'_>) -> Plan {
-        let Facts { scaling, fleet, load, .. } = *facts;
-        let ready = fleet.pods.iter().filter(|pod| pod.state == PodState::Ready).count() as u32;
+    fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
+        let ScalerInput { scaling, workload, load, .. } = *input;
+        let ready = workload.pods.iter().filter(|pod| pod.state == PodState::Ready).count() as u32;
         let averages = match &self.awake {
             Some(awake) if awake.sampled < awake.ticked + Kpa::TICK => None,
             Some(awake) => awake.history.averages(now, scaling),
@@ -58,7 +58,7 @@ impl Rules for Plain {
         if load.idle_for >= scaling.scale_to_zero_after {
             (self.awake, self.desired) = (None, 0);
         }
-        let from = fleet.scale.filter(|scale| *scale != self.desired && !self.writing);
+        let from = workload.scale.filter(|scale| *scale != self.desired && !self.writing);
         self.writing |= from.is_some();
         Plan {
             desired: self.desired,
@@ -68,7 +68,7 @@ impl Rules for Plain {
         }
     }
 
-    fn written(&mut self, _: Instant, _: Written) {
+    fn written(&mut self, _: Instant, _: WriteOutcome) {
         self.writing = false;
     }
 }

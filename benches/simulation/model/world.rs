@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use wakegate::app::{Hold, PodId, PodState, Removal, ScaleChange};
-use wakegate::autoscaler::{Facts, Plan, Written};
-use wakegate::gate::{Gate, Slot, Supply, Ticket};
+use wakegate::autoscaler::{Plan, ScalerInput, WriteOutcome};
+use wakegate::gate::{Gate, GateUpdate, Permit, Ticket};
 
 use super::cluster::Cluster;
 use super::{Outcome, Request, Rules, Scenario};
@@ -32,7 +32,7 @@ enum Event {
 struct Job {
     request: Request,
     released: Duration,
-    _slot: Slot,
+    _permit: Permit,
 }
 
 /// An app that dies the moment its pod is deleted.
@@ -67,7 +67,7 @@ pub fn run<R: Rules>(
     scenario: &Scenario,
     seed: u64,
     outcome: &mut Outcome,
-    mut watch: impl FnMut(Duration, &Facts<'_>, &Plan),
+    mut watch: impl FnMut(Duration, &ScalerInput<'_>, &Plan),
 ) {
     // The gate breaks ties with the thread's generator.
     fastrand::seed(seed);
@@ -134,7 +134,7 @@ impl<R: Rules> World<'_, R> {
     }
 
     /// What the control loop does.
-    fn step(&mut self, watch: &mut impl FnMut(Duration, &Facts<'_>, &Plan)) {
+    fn step(&mut self, watch: &mut impl FnMut(Duration, &ScalerInput<'_>, &Plan)) {
         let (now, scaling) = (self.now(), &self.scenario.scaling);
         if self.timer.is_none() {
             self.sampled = self.time;
@@ -142,10 +142,10 @@ impl<R: Rules> World<'_, R> {
             self.rules.record(now, scaling, self.gate.sample(now));
             self.sampled = self.time;
         }
-        let (fleet, load) = (&self.cluster.fleet, &self.gate.load(now));
-        let facts = Facts {
+        let (workload, load) = (&self.cluster.workload, &self.gate.load(now));
+        let input = ScalerInput {
             scaling,
-            fleet,
+            workload,
             template: 0,
             load,
             all_heard: true,
@@ -153,10 +153,10 @@ impl<R: Rules> World<'_, R> {
             unconfirmed: &[],
             retiring: false,
         };
-        let plan = self.rules.step(now, &facts);
-        watch(self.time, &facts, &plan);
-        let supply = Supply {
-            pods: &fleet.pods,
+        let plan = self.rules.step(now, &input);
+        watch(self.time, &input, &plan);
+        let update = GateUpdate {
+            pods: &workload.pods,
             desired: plan.desired,
             draining: &plan.draining,
             shares: None,
@@ -164,11 +164,11 @@ impl<R: Rules> World<'_, R> {
             hold: &self.hold,
             closed: None,
         };
-        let paced = self.gate.update(now, &supply);
+        let paced = self.gate.update(now, &update);
         self.timer = plan.next.into_iter().chain(paced).min().map(|at| at.max(now) - self.origin);
         if let Some(write) = plan.write {
             let marks =
-                fleet.removal == Removal::ByCost && write.to > 0 && !write.victims.is_empty();
+                workload.removal == Removal::ByCost && write.to > 0 && !write.victims.is_empty();
             self.after(if marks { PAUSE + API_CALL } else { API_CALL }, Event::Write(write));
         }
     }
@@ -203,8 +203,8 @@ impl<R: Rules> World<'_, R> {
     fn arrive(&mut self, request: Request) {
         self.outcome.requests += self.counts(request);
         self.gate.arrive(self.now());
-        if let Some(slot) = self.gate.try_slot(None) {
-            self.deliver(request, slot);
+        if let Some(permit) = self.gate.try_acquire(None) {
+            self.deliver(request, permit);
         } else if let Ok(ticket) = self.gate.hold(self.now(), None) {
             self.held.push_back((request, ticket));
         } else {
@@ -214,16 +214,16 @@ impl<R: Rules> World<'_, R> {
 
     fn release(&mut self) {
         while let Some((request, ticket)) = self.held.front_mut()
-            && let (request, Some(Ok(slot))) = (*request, ticket.try_take())
+            && let (request, Some(Ok(permit))) = (*request, ticket.try_take())
         {
             self.held.pop_front();
-            self.deliver(request, slot);
+            self.deliver(request, permit);
         }
     }
 
-    fn deliver(&mut self, request: Request, slot: Slot) {
-        let pod = slot.seat().id.clone();
-        let job = Job { request, released: self.time, _slot: slot };
+    fn deliver(&mut self, request: Request, permit: Permit) {
+        let pod = permit.endpoint().id.clone();
+        let job = Job { request, released: self.time, _permit: permit };
         match self.apps.get_mut(&pod) {
             Some(app) => app.waiting.push_back(job),
             None => self.cut(&job),
@@ -261,13 +261,13 @@ impl<R: Rules> World<'_, R> {
         let platform = &self.scenario.platform;
         let fails = self.rng.f64() < platform.failing_writes;
         let (written, lands) = match fails.then(|| self.rng.u8(..4)) {
-            None => (Written::Done, true),
-            Some(0) => (Written::Conflict, false),
-            Some(1) => (Written::Refused, false),
-            Some(kind) => (Written::Unanswered, kind == 2),
+            None => (WriteOutcome::Done, true),
+            Some(0) => (WriteOutcome::Conflict, false),
+            Some(1) => (WriteOutcome::Refused, false),
+            Some(kind) => (WriteOutcome::Unanswered, kind == 2),
         };
         if lands {
-            self.cluster.fleet.scale = Some(write.to);
+            self.cluster.workload.scale = Some(write.to);
             if write.to < write.from {
                 self.cluster.marked = write.victims;
             }

@@ -23,11 +23,11 @@ pub(super) use routes::{
 };
 pub(super) use waking::{MAX_DEPENDENCIES, MAX_SCHEDULES};
 
-use super::{Affinity, App, AppId, AppSpec, Common, PortRef, Route, ScalingSpec};
+use super::{Affinity, App, AppId, AppSpec, Interner, PortRef, Route, ScalingSpec};
 
 pub(super) const MAX_PATH_BYTES: usize = 1024;
 
-static SCALINGS: Common<ScalingSpec> = Common::empty();
+static SCALINGS: Interner<ScalingSpec> = Interner::empty();
 
 /// Where a manifest comes from, which decides the fields it may have.
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +70,7 @@ pub fn validate(id: AppId, mut spec: AppSpec, origin: Origin<'_>) -> Result<App,
     }
     spec.routes.shrink_to_fit();
     if check.problems.is_empty() {
-        spec.scaling = SCALINGS.share(spec.scaling);
+        spec.scaling = SCALINGS.intern(spec.scaling);
         Ok(App { id, spec: Arc::new(spec) })
     } else {
         Err(check.problems)

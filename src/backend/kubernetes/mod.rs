@@ -29,7 +29,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Authority, Backend, OnChange, ScaleError};
-use crate::app::{self, Common, Fleet, PodId, Revision, RevisionId, ScaleChange};
+use crate::app::{self, Interner, PodId, Revision, RevisionId, ScaleChange, WorkloadState};
 use crate::cluster::{self, Autoscaler, Cluster, Selector, Subscription, Workload};
 use crate::sync::Task;
 use bypass::Bypasses;
@@ -41,7 +41,7 @@ use tracked::Tracked;
 use write::Backoff;
 
 /// Nearly all sleeping revisions have the same one.
-static FLEETS: Common<Fleet> = Common::empty();
+static FLEETS: Interner<WorkloadState> = Interner::empty();
 
 /// Holds the reason instead, for a revision that can never have pods.
 pub struct Kubernetes(Result<Rc<Shared>, String>);
@@ -59,7 +59,7 @@ struct Shared {
     pods: RefCell<Subscription<cluster::Pod>>,
     /// `None` once the backend has been dropped, which ends its tasks.
     state: RefCell<Option<State>>,
-    fleet: RefCell<Arc<Fleet>>,
+    fleet: RefCell<Arc<WorkloadState>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,7 +163,7 @@ impl Shared {
             (fleet != **self.fleet.borrow() || state.scale.template() != template).then_some(fleet)
         });
         if let Some(fleet) = news.flatten() {
-            self.fleet.replace(FLEETS.share(fleet));
+            self.fleet.replace(FLEETS.intern(fleet));
             (self.on_change)();
         }
     }
@@ -188,12 +188,14 @@ impl Shared {
 }
 
 impl Backend for Kubernetes {
-    fn fleet(&self) -> Arc<Fleet> {
+    fn workload_state(&self) -> Arc<WorkloadState> {
         match &self.0 {
             Ok(shared) => shared.fleet.borrow().clone(),
-            Err(problem) => {
-                Arc::new(Fleet { synced: true, problem: Some(problem.clone()), ..Fleet::default() })
-            }
+            Err(problem) => Arc::new(WorkloadState {
+                synced: true,
+                problem: Some(problem.clone()),
+                ..WorkloadState::default()
+            }),
         }
     }
 

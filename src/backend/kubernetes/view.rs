@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use super::tracked::Tracked;
 use super::{Flavor, Shared, State};
-use crate::app::{Blocker, Fleet, Removal};
+use crate::app::{Blocker, Removal, WorkloadState};
 use crate::cluster::{Health, Object, Owner, Selector, Workload, latest};
 use crate::sync::Task;
 
 impl Shared {
-    pub(super) fn view(self: &Rc<Self>, state: &mut State) -> Fleet {
+    pub(super) fn view(self: &Rc<Self>, state: &mut State) -> WorkloadState {
         let workload = latest(&self.workload.objects());
         state.scale.follow(self, workload.as_ref());
         self.track_pods(state);
@@ -32,14 +32,14 @@ impl Shared {
         let known = scale.is_some() && !health.contains(&Health::Starting);
         let pending = state.owners.is_pending() || state.bypasses.is_pending();
         let looked = (known && !pending) || problem.is_some();
-        let mut fleet = Fleet {
+        let mut fleet = WorkloadState {
             scale,
             synced: looked || self.fleet.borrow().synced,
             stale: stale || state.selector.is_none(),
             unsettled: state.is_unsettled(),
             problem,
             blockers: blockers.unwrap_or_default(),
-            ..Fleet::default()
+            ..WorkloadState::default()
         };
         let Some(workload) = workload else { return fleet };
 

@@ -23,7 +23,9 @@ use self::stop::Killed;
 use self::supervisor::Supervisor;
 pub use self::watchdog::{Handover, take_over};
 use super::{Backend, OnChange, ScaleError};
-use crate::app::{Fleet, PodId, PodState, Process, Revision, RevisionId, ScaleChange, StopPolicy};
+use crate::app::{
+    PodId, PodState, Process, Revision, RevisionId, ScaleChange, StopPolicy, WorkloadState,
+};
 
 thread_local! {
     /// Each supervisor holds a receiver until its processes are gone.
@@ -156,8 +158,8 @@ impl Processes {
 }
 
 impl Backend for Processes {
-    fn fleet(&self) -> Arc<Fleet> {
-        Arc::new(Fleet {
+    fn workload_state(&self) -> Arc<WorkloadState> {
+        Arc::new(WorkloadState {
             scale: Some(self.live().len() as u32),
             pods: self.0.supervisors.borrow().iter().map(|s| s.pod().pod()).collect(),
             synced: true,
@@ -165,7 +167,7 @@ impl Backend for Processes {
             problem: self.0.missing.borrow().clone(),
             killed: self.0.killed.borrow().as_ref().map(Killed::to_string),
             obstacle: self.live().iter().find_map(|supervisor| supervisor.obstacle()),
-            ..Fleet::default()
+            ..WorkloadState::default()
         })
     }
 

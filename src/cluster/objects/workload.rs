@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Meta, Object};
-use crate::app::{Common, KNATIVE_PREFIX};
+use crate::app::{Interner, KNATIVE_PREFIX};
 use crate::cluster::selector::label_key;
 use crate::cluster::{MANAGER, Selector};
 
 /// Workloads that come from one chart have most of their labels alike.
-static LABELS: Common<str> = Common::empty();
+static LABELS: Interner<str> = Interner::empty();
 
 /// Read from plain JSON, so that no custom object, whatever its shape, can fail a whole list.
 #[derive(Clone, Debug, Deserialize)]
@@ -109,7 +109,7 @@ impl From<Value> for Workload {
         let labels = spec["template"]["metadata"]["labels"].as_object().into_iter().flatten();
         let labels = labels.filter_map(|(key, value)| Some(label_key(key, value.as_str()?)));
         Self {
-            pod_labels: labels.map(|label| LABELS.share(label.as_str())).collect(),
+            pod_labels: labels.map(|label| LABELS.intern(label.as_str())).collect(),
             template: fnv(spec["template"].to_string().as_bytes()),
             annotations: knative_annotations([&spec["template"]["metadata"], metadata]),
             scale_managers: managers

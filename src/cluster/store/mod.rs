@@ -91,7 +91,7 @@ impl<T: Object> Store<T> {
     pub fn subscribe(self: &Rc<Self>, namespace: &str, key: &str, to: Listener) -> Subscription<T> {
         let place = self.with_shelf(namespace, |shelf| shelf.listen(key, to));
         self.join(self.scope(namespace), 1);
-        Subscription { store: self.clone(), namespace: NAMESPACES.share(namespace), place }
+        Subscription { store: self.clone(), namespace: NAMESPACES.intern(namespace), place }
     }
 
     fn scope(&self, namespace: &str) -> Scope {

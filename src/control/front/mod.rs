@@ -12,7 +12,7 @@ use self::secrets::Secrets;
 use crate::admin::Problem;
 use crate::app::{App, AppId, Route};
 use crate::gate::Gate;
-use crate::proxy::{Destination, Detours, Door, Proxy, Target};
+use crate::proxy::{Destination, Detours, Proxy, ServiceListener, Target};
 use crate::route::{Hosts, Table};
 
 /// One App as the proxy has it.
@@ -31,7 +31,7 @@ struct Exposed {
 #[derive(Default)]
 struct Service {
     port: Option<u16>,
-    door: Option<Door>,
+    door: Option<ServiceListener>,
     /// For requests that no route of the App takes.
     rest: Option<Box<(Route, Arc<Destination>)>>,
 }

@@ -32,7 +32,7 @@ use crate::admin::Problem;
 use crate::app::AppId;
 use crate::autoscaler::Plan;
 use crate::cluster::{Cluster, Selector, Services};
-use crate::peers::Outlook;
+use crate::peers::LeaderState;
 use addresses::{Addresses, Replicas};
 use events::{Event, Events};
 use lane::Lane;
@@ -137,13 +137,13 @@ impl Operator {
     }
 
     /// To be called once every App and pod is known. With no `team`, this replica always leads.
-    pub fn start_writing(self: &Rc<Self>, team: Option<watch::Receiver<Outlook>>) {
+    pub fn start_writing(self: &Rc<Self>, peer_group: Option<watch::Receiver<LeaderState>>) {
         let this = self.clone();
         spawn_local(async move {
-            let Some(mut team) = team else { return this.set_writing(true) };
+            let Some(mut peer_group) = peer_group else { return this.set_writing(true) };
             loop {
-                this.set_writing(team.borrow_and_update().leading);
-                if team.changed().await.is_err() {
+                this.set_writing(peer_group.borrow_and_update().leading);
+                if peer_group.changed().await.is_err() {
                     return this.set_writing(false);
                 }
             }

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::app::{Blocker, Common};
+use crate::app::{Blocker, Interner};
 use crate::autoscaler::Plan;
 use crate::control::unit::journal::{REASONS, WRITE_FAILED};
 use crate::control::unit::pool::{Pool, Spec};
 
 const WARNINGS_KEPT: usize = 8;
 
-static FACTS: Common<Facts> = Common::empty();
+static FACTS: Interner<Facts> = Interner::empty();
 
 pub struct Sight {
     /// The version that it was running under.
@@ -49,36 +49,37 @@ impl Sight {
         plan: &Plan,
         warnings: &[String],
     ) -> Option<Self> {
-        let fleet = &pool.fleet;
+        let workload = &pool.workload;
         let last = last.filter(|last| Rc::ptr_eq(&last.spec.app, &pool.spec.app));
         // An outage is not news about each App, and must not end in a write to every one.
-        let outage = fleet.stale && fleet.scale.is_some() && last.is_some_and(|last| last.fresh);
-        if !fleet.synced || outage {
+        let outage =
+            workload.stale && workload.scale.is_some() && last.is_some_and(|last| last.fresh);
+        if !workload.synced || outage {
             return None;
         }
-        let is_short = fleet.scale.is_some_and(|scale| scale < plan.desired);
+        let is_short = workload.scale.is_some_and(|scale| scale < plan.desired);
         let stuck = warnings.iter().find(|warning| is_short && warning.starts_with(WRITE_FAILED));
         let facts = Facts {
             desired: plan.desired,
             ready: pool.ready(),
             failed: plan.failed,
-            failure: fleet.failure.clone(),
-            problem: fleet.problem.as_ref().or(stuck).cloned(),
+            failure: workload.failure.clone(),
+            problem: workload.problem.as_ref().or(stuck).cloned(),
             warnings: warnings.iter().take(WARNINGS_KEPT).cloned().collect(),
             blockers: plan.blockers.iter().filter(|b| b.is_lasting()).cloned().collect(),
-            scale: fleet.scale,
+            scale: workload.scale,
             cause: plan.cause,
-            obstacle: fleet.obstacle.clone(),
+            obstacle: workload.obstacle.clone(),
         };
-        let (initialized, fresh) = (plan.initialized, !fleet.stale);
+        let (initialized, fresh) = (plan.initialized, !workload.stale);
         let is_news = last.is_none_or(|last| {
             (&*last.facts, last.initialized, last.fresh) != (&facts, initialized, fresh)
         });
         is_news.then(|| Self {
             spec: pool.spec.clone(),
-            facts: FACTS.share(facts),
+            facts: FACTS.intern(facts),
             initialized,
-            reason: REASONS.share(plan.reason.as_str()),
+            reason: REASONS.intern(plan.reason.as_str()),
             fresh,
         })
     }

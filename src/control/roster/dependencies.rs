@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::agenda::Key;
-use crate::app::{App, AppId, Blocker, DependencyWait, Fleet, PodState};
-use crate::gate::Standing;
+use crate::app::{App, AppId, Blocker, DependencyWait, PodState, WorkloadState};
+use crate::gate::Availability;
 
 /// What the state of its own App, and other Apps, mean for one revision now.
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct Ties {
     /// One of the Apps that need it up.
     pub needed_by: Option<Arc<str>>,
     /// The worst off of its dependencies, unless all are serving.
-    pub awaited: Option<(Standing, Arc<str>)>,
+    pub awaited: Option<(Availability, Arc<str>)>,
     /// Another App can wake it, as a dependency or a fallback.
     pub named_by_others: bool,
     /// What keeps its App from being in service. Looked for only while it has a scale to lower.
@@ -27,20 +27,20 @@ pub struct Ties {
 impl Ties {
     /// Makes a revision that waits for its dependencies look like one whose pods are not ready, so
     /// that holding, timeouts, scaling and detours treat the two alike.
-    pub fn impose(&self, app: &App, fleet: &mut Arc<Fleet>) {
-        let Some((wait, (standing, name))) =
+    pub fn impose(&self, app: &App, workload: &mut Arc<WorkloadState>) {
+        let Some((wait, (availability, name))) =
             app.spec.wait_for_dependencies.zip(self.awaited.as_ref())
         else {
             return;
         };
-        let fleet = Arc::make_mut(fleet);
-        for pod in fleet.pods.iter_mut().filter(|pod| pod.state == PodState::Ready) {
+        let workload = Arc::make_mut(workload);
+        for pod in workload.pods.iter_mut().filter(|pod| pod.state == PodState::Ready) {
             pod.state = PodState::Unready;
         }
-        fleet.on_hold = wait == DependencyWait::BeforeStart;
-        fleet.obstacle = Some(format!("waiting for {name}"));
-        if *standing == Standing::Failed {
-            fleet.failure = Some(format!("{name}, which it waits for, fails to start"));
+        workload.on_hold = wait == DependencyWait::BeforeStart;
+        workload.obstacle = Some(format!("waiting for {name}"));
+        if *availability == Availability::Failed {
+            workload.failure = Some(format!("{name}, which it waits for, fails to start"));
         }
     }
 }
@@ -95,12 +95,15 @@ impl Dependencies {
 
     /// For a revision of `app`. `standing` is `None` for an App that does not exist, which is
     /// reported rather than waited for.
-    pub fn ties(&self, app: &App, standing: impl Fn(&AppId) -> Option<Standing>) -> Ties {
+    pub fn ties(&self, app: &App, availability: impl Fn(&AppId) -> Option<Availability>) -> Ties {
         let dependants = self.dependants.get(&app.id);
-        let standings = app.dependencies().filter_map(|id| Some((standing(&id)?, id.name.clone())));
+        let availabilities =
+            app.dependencies().filter_map(|id| Some((availability(&id)?, id.name.clone())));
         Ties {
             needed_by: dependants.and_then(|dependants| dependants.up.values().next().cloned()),
-            awaited: standings.filter(|(standing, _)| *standing != Standing::Serving).min(),
+            awaited: availabilities
+                .filter(|(availability, _)| *availability != Availability::Serving)
+                .min(),
             ..Ties::default()
         }
     }

@@ -16,9 +16,9 @@ use super::operator::Operator;
 use super::unit::backends::Backends;
 use super::unit::pool::{Exit, Pool, Spec};
 use super::unit::{Next, Unit};
-use crate::admin::Board;
+use crate::admin::StatusRegistry;
 use crate::app::{App, AppId, Blocker, Revision};
-use crate::gate::{Gate, Standing};
+use crate::gate::{Availability, Gate};
 
 /// The ways in which a running unit can be the one that a revision means, best first. Pods count
 /// for more than names, since a gate knows what is in flight on its pods.
@@ -41,12 +41,16 @@ pub struct Roster {
     by_app: HashMap<AppId, Vec<Key>>,
     dependencies: Dependencies,
     backends: Backends,
-    board: Arc<Board>,
+    board: Arc<StatusRegistry>,
     operator: Option<Rc<Operator>>,
 }
 
 impl Roster {
-    pub fn new(backends: Backends, board: Arc<Board>, operator: Option<Rc<Operator>>) -> Self {
+    pub fn new(
+        backends: Backends,
+        board: Arc<StatusRegistry>,
+        operator: Option<Rc<Operator>>,
+    ) -> Self {
         let (agenda, blocked, named, units, by_app, dependencies) = Default::default();
         Self { agenda, blocked, named, units, by_app, dependencies, backends, board, operator }
     }
@@ -108,7 +112,7 @@ impl Roster {
         for _ in 0..most {
             let Some(key) = self.agenda.pop(due) else { return };
             let Some((ties, unit)) = self.ties(key).zip(self.units.get_mut(&key)) else { continue };
-            let (now, stood) = (Instant::now(), unit.standing);
+            let (now, stood) = (Instant::now(), unit.availability);
             unit.pool.ties = ties;
             let next = unit.step(now, self.operator.as_deref());
             if unit.urgent {
@@ -117,7 +121,7 @@ impl Roster {
             if let Some(when) = unit.pool.schedule_due() {
                 self.agenda.by(key, when);
             }
-            let has_moved = unit.standing != stood;
+            let has_moved = unit.availability != stood;
             self.tell_neighbours(now, key, !matches!(next, Next::Never), has_moved);
             match next {
                 Next::By(when) => self.agenda.by(key, when),
@@ -147,7 +151,7 @@ impl Roster {
         let best_of = |id: &AppId| {
             let units = self.by_app.get(id)?.iter().filter_map(|key| self.units.get(key));
             let relied_on = units.filter(|unit| unit.pool.serves_dependants());
-            relied_on.map(|unit| unit.standing.unwrap_or(Standing::Unready)).max()
+            relied_on.map(|unit| unit.availability.unwrap_or(Availability::Unready)).max()
         };
         let mut ties = self.dependencies.ties(&pool.spec.app, best_of);
         ties.needed_by.take_if(|_| !pool.serves_dependants());

@@ -11,7 +11,7 @@ use crate::backend::kubernetes::Kubernetes;
 use crate::backend::process::Processes;
 use crate::backend::{Backend, OnChange};
 use crate::cluster::Cluster;
-use crate::peers::{Link, Listener, Team};
+use crate::peers::{Link, Listener, PeerGroup};
 use crate::shares::Key;
 
 fn object(revision: &Revision) -> Option<[&str; 3]> {
@@ -44,14 +44,14 @@ pub struct Backends {
     cluster: Rc<Cluster>,
     tenures: HashMap<Box<str>, Weak<Succession>>,
     /// The replicas, if there are several.
-    team: Option<Team>,
+    peer_group: Option<PeerGroup>,
     /// For pods that no other replica sends to, which are numbered.
-    alone: (Team, u64),
+    alone: (PeerGroup, u64),
 }
 
 impl Backends {
-    pub fn new(cluster: Rc<Cluster>, team: Option<Team>) -> Self {
-        Self { cluster, tenures: HashMap::new(), team, alone: (Team::alone(), 0) }
+    pub fn new(cluster: Rc<Cluster>, peer_group: Option<PeerGroup>) -> Self {
+        Self { cluster, tenures: HashMap::new(), peer_group, alone: (PeerGroup::alone(), 0) }
     }
 
     pub fn make(
@@ -85,17 +85,17 @@ impl Backends {
     /// The name by which all replicas know a revision's pods, unless they are this one's alone.
     /// A workload keeps its name through any renaming of its revision.
     pub fn shared_key(&self, id: &RevisionId, spec: &Revision) -> Option<Key> {
-        self.team.as_ref().filter(|_| spec.process.is_none())?;
+        self.peer_group.as_ref().filter(|_| spec.process.is_none())?;
         Some(Key(workload_name(id, spec).unwrap_or_else(|| id.to_string()).into()))
     }
 
     pub fn link(&mut self, id: &RevisionId, spec: &Revision, listener: Listener) -> Link {
-        if let Some((team, key)) = self.team.as_ref().zip(self.shared_key(id, spec)) {
-            return team.link(key, listener);
+        if let Some((peer_group, key)) = self.peer_group.as_ref().zip(self.shared_key(id, spec)) {
+            return peer_group.link(key, listener);
         }
-        let (team, issued) = &mut self.alone;
+        let (peer_group, issued) = &mut self.alone;
         *issued += 1;
-        team.link(Key(issued.to_string().into()), listener)
+        peer_group.link(Key(issued.to_string().into()), listener)
     }
 
     pub fn forget_unused(&mut self) {

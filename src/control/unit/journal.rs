@@ -10,7 +10,7 @@ use super::lead::{WriteResult, written};
 use super::pool::Pool;
 use super::stopwatch::Stopwatch;
 use crate::admin::{Decision, Entry, PodPhase, PodRecord};
-use crate::app::{Blocker, Common, Load, Pod, PodState, RevisionId, ScaleChange};
+use crate::app::{Blocker, Interner, Load, Pod, PodState, RevisionId, ScaleChange};
 use crate::autoscaler::{Event, Plan};
 use crate::backend::ScaleError;
 
@@ -21,7 +21,7 @@ const DECISIONS_KEPT: usize = 32;
 const MISHAP_SHOWN: Duration = Duration::from_secs(3600);
 
 /// Nearly all sleeping revisions give the same one.
-pub static REASONS: Common<str> = Common::empty();
+pub static REASONS: Interner<str> = Interner::empty();
 
 pub struct Journal {
     pub entry: Arc<Entry>,
@@ -91,11 +91,11 @@ impl Journal {
 
     /// Comes before the gate has `plan`, so that no client is answered ahead of the status.
     pub fn show(&self, plan: &Plan, pool: &Pool, old: &[Pool]) {
-        let own = pool.fleet.pods.iter().map(|pod| (pod, plan.draining.contains(&pod.id)));
-        let former = old.iter().flat_map(|pool| &pool.fleet.pods).map(|pod| (pod, true));
+        let own = pool.workload.pods.iter().map(|pod| (pod, plan.draining.contains(&pod.id)));
+        let former = old.iter().flat_map(|pool| &pool.workload.pods).map(|pod| (pod, true));
         let pods = own.chain(former).map(|(pod, draining)| pod_record(pod, draining)).collect();
         let mut record = self.entry.record();
-        record.reason = REASONS.share(plan.reason.as_str());
+        record.reason = REASONS.intern(plan.reason.as_str());
         record.desired = plan.desired;
         record.ready = pool.ready();
         record.retiring = pool.exit().is_some();
@@ -119,7 +119,7 @@ impl Journal {
         // The gate let them go during this step, so the clock is read anew.
         let released = || has_released(&self.entry, load).then(Instant::now);
         let cold_start = (self.writes.as_mut())
-            .and_then(|writes| writes.stopwatch.step(now, plan, (load, &pool.fleet), released));
+            .and_then(|writes| writes.stopwatch.step(now, plan, (load, &pool.workload), released));
         let warnings = self.warnings(now, pool, &plan.blockers, former);
 
         let mut record = self.entry.record();
@@ -146,7 +146,7 @@ impl Journal {
         }
         debug!(revision = %self.id(), desired, reason, "decided");
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        Some(Decision { time, desired: *desired, reason: REASONS.share(reason.as_str()) })
+        Some(Decision { time, desired: *desired, reason: REASONS.intern(reason.as_str()) })
     }
 
     fn follow_scale(&mut self, plan: &Plan) {
@@ -183,13 +183,13 @@ impl Journal {
         former: &[Blocker],
     ) -> Vec<String> {
         self.mishaps.retain(|(_, at, _)| now - *at < MISHAP_SHOWN);
-        let fleet = &pool.fleet;
-        let rivals = fleet.rivals.iter().map(|rival| {
+        let workload = &pool.workload;
+        let rivals = workload.rivals.iter().map(|rival| {
             format!("{rival} also sets the scale; remove it, or have it leave replicas alone")
         });
-        (fleet.problem.iter().cloned())
-            .chain(fleet.failure.iter().map(|failure| format!("starts fail: {failure}")))
-            .chain(fleet.killed.clone())
+        (workload.problem.iter().cloned())
+            .chain(workload.failure.iter().map(|failure| format!("starts fail: {failure}")))
+            .chain(workload.killed.clone())
             .chain(self.writes.as_ref().and_then(|writes| writes.failure.clone()))
             .chain(Blocker::sentences(blockers))
             .chain(

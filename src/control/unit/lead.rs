@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Instant;
 
-use crate::app::{Fleet, PodId, Sample};
-use crate::autoscaler::{Facts, Plan, Written};
+use crate::app::{PodId, Sample, WorkloadState};
+use crate::autoscaler::{Plan, ScalerInput, WriteOutcome};
 use crate::backend::{Authority, Backend, OnChange, ScaleError};
 use crate::peers::Link;
 use crate::shares::{Posted, Report, Role};
@@ -23,12 +23,12 @@ pub struct Lead {
     pub shares: Vec<(PodId, u32)>,
 }
 
-pub fn written(result: &WriteResult) -> Written {
+pub fn written(result: &WriteResult) -> WriteOutcome {
     match result {
-        Ok(()) => Written::Done,
-        Err(ScaleError::Conflict) => Written::Conflict,
-        Err(ScaleError::Refused(_)) => Written::Refused,
-        Err(ScaleError::Unanswered(_)) => Written::Unanswered,
+        Ok(()) => WriteOutcome::Done,
+        Err(ScaleError::Conflict) => WriteOutcome::Conflict,
+        Err(ScaleError::Refused(_)) => WriteOutcome::Refused,
+        Err(ScaleError::Unanswered(_)) => WriteOutcome::Unanswered,
     }
 }
 
@@ -52,8 +52,13 @@ impl Lead {
         Some(result)
     }
 
-    pub fn decide(&mut self, now: Instant, facts: &Facts<'_>, sample: Option<Sample>) -> Plan {
-        self.role.step(now, (&mut self.link.replica(), self.link.key()), facts, sample)
+    pub fn decide(
+        &mut self,
+        now: Instant,
+        input: &ScalerInput<'_>,
+        sample: Option<Sample>,
+    ) -> Plan {
+        self.role.step(now, (&mut self.link.replica(), self.link.key()), input, sample)
     }
 
     /// What `plan`, which is this replica's own, lets it do to the workload.
@@ -72,9 +77,9 @@ impl Lead {
 
     /// Brings `plan` and the shares into line with the leader's orders. The gate must be given
     /// both, and a report made, within this step.
-    pub fn obey(&mut self, now: Instant, plan: &mut Plan, fleet: &Fleet) {
+    pub fn obey(&mut self, now: Instant, plan: &mut Plan, workload: &WorkloadState) {
         let terms = self.link.replica().terms(now, self.link.key());
-        terms.impose(plan, fleet);
+        terms.impose(plan, workload);
         self.shares = terms.shares;
         if self.link.replica().leader().is_some() {
             self.closing = !plan.draining.is_empty();

@@ -20,11 +20,11 @@ use self::journal::Journal;
 use self::pool::{Exit, Pool, Spec};
 use super::operator::Operator;
 use super::roster::agenda::{Bell, Key, Note};
-use crate::admin::Board;
+use crate::admin::StatusRegistry;
 use crate::app::{Blocker, Load, PodId, Sample};
 use crate::autoscaler::Plan;
-use crate::gate::{Gate, Refusal, Standing, Supply};
-use crate::peers::{Listener, Stir};
+use crate::gate::{Availability, Gate, GateUpdate, Refusal};
+use crate::peers::{Listener, PeerEvent};
 
 /// When a unit wants its next step.
 pub enum Next {
@@ -50,7 +50,7 @@ pub struct Unit {
     /// It has pods or is getting them, and so needs its dependencies.
     pub up: bool,
     /// Its own or its dependencies', whichever is worse, if its App's dependants rely on it.
-    pub standing: Option<Standing>,
+    pub availability: Option<Availability>,
 }
 
 impl Unit {
@@ -59,14 +59,14 @@ impl Unit {
         key: Key,
         spec: Spec,
         bell: &Bell,
-        board: &Board,
+        board: &StatusRegistry,
         backends: &mut Backends,
     ) -> Self {
         let (traffic, change) = (bell.clone(), bell.clone());
         let gate = Gate::new(now, move || traffic.ring(Note::Traffic(key)));
         let on_stir: Listener = Rc::new(move |stir| match stir {
-            Stir::Changed => change.ring(Note::Changed(key)),
-            Stir::Reported => change.ring(Note::Reported(key)),
+            PeerEvent::Changed => change.ring(Note::Changed(key)),
+            PeerEvent::Reported => change.ring(Note::Reported(key)),
         });
         Self {
             journal: Journal::new(board.enter(spec.id(), gate)),
@@ -76,7 +76,7 @@ impl Unit {
             rechecking: BTreeMap::new(),
             urgent: false,
             up: false,
-            standing: None,
+            availability: None,
         }
     }
 
@@ -86,7 +86,10 @@ impl Unit {
 
     /// Whether any of its backends has a scale above zero now, which its last step may not show.
     pub fn has_scale(&self) -> bool {
-        self.former.iter().chain([&self.pool]).any(|pool| pool.backend.fleet().scale > Some(0))
+        self.former
+            .iter()
+            .chain([&self.pool])
+            .any(|pool| pool.backend.workload_state().scale > Some(0))
     }
 
     /// Takes on a new version of its revision. The gate stays, and with it every open request.
@@ -155,7 +158,7 @@ impl Unit {
     /// Answers whatever is still held, or yet arrives, at a unit that is about to be dropped.
     pub fn close(&self, now: Instant) {
         let closed = Some(Refusal::Removed);
-        self.gate().update(now, &Supply { pods: &[], closed, ..self.offer(&Plan::default()) });
+        self.gate().update(now, &GateUpdate { pods: &[], closed, ..self.offer(&Plan::default()) });
     }
 
     fn load(&self, now: Instant) -> Load {
@@ -164,20 +167,21 @@ impl Unit {
     }
 
     fn take_stock(&mut self, plan: &Plan) {
-        let mut fleets = self.former.iter().chain([&self.pool]).map(|pool| &pool.fleet);
-        self.up = plan.desired > 0 || fleets.any(|f| f.scale > Some(0) || !f.pods.is_empty());
-        let awaited = self.pool.ties.awaited.as_ref().map_or(Standing::Serving, |(s, _)| *s);
-        self.standing = self.pool.serves_dependants().then(|| self.gate().standing().min(awaited));
+        let mut workloads = self.former.iter().chain([&self.pool]).map(|pool| &pool.workload);
+        self.up = plan.desired > 0 || workloads.any(|f| f.scale > Some(0) || !f.pods.is_empty());
+        let awaited = self.pool.ties.awaited.as_ref().map_or(Availability::Serving, |(s, _)| *s);
+        self.availability =
+            self.pool.serves_dependants().then(|| self.gate().availability().min(awaited));
     }
 
     fn supply(&self, now: Instant, plan: &Plan) -> Option<Instant> {
         self.gate().update(now, &self.offer(plan))
     }
 
-    fn offer<'a>(&'a self, plan: &'a Plan) -> Supply<'a> {
+    fn offer<'a>(&'a self, plan: &'a Plan) -> GateUpdate<'a> {
         let disowned = self.pool.disowned().map(|_| Refusal::Removed);
-        Supply {
-            pods: &self.pool.fleet.pods,
+        GateUpdate {
+            pods: &self.pool.workload.pods,
             desired: plan.desired,
             draining: &plan.draining,
             shares: Some(self.pool.shares()),
@@ -192,7 +196,7 @@ impl Unit {
     fn recheck_refused(&mut self, load: &Load) {
         let known = std::mem::take(&mut self.rechecking);
         for refused in load.pods.iter().filter(|pod| pod.refused) {
-            let pod = self.pool.fleet.pods.iter().find(|pod| pod.id == refused.id);
+            let pod = self.pool.workload.pods.iter().find(|pod| pod.id == refused.id);
             let Some(pod) = pod else { continue };
             if known.get(&pod.id) != Some(&pod.admissions) {
                 self.pool.backend.recheck(&pod.id);
@@ -227,7 +231,7 @@ impl Unit {
             pool.ties.blocker.clone_from(&self.pool.ties.blocker);
             let load = pool.share_of(load);
             let plan = pool.plan(now, &load, None, &mut self.journal);
-            let closed = pool.fleet.pods.iter().map(|pod| pod.id.clone()).collect();
+            let closed = pool.workload.pods.iter().map(|pod| pod.id.clone()).collect();
             pool.report(now, load, None, &Plan { draining: closed, ..Plan::default() });
             pool.carry_out(&plan);
             self.journal.mishaps(now, &plan.events);

@@ -10,18 +10,19 @@ use super::journal::Journal;
 use super::lead::Lead;
 use super::tenure::Tenure;
 use crate::app::{
-    App, Blocker, Common, Fleet, Load, PodId, Revision, RevisionId, Sample, Scaling, Timetable,
+    App, Blocker, Interner, Load, PodId, Revision, RevisionId, Sample, Scaling, Timetable,
+    WorkloadState,
 };
-use crate::autoscaler::{Facts, Plan};
+use crate::autoscaler::{Plan, ScalerInput};
 use crate::backend::{Authority, Backend, OnChange};
 use crate::control::roster::dependencies::Ties;
-use crate::peers::{Listener, Stir};
+use crate::peers::{Listener, PeerEvent};
 use crate::shares::{Posted, Report};
 
 /// A request that was routed just before a reload reaches its gate well within this time.
 const STRAGGLERS: Duration = Duration::from_secs(1);
 
-static SCALINGS: Common<Scaling> = Common::empty();
+static SCALINGS: Interner<Scaling> = Interner::empty();
 
 /// One revision in one version of its App.
 #[derive(Clone)]
@@ -50,7 +51,7 @@ pub enum Exit {
 
 pub struct Pool {
     pub spec: Spec,
-    pub fleet: Arc<Fleet>,
+    pub workload: Arc<WorkloadState>,
     pub scaling: Arc<Scaling>,
     /// A sentence for each annotation that could not be used.
     pub complaints: Box<[String]>,
@@ -75,10 +76,10 @@ pub struct Pool {
 impl Pool {
     pub fn new(spec: Spec, backends: &mut Backends, on_stir: Listener) -> Self {
         let stir = on_stir.clone();
-        let on_change: OnChange = Rc::new(move || stir(Stir::Changed));
+        let on_change: OnChange = Rc::new(move || stir(PeerEvent::Changed));
         let backend = backends.make(&spec.id(), spec.revision(), on_change.clone());
-        let fleet = backend.fleet();
-        let (scaling, complaints) = spec.app.scaling(spec.revision(), &fleet.annotations);
+        let workload = backend.workload_state();
+        let (scaling, complaints) = spec.app.scaling(spec.revision(), &workload.annotations);
         let tenure = backends.tenure(&spec.id(), spec.revision(), on_change.clone());
         let lead = Lead::new(backends.link(&spec.id(), spec.revision(), on_stir.clone()));
         Self {
@@ -86,8 +87,8 @@ impl Pool {
             timetable: spec.app.timetable(spec.revision()),
             scheduled: None,
             spec,
-            fleet,
-            scaling: SCALINGS.share(scaling),
+            workload,
+            scaling: SCALINGS.intern(scaling),
             complaints: complaints.into(),
             backend,
             initialized: None,
@@ -147,12 +148,12 @@ impl Pool {
     }
 
     pub fn ready(&self) -> u32 {
-        self.fleet.ready().count() as u32
+        self.workload.ready().count() as u32
     }
 
     /// The part of a gate's load that is on this pool's pods.
     pub fn share_of(&self, load: &Load) -> Load {
-        let own: HashSet<_> = self.fleet.pods.iter().map(|pod| &pod.id).collect();
+        let own: HashSet<_> = self.workload.pods.iter().map(|pod| &pod.id).collect();
         let pods: Vec<_> = load.pods.iter().filter(|pod| own.contains(&pod.id)).cloned().collect();
         Load { in_flight: pods.iter().map(|pod| pod.in_flight).sum(), pods, ..Load::default() }
     }
@@ -167,7 +168,7 @@ impl Pool {
         journal: &mut Journal,
     ) -> Plan {
         let mut plan = self.own_plan(now, load, sample, journal);
-        if self.fleet.scale.unwrap_or(0) == 0 {
+        if self.workload.scale.unwrap_or(0) == 0 {
             self.on_trial = plan.cause == "initialScale";
         }
         let is_own = self.disowned().is_none();
@@ -176,7 +177,7 @@ impl Pool {
         } else {
             Authority::None
         });
-        self.lead.obey(now, &mut plan, &self.fleet);
+        self.lead.obey(now, &mut plan, &self.workload);
         if let Some(name) = self.ties.needed_by.as_ref().filter(|_| plan.desired > 0) {
             note(&mut plan, &format!("; needed by {name}"));
         }
@@ -209,8 +210,10 @@ impl Pool {
             Some(tenure) => tenure.report(load, self.shares(), granted),
             None => load,
         };
-        self.lead
-            .report(now, Report { sample, ..Report::new(load, &self.scaling, &self.fleet, plan) })
+        self.lead.report(
+            now,
+            Report { sample, ..Report::new(load, &self.scaling, &self.workload, plan) },
+        )
     }
 
     fn own_plan(
@@ -223,13 +226,13 @@ impl Pool {
         if let Some(result) = self.lead.collect(now, &*self.backend) {
             journal.wrote(&result);
         }
-        let before = std::mem::replace(&mut self.fleet, self.backend.fleet());
-        self.ties.impose(&self.spec.app, &mut self.fleet);
+        let before = std::mem::replace(&mut self.workload, self.backend.workload_state());
+        self.ties.impose(&self.spec.app, &mut self.workload);
         let timetable = self.leaving.is_none().then_some(&self.timetable);
         let scheduled = timetable.and_then(|timetable| timetable.at(SystemTime::now()));
         let earlier = self.scheduled_floor();
         self.scheduled = scheduled.map(|(floor, lasts)| (floor, now + lasts));
-        if before.annotations != self.fleet.annotations || earlier != self.scheduled_floor() {
+        if before.annotations != self.workload.annotations || earlier != self.scheduled_floor() {
             self.resolve_scaling();
         }
 
@@ -237,9 +240,9 @@ impl Pool {
         let spared = (self.initialized == Some(template))
             .then(|| Scaling { initial_scale: 0, ..Scaling::clone(&self.scaling) });
         let app_blocker = self.app_blocker();
-        let facts = Facts {
+        let input = ScalerInput {
             scaling: spared.as_ref().unwrap_or(&*self.scaling),
-            fleet: &self.fleet,
+            workload: &self.workload,
             template,
             load,
             app_blocker: app_blocker.as_ref(),
@@ -247,13 +250,13 @@ impl Pool {
             unconfirmed: &[],
             retiring: self.leaving.is_some(),
         };
-        let Some((_, since)) = self.leaving else { return self.lead.decide(now, &facts, sample) };
+        let Some((_, since)) = self.leaving else { return self.lead.decide(now, &input, sample) };
         let mut plan = match self.disowned() {
-            None => self.lead.decide(now, &facts, sample),
+            None => self.lead.decide(now, &input, sample),
             Some(cause) => {
                 self.lead.abstain(now);
                 Plan {
-                    desired: self.fleet.scale.unwrap_or(0),
+                    desired: self.workload.scale.unwrap_or(0),
                     reason: cause.into(),
                     cause,
                     retired: load.open() == 0 || now >= since + self.scaling.drain_timeout,
@@ -271,7 +274,7 @@ impl Pool {
 
     /// Removing a revision is an order to stop it, so that one needs no way to be woken.
     fn app_blocker(&self) -> Option<Blocker> {
-        self.fleet.scale.filter(|scale| *scale > 0)?;
+        self.workload.scale.filter(|scale| *scale > 0)?;
         let is_wakeable = self.spec.app.wakes_on_request(self.spec.revision())
             || self.ties.named_by_others
             || self.scheduled.is_some()
@@ -289,9 +292,9 @@ impl Pool {
 
     fn resolve_scaling(&mut self) {
         let (mut scaling, complaints) =
-            self.spec.app.scaling(self.spec.revision(), &self.fleet.annotations);
+            self.spec.app.scaling(self.spec.revision(), &self.workload.annotations);
         scaling.min_scale = scaling.min_scale.max(self.scheduled_floor());
-        (self.scaling, self.complaints) = (SCALINGS.share(scaling), complaints.into());
+        (self.scaling, self.complaints) = (SCALINGS.intern(scaling), complaints.into());
     }
 
     fn scheduled_floor(&self) -> u32 {

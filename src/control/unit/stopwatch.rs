@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::app::{Fleet, Load, Removal};
-use crate::autoscaler::{Plan, Written};
+use crate::app::{Load, Removal, WorkloadState};
+use crate::autoscaler::{Plan, WriteOutcome};
 
 #[derive(Default)]
 pub struct Stopwatch {
@@ -19,8 +19,9 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn wrote(&mut self, result: Written) {
-        self.wrote |= self.waking && matches!(result, Written::Done | Written::Unanswered);
+    pub fn wrote(&mut self, result: WriteOutcome) {
+        self.wrote |=
+            self.waking && matches!(result, WriteOutcome::Done | WriteOutcome::Unanswered);
     }
 
     /// Gives the phases once the last has ended. `released` is when held requests were let go, if
@@ -29,16 +30,16 @@ impl Stopwatch {
         &mut self,
         now: Instant,
         plan: &Plan,
-        (load, fleet): (&Load, &Fleet),
+        (load, workload): (&Load, &WorkloadState),
         released: impl FnOnce() -> Option<Instant>,
     ) -> Option<[Duration; 4]> {
-        let raised = fleet.scale.is_some_and(|scale| scale > 0);
+        let raised = workload.scale.is_some_and(|scale| scale > 0);
         self.waking = plan.write.as_ref().map_or(self.waking, |write| write.from == 0);
         if self.marks.is_empty() {
             self.marks.extend(self.waking.then(|| now - load.oldest_wait));
             return None;
         }
-        let ready = fleet.ready().next().is_some();
+        let ready = workload.ready().next().is_some();
         // A follower may be told of a wish for zero that is older than its own write.
         let given_up = plan.desired == 0 && !raised;
         // A watch may show the new scale before the write is answered, but hardly a ready pod.
@@ -47,8 +48,9 @@ impl Stopwatch {
             return None;
         }
         // A local process has its port from the start, and shows it only once it answers there.
-        let addressed =
-            fleet.members().any(|pod| pod.address.is_some() || fleet.removal == Removal::Named);
+        let addressed = workload
+            .members()
+            .any(|pod| pod.address.is_some() || workload.removal == Removal::Named);
         let ended = [self.wrote && raised, addressed, ready];
         let passed = ended.into_iter().skip(self.marks.len() - 1).take_while(|ended| *ended);
         self.marks.extend(passed.map(|_| now));
@@ -67,22 +69,22 @@ mod tests {
     struct Rig {
         watch: Stopwatch,
         start: Instant,
-        fleet: Fleet,
+        workload: WorkloadState,
     }
 
     impl Rig {
         /// A request came at 0 ms, and the write begins at 1 ms.
         fn waking() -> Self {
-            let (watch, start, fleet) = (
+            let (watch, start, workload) = (
                 Stopwatch::default(),
                 Instant::now(),
-                Fleet { removal: Removal::ByCost, ..Fleet::default() },
+                WorkloadState { removal: Removal::ByCost, ..WorkloadState::default() },
             );
-            let mut rig = Self { watch, start, fleet };
+            let mut rig = Self { watch, start, workload };
             let write = Some(ScaleChange { from: 0, to: 1, victims: Vec::new() });
             let load = Load { held: 1, oldest_wait: Duration::from_millis(1), ..Load::default() };
             let plan = Plan { desired: 1, write, ..Plan::default() };
-            rig.watch.step(start + load.oldest_wait, &plan, (&load, &rig.fleet), || None);
+            rig.watch.step(start + load.oldest_wait, &plan, (&load, &rig.workload), || None);
             rig
         }
 
@@ -90,25 +92,25 @@ mod tests {
             let now = self.start + Duration::from_millis(millis);
             let (plan, load) = (Plan { desired, ..Plan::default() }, Load::default());
             let phases =
-                self.watch.step(now, &plan, (&load, &self.fleet), || released.then_some(now));
+                self.watch.step(now, &plan, (&load, &self.workload), || released.then_some(now));
             phases.map(|phases| phases.map(|span| span.as_millis()))
         }
 
         fn show(&mut self, state: PodState) {
             let address = Address::new(([127, 0, 0, 1], 1).into(), Protocol::Http1);
-            self.fleet.scale = Some(1);
-            self.fleet.pods = vec![Pod { state, ..Pod::ready("a", address) }];
+            self.workload.scale = Some(1);
+            self.workload.pods = vec![Pod { state, ..Pod::ready("a", address) }];
         }
     }
 
     #[test]
     fn each_phase_ends_at_its_own_event_and_a_pod_of_the_last_wake_ends_none() {
         let mut rig = Rig::waking();
-        rig.watch.wrote(Written::Done);
+        rig.watch.wrote(WriteOutcome::Done);
         rig.show(PodState::Terminating);
         assert_eq!(rig.step(3, 1, false), None);
         rig.show(PodState::Unready);
-        rig.fleet.pods[0].address = None;
+        rig.workload.pods[0].address = None;
         assert_eq!(rig.step(20, 0, false), None);
         rig.show(PodState::Unready);
         assert_eq!(rig.step(50, 1, false), None);
@@ -121,13 +123,13 @@ mod tests {
     #[test]
     fn a_replica_that_lost_the_write_counts_nothing() {
         let mut rig = Rig::waking();
-        rig.watch.wrote(Written::Conflict);
+        rig.watch.wrote(WriteOutcome::Conflict);
         rig.show(PodState::Unready);
         // As the leader, it goes on to follow the held demand.
         let write = Some(ScaleChange { from: 1, to: 3, victims: Vec::new() });
         let plan = Plan { desired: 3, write, ..Plan::default() };
-        rig.watch.step(rig.start, &plan, (&Load::default(), &rig.fleet), || None);
-        rig.watch.wrote(Written::Done);
+        rig.watch.step(rig.start, &plan, (&Load::default(), &rig.workload), || None);
+        rig.watch.wrote(WriteOutcome::Done);
         rig.show(PodState::Ready);
         assert_eq!(rig.step(50, 3, true), None);
     }
@@ -135,7 +137,7 @@ mod tests {
     #[test]
     fn a_wake_that_was_given_up_is_not_added_to_a_later_pod() {
         let mut rig = Rig::waking();
-        rig.watch.wrote(Written::Done);
+        rig.watch.wrote(WriteOutcome::Done);
         assert_eq!(rig.step(900_000, 0, true), None);
         rig.show(PodState::Ready);
         assert_eq!(rig.step(999_000, 1, true), None);

@@ -18,12 +18,12 @@ use super::head::Head;
 use super::hold;
 use super::reply::Reply;
 use crate::app::{App, Route};
-use crate::gate::{Gate, Outcome, Refusal, Standing};
+use crate::gate::{Availability, Gate, Outcome, Refusal};
 use page::Page;
 
-/// How often a navigation that waits for a slot makes sure that there are still pods to wait for.
+/// How often a navigation that waits for a permit makes sure that there are still pods to wait for.
 const RECHECK: Duration = Duration::from_millis(500);
-/// Time for a slot to come from another replica, which happens only for a request that is held.
+/// Time for a permit to come from another replica, which happens only for a request that is held.
 const HANDOVER: Duration = Duration::from_millis(100);
 /// The page's question is answered within this, before a proxy in front gives up on it.
 const LONGEST_POLL: Duration = Duration::from_secs(10);
@@ -61,7 +61,7 @@ impl Detours {
         let page = async {
             let Some(page) = self.page_for(head) else { return pending().await };
             sleep_until((arrived + page.after).into()).await;
-            while gate.standing() == Standing::Serving {
+            while gate.availability() == Availability::Serving {
                 sleep(RECHECK).await;
             }
         };
@@ -106,11 +106,11 @@ impl Call {
         if !visit.client.admit(&visit.target.id.app) {
             return self.conclude(Err(Failure::Crowded), asker);
         }
-        if visit.target.gate.standing() != Standing::Serving {
+        if visit.target.gate.availability() != Availability::Serving {
             let _the_gate_tells = timeout(LONGEST_POLL, hold::wait(visit, None, None, None)).await;
-            visit.slot = None;
+            visit.permit = None;
         }
-        let response = page::poll_answer(visit.target.gate.standing());
+        let response = page::poll_answer(visit.target.gate.availability());
         self.end_with(Outcome::WaitingPage, response)
     }
 
@@ -133,14 +133,17 @@ impl Call {
             response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
             return response;
         }
-        let is_overloaded = failure == HoldTimeout && gate.standing() == Standing::Serving;
+        let is_overloaded = failure == HoldTimeout && gate.availability() == Availability::Serving;
         let Some(page) = detours.page_for(&self.head).filter(|_| !is_overloaded) else {
             return self.conclude(Err(failure), asker);
         };
-        let (shown, standing) =
-            if failed { (failure, Standing::Failed) } else { (Starting, Standing::Unready) };
+        let (shown, availability) = if failed {
+            (failure, Availability::Failed)
+        } else {
+            (Starting, Availability::Unready)
+        };
         let mut response = shown.to_response(asker);
-        page.put_in(&mut response, asker, &self.head, standing);
+        page.put_in(&mut response, asker, &self.head, availability);
         self.end_with(shown.outcome(), response)
     }
 

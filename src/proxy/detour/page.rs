@@ -7,7 +7,7 @@ use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use crate::app::WaitingPage;
-use crate::gate::Standing;
+use crate::gate::Availability;
 use crate::proxy::failure::Asker;
 use crate::proxy::head::Head;
 use crate::proxy::headers::items;
@@ -36,7 +36,13 @@ impl Page {
     }
 
     /// Makes this page the body of one of wakegate's own answers.
-    pub fn put_in(&self, response: &mut Response<Reply>, asker: Asker, head: &Head, now: Standing) {
+    pub fn put_in(
+        &self,
+        response: &mut Response<Reply>,
+        asker: Asker,
+        head: &Head,
+        now: Availability,
+    ) {
         let (host, state) = (&*head.site.name, state(now));
         let values = [
             ("{{title}}", self.title.as_deref().unwrap_or(host)),
@@ -54,11 +60,11 @@ impl Page {
     }
 }
 
-fn state(standing: Standing) -> &'static str {
-    match standing {
-        Standing::Failed => "failed",
-        Standing::Unready => "starting",
-        Standing::Serving => "ready",
+fn state(availability: Availability) -> &'static str {
+    match availability {
+        Availability::Failed => "failed",
+        Availability::Unready => "starting",
+        Availability::Serving => "ready",
     }
 }
 
@@ -104,7 +110,7 @@ pub(super) fn is_poll(head: &Head) -> bool {
     head.parts.method == Method::GET && head.parts.headers.contains_key(POLL)
 }
 
-pub(super) fn poll_answer(now: Standing) -> Response<Reply> {
+pub(super) fn poll_answer(now: Availability) -> Response<Reply> {
     let mut response = Response::new(Reply::default());
     *response.status_mut() = StatusCode::NO_CONTENT;
     let headers = response.headers_mut();

@@ -21,10 +21,10 @@ use super::upload::{Reader, Upload};
 use super::visit::Visit;
 use crate::app::Protocol;
 use crate::gate::Outcome;
-use crate::upstream::{BodyError, Endpoint, Inbound, Lease, Pinned, Reuse, SendError};
+use crate::upstream::{BodyError, Inbound, Lease, Pinned, PoolKey, Reuse, SendError};
 use patience::Patience;
 
-/// The fields are dropped in this order, so a pod is told of a cancellation before its slot is
+/// The fields are dropped in this order, so a pod is told of a cancellation before its permit is
 /// given to another request.
 pub(super) struct Exchange {
     body: Inbound,
@@ -74,16 +74,16 @@ impl Exchange {
         &self.patience.timeouts
     }
 
-    /// Finds a connection to the pod that the request has a slot on.
+    /// Finds a connection to the pod that the request has a permit on.
     pub async fn connect(
         &mut self,
-        endpoint: &Endpoint,
+        pool_key: &PoolKey,
         pinned: Option<Pinned<Reader>>,
         reuse: Reuse,
     ) -> Result<(), SendError> {
         self.lease = None;
         let (pool, now) = (&self.visit.client.worker.pool, self.visit.released);
-        let leased = pool.lease(endpoint, pinned, reuse, now).await;
+        let leased = pool.lease(pool_key, pinned, reuse, now).await;
         if let Err(SendError::Exhausted(_)) = leased {
             pool.expire(Instant::now());
         }
@@ -92,15 +92,15 @@ impl Exchange {
     }
 
     /// Keeps that connection, which carries a login, from all other clients.
-    pub fn pin(&mut self, endpoint: &Endpoint) {
-        let Visit { client, target, slot, .. } = &self.visit;
-        let (Some(lease), Some(slot)) = (&mut self.lease, slot) else { return };
+    pub fn pin(&mut self, pool_key: &PoolKey) {
+        let Visit { client, target, permit, .. } = &self.visit;
+        let (Some(lease), Some(permit)) = (&mut self.lease, permit) else { return };
         // The streams of an HTTP/2 connection may come from many users, so none inherits a login.
         if client.is_http2.get() {
             lease.retire();
         } else if let Some(connection) = client.worker.pool.pin(lease) {
-            let endpoint = Endpoint { owner: None, ..endpoint.clone() };
-            client.logins.add(target, slot.seat().clone(), endpoint, connection);
+            let pool_key = PoolKey { owner: None, ..pool_key.clone() };
+            client.logins.add(target, permit.endpoint().clone(), pool_key, connection);
         }
     }
 
@@ -108,7 +108,7 @@ impl Exchange {
     pub async fn send(
         &mut self,
         head: &mut Head,
-        to: &Endpoint,
+        to: &PoolKey,
     ) -> Result<Response<Inbound>, Setback> {
         let Self { lease: Some(lease), patience, upload, visit, .. } = self else {
             return Err(Failure::PodFailed.into());
@@ -131,7 +131,7 @@ impl Exchange {
                 if let Poll::Ready(full) = patience.poll_jammed(cx, upload.as_ref(), false, visit) {
                     return Poll::Ready(Err(Setback::Final(full.into())));
                 }
-                let overdue = patience.poll_unanswered(cx, upload.as_ref(), visit.slot.as_ref());
+                let overdue = patience.poll_unanswered(cx, upload.as_ref(), visit.permit.as_ref());
                 overdue.map(|failure| Err(failure.into()))
             }
         })
@@ -269,7 +269,7 @@ impl Exchange {
     }
 }
 
-fn outgoing(head: &mut Head, to: &Endpoint, upload: Option<&Upload>) -> Request<Reader> {
+fn outgoing(head: &mut Head, to: &PoolKey, upload: Option<&Upload>) -> Request<Reader> {
     let body = upload.map(Upload::reader).unwrap_or_default();
     let has_body = !body.is_end_stream();
     let mut request = head.for_pod(to, body, has_body);

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use crate::gate::{Claim, Full, Slot};
+use crate::gate::{Claim, Full, Permit};
 use crate::proxy::alarm::Alarm;
 use crate::proxy::destination::Timeouts;
 use crate::proxy::failure::Failure;
@@ -11,7 +11,7 @@ use crate::proxy::upload::Upload;
 use crate::proxy::visit::Visit;
 use crate::upstream::STREAM_WINDOW;
 
-/// What an upload must deliver in each `slow_upload` to keep a slot that others are waiting for.
+/// What an upload must deliver in each `slow_upload` to keep a permit that others are waiting for.
 const LEAST_UPLOAD: u64 = 16 << 10;
 /// A stream is jammed once its receiver has taken nothing for this long.
 const JAM: Duration = Duration::from_secs(1);
@@ -92,7 +92,7 @@ impl Patience {
         &mut self,
         cx: &mut Context<'_>,
         upload: Option<&Upload>,
-        slot: Option<&Slot>,
+        permit: Option<&Permit>,
     ) -> Poll<Failure> {
         let Timeouts { response_start, stall, slow_upload } = self.timeouts;
         let last_moved = self.last_moved(upload);
@@ -110,7 +110,7 @@ impl Patience {
             }
             if now >= self.pace.0 {
                 let slow = progress.awaits_client && progress.sent - self.pace.1 < LEAST_UPLOAD;
-                if slow && slot.is_some_and(Slot::is_wanted) {
+                if slow && permit.is_some_and(Permit::is_wanted) {
                     return Poll::Ready(Failure::SlowUpload);
                 }
                 self.pace = (now + slow_upload, progress.sent);

@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::forwarded::{Origin, Site};
 use super::headers::{self, Hop};
 use crate::app::Protocol;
-use crate::upstream::Endpoint;
+use crate::upstream::PoolKey;
 use copy::HeaderCopy;
 
 const PREFIX: &str = "x-forwarded-prefix";
@@ -94,7 +94,7 @@ impl Head {
     }
 
     /// The request to send to `endpoint`. It takes the headers, until [`Head::restore`].
-    pub fn for_pod<B>(&mut self, endpoint: &Endpoint, body: B, has_body: bool) -> Request<B> {
+    pub fn for_pod<B>(&mut self, pool_key: &PoolKey, body: B, has_body: bool) -> Request<B> {
         self.copy = Some(HeaderCopy::of(&self.parts.headers));
         let mut request = Request::new(body);
         *request.method_mut() = self.parts.method.clone();
@@ -107,20 +107,20 @@ impl Head {
         }
         let path = self.parts.uri.path_and_query().cloned();
         let path = path.unwrap_or_else(|| PathAndQuery::from_static("/"));
-        match endpoint.protocol {
+        match pool_key.protocol {
             Protocol::Http1 => {
                 *request.uri_mut() = path.into();
-                self.as_http1(request.headers_mut(), endpoint, has_body);
+                self.as_http1(request.headers_mut(), pool_key, has_body);
             }
             Protocol::H2c => {
                 let mut uri = http::uri::Parts::default();
                 uri.scheme =
-                    Some(if endpoint.trust.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
+                    Some(if pool_key.trust.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
                 uri.authority = self
                     .site
                     .authority
                     .clone()
-                    .or_else(|| endpoint.socket.to_string().parse().ok());
+                    .or_else(|| pool_key.socket.to_string().parse().ok());
                 uri.path_and_query = Some(path);
                 *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
                 *request.version_mut() = Version::HTTP_2;
@@ -136,11 +136,11 @@ impl Head {
         }
     }
 
-    fn as_http1(&self, headers: &mut http::HeaderMap, endpoint: &Endpoint, has_body: bool) {
+    fn as_http1(&self, headers: &mut http::HeaderMap, pool_key: &PoolKey, has_body: bool) {
         let host = match self.site.authority {
             Some(_) if headers.get(HOST) == Some(&self.site.host) => None,
             Some(_) => Some(self.site.host.clone()),
-            None => endpoint.socket.to_string().try_into().ok(),
+            None => pool_key.socket.to_string().try_into().ok(),
         };
         if let Some(host) = host {
             headers.insert(HOST, host);

@@ -10,7 +10,7 @@ use super::Head;
 use crate::app::Protocol;
 use crate::proxy::forwarded::Origin;
 use crate::proxy::grpc;
-use crate::upstream::Endpoint;
+use crate::upstream::PoolKey;
 
 const PEER: &str = "192.0.2.7";
 const ONE_HOP: [&str; 8] = [
@@ -35,8 +35,8 @@ pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
     // Each try starts from what the one before has put back.
     for protocol in [Protocol::Http1, Protocol::H2c, Protocol::Http1] {
         let socket = (Ipv4Addr::LOCALHOST, 9).into();
-        let endpoint = Endpoint { pod: 0, socket, protocol, trust: None, owner: None };
-        let got = head.for_pod(&endpoint, (), true);
+        let pool_key = PoolKey { pod: 0, socket, protocol, trust: None, owner: None };
+        let got = head.for_pod(&pool_key, (), true);
         head.restore();
         assert_eq!((got.method(), got.uri().path()), (&sent.method, sent.uri.path()));
         assert_eq!(got.uri().query(), sent.uri.query());

@@ -40,7 +40,7 @@ fn requests_held_by_an_earlier_holder_go_first_and_only_on_this_replicas_shares(
     assert_eq!(step(&heir, 2, (1, 1)), (0, (6, 1)));
     assert_eq!(step(&first, 9, (4, 1)).0, 1);
 
-    // A slot that the leader recalls is reported as taken until the borrower has let go of it.
+    // A permit that the leader recalls is reported as taken until the borrower has let go of it.
     assert_eq!(step(&heir, 0, (1, 0)), (0, (5, 1)));
     assert_eq!(step(&first, 9, (4, 0)).0, 0);
     assert_eq!(step(&heir, 0, (1, 0)), (0, (5, 0)));

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::supply::Place;
+use super::update::EndpointState;
 use super::{Affinity, Gate, affinity_of};
 use crate::app::{Address, Pod, PodId};
 
 /// A pod as the gate sees it. It lasts as long as the pod does, through any change of readiness.
 #[derive(Debug)]
-pub struct Seat {
+pub struct Endpoint {
     /// The cap in the high half and the count in the low half. In one word, no request can slip in
     /// after the cap has been lowered.
     word: AtomicU64,
@@ -29,7 +29,7 @@ fn split(word: u64) -> (u32, u32) {
     ((word >> 32) as u32, word as u32)
 }
 
-impl Seat {
+impl Endpoint {
     pub(super) fn new(pod: &Pod, address: &Address) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
@@ -83,36 +83,41 @@ impl Seat {
 }
 
 /// One request's claim on a pod. Dropping it lets the next request in.
-pub struct Slot {
+pub struct Permit {
     gate: Arc<Gate>,
-    seat: Arc<Seat>,
+    endpoint: Arc<Endpoint>,
 }
 
-impl Slot {
-    /// `seat` must have been taken.
-    pub(super) fn new(gate: Arc<Gate>, seat: Arc<Seat>) -> Self {
-        Self { gate, seat }
+impl Permit {
+    /// `endpoint` must have been taken.
+    pub(super) fn new(gate: Arc<Gate>, endpoint: Arc<Endpoint>) -> Self {
+        Self { gate, endpoint }
     }
 
-    pub fn seat(&self) -> &Arc<Seat> {
-        &self.seat
+    pub fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.endpoint
     }
 
     /// Whether a request is waiting that the hard limit keeps from this pod.
     pub fn is_wanted(&self) -> bool {
         self.gate.has_queue()
-            && self.gate.lock().places.get(&self.seat.id).is_some_and(Place::is_full)
+            && self
+                .gate
+                .lock()
+                .endpoint_states
+                .get(&self.endpoint.id)
+                .is_some_and(EndpointState::is_full)
     }
 
     /// Keeps the pod, which has refused a connection, out until it is found ready again.
     pub fn exclude_pod(&self) {
-        self.gate.exclude(&self.seat.id);
+        self.gate.exclude(&self.endpoint.id);
     }
 }
 
-impl Drop for Slot {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let (cap, count) = split(self.seat.word.fetch_sub(1, SeqCst) - 1);
+        let (cap, count) = split(self.endpoint.word.fetch_sub(1, SeqCst) - 1);
         // Only after the cap was lowered: a draining pod is emptier, or a cut share has come free.
         if count >= cap {
             self.gate.call_attention();

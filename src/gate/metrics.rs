@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Histogram, Outcome};
 
 #[derive(Default)]
-pub struct Tally {
+pub struct RequestMetrics {
     outcomes: [AtomicU64; Outcome::ALL.len()],
     /// From arrival to the end of the response.
     pub duration: Histogram,
@@ -16,7 +16,7 @@ pub struct Tally {
     pub held: Histogram,
 }
 
-impl Tally {
+impl RequestMetrics {
     pub(super) fn record(&self, outcome: Outcome, duration: Duration, held: Option<Duration>) {
         self.outcomes[outcome as usize].fetch_add(1, Relaxed);
         self.duration.record(duration);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Event;
-use crate::app::{Fleet, PodId, Removal};
+use crate::app::{PodId, Removal, WorkloadState};
 
 /// A scale that is raised again at once may or may not have been acted on, and nothing says which.
 /// Pods that are still there after this long have survived.
@@ -16,7 +16,7 @@ const SETTLING_IN_DOUBT: Duration = Duration::from_secs(30);
 const DOUBT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub(super) struct Departure {
+pub(super) struct PendingRemoval {
     to: u32,
     /// The pods that the write may remove. They get nothing new.
     pub out: BTreeSet<PodId>,
@@ -32,9 +32,9 @@ pub(super) struct Departure {
     pub next: Option<Instant>,
 }
 
-impl Departure {
-    pub fn new(fleet: &Fleet, to: u32, out: BTreeSet<PodId>) -> Self {
-        let kept = fleet.members().filter(|pod| !out.contains(&pod.id));
+impl PendingRemoval {
+    pub fn new(workload: &WorkloadState, to: u32, out: BTreeSet<PodId>) -> Self {
+        let kept = workload.members().filter(|pod| !out.contains(&pod.id));
         let kept = kept.map(|pod| (pod.id.clone(), pod.name.clone())).collect();
         Self {
             to,
@@ -53,22 +53,27 @@ impl Departure {
     }
 
     /// Whether it is over, so that any survivors may return.
-    pub fn advance(&mut self, now: Instant, fleet: &Fleet, events: &mut Vec<Event>) -> bool {
-        let Some(scale) = fleet.scale else { return true };
-        self.followed |= fleet.unsettled;
-        self.doubted_until.take_if(|_| scale <= self.to || (self.followed && !fleet.unsettled));
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        workload: &WorkloadState,
+        events: &mut Vec<Event>,
+    ) -> bool {
+        let Some(scale) = workload.scale else { return true };
+        self.followed |= workload.unsettled;
+        self.doubted_until.take_if(|_| scale <= self.to || (self.followed && !workload.unsettled));
         if let Some(until) = self.doubted_until {
             self.next = Some(until).filter(|_| !self.followed);
             return self.next.is_some_and(|until| now >= until);
         }
 
-        let present: HashSet<&PodId> = fleet.members().map(|pod| &pod.id).collect();
+        let present: HashSet<&PodId> = workload.members().map(|pod| &pod.id).collect();
         let survivors = self.out.iter().filter(|id| present.contains(id)).count();
         let lost: Vec<_> = self.kept.iter().filter(|(id, _)| !present.contains(id)).collect();
         let remaining = survivors + self.kept.len() - lost.len();
         // In a StatefulSet, no pod goes in place of another.
         if survivors == 0
-            || (fleet.removal != Removal::TopOrdinals && remaining <= self.to as usize)
+            || (workload.removal != Removal::TopOrdinals && remaining <= self.to as usize)
         {
             let wrong = lost.into_iter().take(survivors);
             events.extend(wrong.map(|(_, name)| Event::WrongVictim { pod: name.clone() }));
@@ -77,8 +82,8 @@ impl Departure {
 
         self.raised = (scale > self.to).then(|| self.raised.unwrap_or(now));
         // A StatefulSet's surplus is the pods above its scale, which are closed in any case.
-        let surplus = fleet.removal != Removal::TopOrdinals && present.len() > scale as usize;
-        if surplus || fleet.unheeded || fleet.stale {
+        let surplus = workload.removal != Removal::TopOrdinals && present.len() > scale as usize;
+        if surplus || workload.unheeded || workload.stale {
             self.calm = None;
         } else {
             self.calm.get_or_insert(now);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Blocker, Pod, PodId, PodState};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Fleet {
+pub struct WorkloadState {
     /// The scale as last read or written. `None` while it is unknown or the workload is missing.
     pub scale: Option<u32>,
     pub pods: Vec<Pod>,
@@ -39,7 +39,7 @@ pub struct Fleet {
     pub annotations: BTreeMap<String, String>,
 }
 
-impl Fleet {
+impl WorkloadState {
     /// The pods that count towards the scale.
     pub fn members(&self) -> impl DoubleEndedIterator<Item = &Pod> {
         self.pods.iter().filter(|pod| pod.state != PodState::Terminating)

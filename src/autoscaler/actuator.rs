@@ -2,23 +2,23 @@
 
 use std::time::Instant;
 
-use super::departure::Departure;
 use super::drain::Drain;
 use super::reason::Delay;
+use super::removal::PendingRemoval;
 use super::rivals::Rivalry;
 use super::writes::{Move, Sighting, Writes};
-use super::{Event, Facts, Written};
-use crate::app::{Blocker, Fleet, PodId, Removal, ScaleChange};
+use super::{Event, ScalerInput, WriteOutcome};
+use crate::app::{Blocker, PodId, Removal, ScaleChange, WorkloadState};
 
 #[derive(Debug, Default)]
-pub(super) struct Steering {
+pub(super) struct ScaleActuator {
     pub writes: Writes,
     /// `None` until the scale first has to move.
     rivalry: Option<Box<Rivalry>>,
     drain: Drain,
     /// What the pending write will set off, and how many requests it will cut.
-    proposed: Option<(Box<Departure>, u32)>,
-    departure: Option<Box<Departure>>,
+    proposed: Option<(Box<PendingRemoval>, u32)>,
+    removal: Option<Box<PendingRemoval>>,
     /// Since when a lower scale has been waiting for a rollout, or for earlier victims to go.
     waiting: Option<Instant>,
     pub events: Vec<Event>,
@@ -37,12 +37,12 @@ impl Course {
     }
 }
 
-impl Steering {
-    /// Takes in the fleet. Gives the scale if it is to be adopted: it is the first one seen, or
+impl ScaleActuator {
+    /// Takes in the workload. Gives the scale if it is to be adopted: it is the first one seen, or
     /// someone else has raised it.
-    pub fn observe(&mut self, now: Instant, fleet: &Fleet) -> Option<u32> {
-        self.departure.take_if(|departure| departure.advance(now, fleet, &mut self.events));
-        match self.writes.observe(fleet.scale)? {
+    pub fn observe(&mut self, now: Instant, workload: &WorkloadState) -> Option<u32> {
+        self.removal.take_if(|removal| removal.advance(now, workload, &mut self.events));
+        match self.writes.observe(workload.scale)? {
             Sighting::First(scale) => Some(scale),
             Sighting::Own(write) => {
                 self.landed(now, write);
@@ -59,15 +59,15 @@ impl Steering {
     pub fn steer(
         &mut self,
         now: Instant,
-        facts: &Facts<'_>,
+        input: &ScalerInput<'_>,
         desired: u32,
         blockers: &[Blocker],
     ) -> Course {
-        let mut course = self.course(now, facts, desired, blockers);
+        let mut course = self.course(now, input, desired, blockers);
         if let Some(ScaleChange { from, to, .. }) = course.write {
             self.writes.pending = Some(Move { from, to });
         }
-        let settled = self.departure.as_ref().and_then(|departure| departure.next);
+        let settled = self.removal.as_ref().and_then(|removal| removal.next);
         course.next = course.next.into_iter().chain(settled).min();
         course
     }
@@ -75,7 +75,7 @@ impl Steering {
     fn course(
         &mut self,
         now: Instant,
-        facts: &Facts<'_>,
+        input: &ScalerInput<'_>,
         desired: u32,
         blockers: &[Blocker],
     ) -> Course {
@@ -84,13 +84,13 @@ impl Steering {
         }
         // Every pod returns, unless the drain is taken up again below.
         let (drain, waiting) = (std::mem::take(&mut self.drain), self.waiting.take());
-        let Some(from) = facts.fleet.scale.filter(|scale| *scale != desired) else {
+        let Some(from) = input.workload.scale.filter(|scale| *scale != desired) else {
             return Course::default();
         };
-        if from == 0 && facts.fleet.on_hold {
+        if from == 0 && input.workload.on_hold {
             return Course::default();
         }
-        if let Some(end) = self.rivalry.get_or_insert_default().pause(now, facts, desired) {
+        if let Some(end) = self.rivalry.get_or_insert_default().pause(now, input, desired) {
             return Course::delayed(Delay::Rival, Some(end));
         }
         let retry = self.writes.retry(now, desired > from);
@@ -103,23 +103,23 @@ impl Steering {
             self.waiting = waiting;
             return Course::delayed(Delay::Blocked, None);
         }
-        // In either case, the fleet does not show which pods a write would take.
-        let wait = (facts.fleet.rolling.then_some(Delay::Rollout))
-            .or(self.departure.as_ref().map(|_| Delay::Departure))
+        // In either case, the workload does not show which pods a write would take.
+        let wait = (input.workload.rolling.then_some(Delay::Rollout))
+            .or(self.removal.as_ref().map(|_| Delay::PendingRemoval))
             .filter(|_| desired > 0);
         self.drain = drain;
         if let Some(delay) = wait {
-            let end = *self.waiting.insert(waiting.unwrap_or(now)) + facts.scaling.drain_timeout;
+            let end = *self.waiting.insert(waiting.unwrap_or(now)) + input.scaling.drain_timeout;
             if now < end {
                 self.drain.pods.retain(|_, _| delay != Delay::Rollout);
                 return Course::delayed(delay, Some(end));
             }
             // Victims that are still there stay the first choice, so that no others are closed.
-            for pod in self.departure.iter().flat_map(|departure| &departure.out) {
+            for pod in self.removal.iter().flat_map(|removal| &removal.out) {
                 self.drain.pods.entry(pod.clone()).or_insert(now);
             }
         }
-        let progress = self.drain.advance(now, facts, from, desired);
+        let progress = self.drain.advance(now, input, from, desired);
         if retry.is_some() {
             return Course::delayed(Delay::Retry, retry);
         }
@@ -129,31 +129,31 @@ impl Steering {
             let delay = progress.obstructed.then_some(Delay::Obstructed).or(draining);
             return Course { write: None, delay, next: progress.next };
         }
-        let departure = Departure::new(facts.fleet, progress.scale, progress.at_risk);
-        self.proposed = Some((Box::new(departure), progress.cut));
+        let removal = PendingRemoval::new(input.workload, progress.scale, progress.at_risk);
+        self.proposed = Some((Box::new(removal), progress.cut));
         let write = ScaleChange { from, to: progress.scale, victims: progress.victims };
         Course { write: Some(write), ..Course::default() }
     }
 
     /// Whether the write has put the revision to sleep.
-    pub fn written(&mut self, now: Instant, written: Written) -> bool {
+    pub fn written(&mut self, now: Instant, written: WriteOutcome) -> bool {
         let Some(write) = self.writes.end(now, written) else { return false };
         let proposed = self.proposed.take();
-        if matches!(written, Written::Conflict | Written::Refused) {
+        if matches!(written, WriteOutcome::Conflict | WriteOutcome::Refused) {
             return false;
         }
-        if let Some((mut departure, requests)) = proposed {
-            if written == Written::Unanswered {
-                departure.doubt(now);
+        if let Some((mut removal, requests)) = proposed {
+            if written == WriteOutcome::Unanswered {
+                removal.doubt(now);
             } else if requests > 0 {
                 self.events.push(Event::DrainTimedOut { requests });
             }
-            (self.departure, self.waiting) = (Some(departure), None);
+            (self.removal, self.waiting) = (Some(removal), None);
         }
-        if written == Written::Done {
+        if written == WriteOutcome::Done {
             self.landed(now, write);
         }
-        written == Written::Done && write.to == 0
+        written == WriteOutcome::Done && write.to == 0
     }
 
     fn landed(&mut self, now: Instant, write: Move) {
@@ -168,8 +168,8 @@ impl Steering {
 
     /// Whether a write may be removing this pod, so that it cannot be called back.
     pub fn is_leaving(&self, pod: &PodId) -> bool {
-        let proposed = self.proposed.iter().map(|(departure, _)| departure);
-        proposed.chain(&self.departure).any(|departure| departure.out.contains(pod))
+        let proposed = self.proposed.iter().map(|(removal, _)| removal);
+        proposed.chain(&self.removal).any(|removal| removal.out.contains(pod))
     }
 
     pub fn is_draining(&self, pod: &PodId) -> bool {
@@ -177,10 +177,10 @@ impl Steering {
     }
 
     /// The pods that get nothing new.
-    pub fn closed(&self, fleet: &Fleet) -> Vec<PodId> {
-        let by_ordinal = fleet.removal == Removal::TopOrdinals && fleet.scale.is_some();
-        let closed = fleet.members().filter(|pod| {
-            let above_the_scale = by_ordinal && pod.ordinal >= fleet.scale;
+    pub fn closed(&self, workload: &WorkloadState) -> Vec<PodId> {
+        let by_ordinal = workload.removal == Removal::TopOrdinals && workload.scale.is_some();
+        let closed = workload.members().filter(|pod| {
+            let above_the_scale = by_ordinal && pod.ordinal >= workload.scale;
             above_the_scale || self.is_draining(&pod.id) || self.is_leaving(&pod.id)
         });
         closed.map(|pod| pod.id.clone()).collect()

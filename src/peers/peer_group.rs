@@ -14,7 +14,7 @@ const FAREWELL: Duration = Duration::from_millis(50);
 
 /// Why a revision needs a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stir {
+pub enum PeerEvent {
     /// Something that it must act on at once has changed, such as its shares or its role.
     Changed,
     /// Another replica has reported on it.
@@ -22,11 +22,11 @@ pub enum Stir {
 }
 
 /// It only leaves a note, so it may be called at any time.
-pub type Listener = Rc<dyn Fn(Stir)>;
+pub type Listener = Rc<dyn Fn(PeerEvent)>;
 
 /// How the replicas stand, as this one sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outlook {
+pub struct LeaderState {
     /// It has been in a position to get shares, at some time.
     pub welcomed: bool,
     /// The leader, while it is being heard.
@@ -37,7 +37,7 @@ pub struct Outlook {
     pub missing: Vec<Name>,
 }
 
-impl Outlook {
+impl LeaderState {
     fn of(replica: &Replica) -> Self {
         let now = Instant::now();
         Self {
@@ -54,7 +54,7 @@ impl Outlook {
 }
 
 #[derive(Clone)]
-pub struct Team(Rc<Shared>);
+pub struct PeerGroup(Rc<Shared>);
 
 struct Shared {
     replica: RefCell<Replica>,
@@ -62,24 +62,24 @@ struct Shared {
     /// There may be something to send.
     stirred: Notify,
     election: Notify,
-    outlook: watch::Sender<Outlook>,
+    leader_state: watch::Sender<LeaderState>,
 }
 
-impl Team {
+impl PeerGroup {
     /// A leader with one member.
     pub fn alone() -> Self {
         Self::new(Replica::alone(Instant::now()))
     }
 
     pub(super) fn new(replica: Replica) -> Self {
-        let outlook = watch::Sender::new(Outlook::of(&replica));
+        let leader_state = watch::Sender::new(LeaderState::of(&replica));
         let (listeners, stirred, election) = Default::default();
         Self(Rc::new(Shared {
             replica: RefCell::new(replica),
             listeners,
             stirred,
             election,
-            outlook,
+            leader_state,
         }))
     }
 
@@ -88,15 +88,15 @@ impl Team {
         // A copy of its own, by which the link knows whether it has been displaced.
         let listener: Listener = Rc::new(move |stir| listener(stir));
         self.0.listeners.borrow_mut().insert(key.clone(), listener.clone());
-        Link { team: self.clone(), key, listener }
+        Link { peer_group: self.clone(), key, listener }
     }
 
-    pub fn outlook(&self) -> Outlook {
-        self.0.outlook.borrow().clone()
+    pub fn leader_state(&self) -> LeaderState {
+        self.0.leader_state.borrow().clone()
     }
 
-    pub fn watch(&self) -> watch::Receiver<Outlook> {
-        self.0.outlook.subscribe()
+    pub fn watch(&self) -> watch::Receiver<LeaderState> {
+        self.0.leader_state.subscribe()
     }
 
     /// Hands over the lead as soon as another replica can take it. Everything else goes on.
@@ -118,19 +118,19 @@ impl Team {
         let listeners = self.0.listeners.borrow();
         while let Some(news) = replica.take_news() {
             if news.all {
-                listeners.values().for_each(|listener| listener(Stir::Changed));
+                listeners.values().for_each(|listener| listener(PeerEvent::Changed));
             }
             for key in &news.ordered {
                 match listeners.get(key) {
-                    Some(listener) => listener(Stir::Changed),
+                    Some(listener) => listener(PeerEvent::Changed),
                     None => replica.withdraw(Instant::now(), key),
                 }
             }
             let reported = news.reported.iter().filter_map(|key| listeners.get(key));
-            reported.for_each(|listener| listener(Stir::Reported));
+            reported.for_each(|listener| listener(PeerEvent::Reported));
         }
-        let outlook = Outlook::of(&replica);
-        self.0.outlook.send_if_modified(|old| std::mem::replace(old, outlook) != *old);
+        let leader_state = LeaderState::of(&replica);
+        self.0.leader_state.send_if_modified(|old| std::mem::replace(old, leader_state) != *old);
         self.0.stirred.notify_waiters();
         result
     }
@@ -156,7 +156,7 @@ impl Team {
 
 /// One revision's place in a team. Dropping it tells the leader that the revision has no gate here.
 pub struct Link {
-    team: Team,
+    peer_group: PeerGroup,
     key: Key,
     listener: Listener,
 }
@@ -168,22 +168,22 @@ impl Link {
 
     /// For one step of the revision, which must end with [`Link::post`] and must not wait.
     pub fn replica(&self) -> RefMut<'_, Replica> {
-        self.team.replica()
+        self.peer_group.replica()
     }
 
     pub fn post(&self, now: Instant, report: Report) -> Posted {
-        self.team.with(|replica| replica.post(now, &self.key, report))
+        self.peer_group.with(|replica| replica.post(now, &self.key, report))
     }
 
     /// Goes on alone if a later link speaks for its key.
     pub fn stand_aside_if_displaced(&mut self) {
         if self.is_displaced() {
-            *self = Team::alone().link(self.key.clone(), self.listener.clone());
+            *self = PeerGroup::alone().link(self.key.clone(), self.listener.clone());
         }
     }
 
     fn is_displaced(&self) -> bool {
-        let listeners = self.team.0.listeners.borrow();
+        let listeners = self.peer_group.0.listeners.borrow();
         listeners.get(&self.key).is_none_or(|current| !Rc::ptr_eq(current, &self.listener))
     }
 }
@@ -191,8 +191,8 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if !self.is_displaced() {
-            self.team.0.listeners.borrow_mut().remove(&self.key);
-            self.team.with(|replica| replica.withdraw(Instant::now(), &self.key));
+            self.peer_group.0.listeners.borrow_mut().remove(&self.key);
+            self.peer_group.with(|replica| replica.withdraw(Instant::now(), &self.key));
         }
     }
 }

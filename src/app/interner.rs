@@ -11,14 +11,14 @@ use crate::sync::lock;
 const KEPT: usize = 8;
 
 /// The values that were asked for last, the latest first.
-pub struct Common<T: ?Sized>(Mutex<Vec<Arc<T>>>);
+pub struct Interner<T: ?Sized>(Mutex<Vec<Arc<T>>>);
 
-impl<T: PartialEq + ?Sized> Common<T> {
+impl<T: PartialEq + ?Sized> Interner<T> {
     pub const fn empty() -> Self {
         Self(Mutex::new(Vec::new()))
     }
 
-    pub fn share(&self, value: impl Borrow<T> + Into<Arc<T>>) -> Arc<T> {
+    pub fn intern(&self, value: impl Borrow<T> + Into<Arc<T>>) -> Arc<T> {
         let mut recent = lock(&self.0);
         let wanted: &T = value.borrow();
         let shared: Arc<T> = match recent.iter().position(|known| **known == *wanted) {
@@ -31,9 +31,9 @@ impl<T: PartialEq + ?Sized> Common<T> {
     }
 }
 
-impl Common<str> {
+impl Interner<str> {
     pub fn read<'de, D: Deserializer<'de>>(&self, from: D) -> Result<Arc<str>, D::Error> {
-        Ok(self.share(String::deserialize(from)?.as_str()))
+        Ok(self.intern(String::deserialize(from)?.as_str()))
     }
 }
 
@@ -43,11 +43,11 @@ mod tests {
 
     #[test]
     fn a_value_in_use_is_shared_and_one_out_of_use_is_let_go() {
-        let common = Common::<usize>::empty();
-        let (frequent, rare) = (common.share(100_usize), common.share(200_usize));
+        let common = Interner::<usize>::empty();
+        let (frequent, rare) = (common.intern(100_usize), common.intern(200_usize));
         for other in 0..KEPT {
-            assert_eq!(*common.share(other), other);
-            assert!(Arc::ptr_eq(&common.share(100_usize), &frequent));
+            assert_eq!(*common.intern(other), other);
+            assert!(Arc::ptr_eq(&common.intern(100_usize), &frequent));
         }
         assert_eq!(Arc::strong_count(&rare), 1);
     }

@@ -1,0 +1,126 @@
+//! Which pods may get requests, and how many each.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Endpoint, Gate, NO_ENDPOINTS, Refusal, State};
+use crate::app::{Hold, Pod, PodId, PodLoad, PodState, Scaling};
+
+/// All that the control plane tells a gate.
+pub struct GateUpdate<'a> {
+    pub pods: &'a [Pod],
+    pub desired: u32,
+    /// Pods that get nothing new.
+    pub draining: &'a [PodId],
+    /// This replica's part of `concurrency_limit` on each pod; none on a pod that is left out.
+    /// `None` gives it the whole limit.
+    pub shares: Option<&'a [(PodId, u32)]>,
+    pub scaling: &'a Scaling,
+    pub hold: &'a Hold,
+    /// While no pod is ready, requests get this answer rather than wait.
+    pub closed: Option<Refusal>,
+}
+
+/// What the gate remembers of a pod.
+pub(super) struct EndpointState {
+    pub endpoint: Arc<Endpoint>,
+    listed: bool,
+    /// The hard limit, or `None` while the pod gets nothing new.
+    limit: Option<u32>,
+    admissions: u32,
+    refused: bool,
+}
+
+impl EndpointState {
+    pub fn is_full(&self) -> bool {
+        self.limit.is_some_and(|limit| self.endpoint.in_flight() >= limit)
+    }
+
+    pub fn load(&self) -> Option<PodLoad> {
+        let in_flight = self.endpoint.in_flight();
+        let load = || PodLoad { id: self.endpoint.id.clone(), in_flight, refused: self.refused };
+        (self.listed || in_flight > 0).then(load)
+    }
+}
+
+impl Gate {
+    /// Applies `supply` and releases what it can. Once this returns, the count of a pod that gets
+    /// nothing new can only fall. Call it again by the time it gives.
+    pub fn update(&self, now: Instant, update: &GateUpdate<'_>) -> Option<Instant> {
+        let state = &mut *self.lock();
+        let open = state.sync_endpoints(update);
+        let pace = state.pacing.advance(now, open.len() as u32, update);
+        state.endpoint_states.retain(|_, place| {
+            place.endpoint.set_cap(place.limit.map_or(0, |limit| limit.min(pace.cap)));
+            place.listed || place.endpoint.in_flight() > 0
+        });
+        state.max_held = update.hold.max_requests;
+        state.closed = update.closed.filter(|_| open.is_empty());
+        state.set_serving(!open.is_empty() && pace.cap > 0);
+        self.open.store(if open.is_empty() { NO_ENDPOINTS.clone() } else { Arc::new(open) });
+        self.release(state);
+        pace.until
+    }
+
+    pub(super) fn exclude(&self, pod: &PodId) {
+        if let Some(place) = self.lock().endpoint_states.get_mut(pod).filter(|place| place.listed) {
+            place.refused = true;
+            place.limit = None;
+            place.endpoint.set_cap(0);
+        }
+        self.call_attention();
+    }
+}
+
+impl State {
+    /// Brings the places up to date, and gives the endpoints that may get requests.
+    fn sync_endpoints(&mut self, update: &GateUpdate<'_>) -> Vec<Arc<Endpoint>> {
+        let draining: HashSet<&PodId> = update.draining.iter().collect();
+        let shares: Option<HashMap<&PodId, u32>> =
+            update.shares.map(|shares| shares.iter().map(|(id, share)| (id, *share)).collect());
+        let limit_of = |id| match (update.scaling.concurrency_limit, &shares) {
+            (0, _) => u32::MAX,
+            (limit, None) => limit,
+            (limit, Some(shares)) => shares.get(id).map_or(0, |share| limit.min(*share)),
+        };
+
+        for place in self.endpoint_states.values_mut() {
+            (place.listed, place.limit) = (false, None);
+        }
+        let mut open = Vec::new();
+        self.divided = false;
+        for pod in update.pods {
+            let Some(address) = &pod.address else { continue };
+            let place =
+                self.endpoint_states.entry(pod.id.clone()).or_insert_with(|| EndpointState {
+                    endpoint: Endpoint::new(pod, address),
+                    listed: true,
+                    limit: None,
+                    admissions: pod.admissions,
+                    refused: false,
+                });
+            place.listed = true;
+            place.endpoint.set_address(address);
+            place.refused &= place.admissions == pod.admissions;
+            place.admissions = pod.admissions;
+            if pod.state == PodState::Ready && !place.refused && !draining.contains(&pod.id) {
+                let limit = limit_of(&pod.id);
+                place.limit = Some(limit);
+                self.divided |= limit < update.scaling.concurrency_limit;
+                open.push(place.endpoint.clone());
+            }
+        }
+        open
+    }
+
+    /// Takes a permit on the least loaded pod that is below its hard limit.
+    pub(super) fn take_unpaced(&self) -> Option<Arc<Endpoint>> {
+        let mut open: Vec<&EndpointState> =
+            self.endpoint_states.values().filter(|p| p.limit.is_some()).collect();
+        open.sort_by_cached_key(|place| place.endpoint.in_flight());
+        open.into_iter()
+            .find(|place| place.endpoint.take(place.limit))
+            .map(|place| place.endpoint.clone())
+    }
+}
