@@ -3,8 +3,6 @@
 //! They are asked only when a probe comes, so an idle wakegate that nobody probes does no work.
 
 use std::pin::pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -13,6 +11,7 @@ use tracing::{error, info};
 
 use crate::deadlines;
 use crate::proxy::Handle;
+use crate::status::Heartbeat;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A traffic thread that takes longer than this to answer counts as stuck.
@@ -24,39 +23,6 @@ const CONTROL_SECONDS: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0} is stuck")]
 pub struct Stuck(&'static str);
-
-/// How the control loop shows that it is making progress.
-#[derive(Default)]
-pub struct Heartbeat {
-    requested: Notify,
-    beaten: Notify,
-    ended: AtomicBool,
-}
-
-impl Heartbeat {
-    /// Ends when a probe wants a beat. The loop must wake for this even if it has nothing to do.
-    pub async fn requested(&self) {
-        self.requested.notified().await;
-    }
-
-    pub fn beat(&self) {
-        self.beaten.notify_waiters();
-    }
-
-    /// Says that the loop has ended on purpose, as it does while local processes are being stopped.
-    pub fn end(&self) {
-        self.ended.store(true, SeqCst);
-        self.beat();
-    }
-
-    async fn next(&self) {
-        let beat = self.beaten.notified();
-        self.requested.notify_one();
-        if !self.ended.load(SeqCst) {
-            beat.await;
-        }
-    }
-}
 
 /// The health of the control loop and the background tasks.
 pub struct ControlHealth {

@@ -17,10 +17,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::Hosts;
 use super::pages::{Pages, is_probe};
-use super::{Hosts, StatusRegistry};
 use crate::panics::OnPanic;
 use crate::proxy::Handle;
+use crate::status::StatusRegistry;
 
 /// Past this the oldest connection is closed, so that idle ones cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
@@ -42,7 +43,7 @@ struct Connection {
 pub fn spawn(
     listener: std::net::TcpListener,
     hosts: Hosts,
-    board: Arc<StatusRegistry>,
+    statuses: Arc<StatusRegistry>,
     proxy: Handle,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -55,7 +56,7 @@ pub fn spawn(
         let _entered = runtime.enter();
         TcpListener::from_std(listener)?
     };
-    let serve = async { accept(listener, Arc::new(Pages::start(hosts, board, proxy))).await };
+    let serve = async { accept(listener, Arc::new(Pages::start(hosts, statuses, proxy))).await };
     let serve = move || runtime.block_on(serve);
     std::thread::Builder::new().name("admin".into()).spawn(serve).map(drop)
 }

@@ -10,21 +10,21 @@ use std::time::Instant;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::board::WRITE_RESULTS;
-use super::cold_starts::PHASES;
-use super::{Entry, Replicas, StatusRegistry};
 use crate::gate::{Histogram, Outcome};
 use crate::proxy::Stats;
+use crate::status::PHASES;
+use crate::status::WRITE_RESULTS;
+use crate::status::{Replicas, RevisionEntry, StatusRegistry};
 use crate::{panics, telemetry};
 
 /// How many sleeping revisions keep their histograms, which come to 126 series each.
 const DETAILED_SLEEPERS: usize = 250;
 
 /// A revision, with its labels as they are written.
-type Row = (String, Arc<Entry>);
+type Row = (String, Arc<RevisionEntry>);
 
-pub fn render(board: &StatusRegistry, stats: &Stats) -> Result<String, fmt::Error> {
-    let mut rows: Vec<Row> = board.entries().into_iter().map(|e| (labels(&e), e)).collect();
+pub fn render(statuses: &StatusRegistry, stats: &Stats) -> Result<String, fmt::Error> {
+    let mut rows: Vec<Row> = statuses.entries().into_iter().map(|e| (labels(&e), e)).collect();
     rows.dedup_by(|later, first| later.0 == first.0);
     let (detailed, omitted) = split_by_detail(&rows);
     let mut page = Page { text: String::new(), rows: &rows, detailed: &detailed };
@@ -32,14 +32,14 @@ pub fn render(board: &StatusRegistry, stats: &Stats) -> Result<String, fmt::Erro
     page.scale()?;
     page.cold_starts()?;
     page.series_history(&omitted)?;
-    page.replica(board, stats)?;
+    page.replica(statuses, stats)?;
     page.process()?;
     Ok(page.text)
 }
 
 /// Names are validated as DNS labels and names, so there is nothing to escape.
-fn labels(entry: &Entry) -> String {
-    let id = &entry.record().id;
+fn labels(entry: &RevisionEntry) -> String {
+    let id = &entry.snapshot().id;
     format!(r#"namespace="{}",app="{}",revision="{}""#, id.app.namespace, id.app.name, id.name)
 }
 
@@ -47,9 +47,9 @@ fn labels(entry: &Entry) -> String {
 /// that were used last, and then the revisions whose histograms are left out.
 fn split_by_detail(rows: &[Row]) -> (Vec<&Row>, Vec<&Row>) {
     let (mut awake, mut sleepers): (Vec<_>, Vec<_>) =
-        rows.iter().partition(|(_, entry)| entry.record().is_awake());
+        rows.iter().partition(|(_, entry)| entry.snapshot().is_awake());
     sleepers.retain(|(_, entry)| {
-        entry.gate.metrics().total() > 0 || entry.record().cold_starts.is_some()
+        entry.gate.metrics().total() > 0 || entry.snapshot().cold_starts.is_some()
     });
     if sleepers.len() > DETAILED_SLEEPERS {
         let now = Instant::now();
@@ -93,24 +93,24 @@ impl Page<'_> {
     }
 
     fn scale(&mut self) -> fmt::Result {
-        self.each("wakegate_pods_desired", "The scale that is wanted.", |e| e.record().desired)?;
-        self.each("wakegate_pods_ready", "Pods that are ready.", |e| e.record().ready)?;
+        self.each("wakegate_pods_desired", "The scale that is wanted.", |e| e.snapshot().desired)?;
+        self.each("wakegate_pods_ready", "Pods that are ready.", |e| e.snapshot().ready)?;
         self.counters("wakegate_scale_writes_total", "Writes of the scale.", "result", |entry| {
             // All come with the first write, so that `rate` sees a first failure.
-            let writes = entry.record().writes;
+            let writes = entry.snapshot().writes;
             let all = WRITE_RESULTS.map(|(_, label)| label).into_iter().zip(writes);
             all.filter(move |_| writes.iter().any(|count| *count > 0))
         })?;
         self.each(
             "wakegate_wrong_victims_total",
             "Pods that a scale-down removed in place of drained ones.",
-            |entry| entry.record().wrong_victims,
+            |entry| entry.snapshot().wrong_victims,
         )
     }
 
     fn cold_starts(&mut self) -> fmt::Result {
         self.some("wakegate_cold_starts_total", "Cold starts that have ended.", self.rows, |e| {
-            let (_, total) = e.record().cold_starts.as_ref()?.whole.cumulative().last()?;
+            let (_, total) = e.snapshot().cold_starts.as_ref()?.whole.cumulative().last()?;
             Some(total)
         })?;
         let name = "wakegate_cold_start_duration_seconds";
@@ -120,14 +120,14 @@ impl Page<'_> {
             "Time from the call for a first pod to the release of requests.",
         )?;
         for (labels, entry) in self.detailed {
-            if let Some(all) = &entry.record().cold_starts {
+            if let Some(all) = &entry.snapshot().cold_starts {
                 self.histogram(name, labels, &all.whole)?;
             }
         }
         let name = "wakegate_cold_start_phase_seconds";
         self.head(name, "histogram", "Time that cold starts spent in each phase.")?;
         for (labels, entry) in self.detailed {
-            let record = entry.record();
+            let record = entry.snapshot();
             let phases = record.cold_starts.iter().flat_map(|all| &all.phases);
             for (phase, histogram) in PHASES.iter().zip(phases) {
                 self.histogram(name, &format!(r#"{labels},phase="{phase}""#), histogram)?;
@@ -140,7 +140,7 @@ impl Page<'_> {
     fn series_history(&mut self, omitted: &[&Row]) -> fmt::Result {
         let help = "Time for which this replica has counted for the revision.";
         self.some("wakegate_revision_age_seconds", help, self.rows, |entry| {
-            let has_written = entry.record().writes.iter().any(|count| *count > 0);
+            let has_written = entry.snapshot().writes.iter().any(|count| *count > 0);
             let has_counts = has_written || entry.gate.metrics().total() > 0;
             has_counts.then(|| entry.created.elapsed().as_secs())
         })?;
@@ -148,15 +148,15 @@ impl Page<'_> {
         self.some("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| Some(1))
     }
 
-    fn replica(&mut self, board: &StatusRegistry, stats: &Stats) -> fmt::Result {
+    fn replica(&mut self, statuses: &StatusRegistry, stats: &Stats) -> fmt::Result {
         self.one("wakegate_connections", "Open client connections.", stats.connections)?;
         self.one("wakegate_held_bytes", "Memory taken by held bodies.", stats.held_bytes)?;
         self.one("wakegate_unrouted_total", "Requests that reached no App.", stats.unrouted)?;
         let help = "Connections and streams that were ended by a bug in wakegate.";
         self.one("wakegate_connection_panics_total", help, panics::contained())?;
-        let problems = board.problems().len();
+        let problems = statuses.problems().len();
         self.one("wakegate_problems", "Files, Apps and certificates that are refused.", problems)?;
-        if let Some(Replicas { name, leader, unheard, .. }) = board.replicas() {
+        if let Some(Replicas { name, leader, unheard, .. }) = statuses.replicas() {
             let (heard, leads) = (leader.is_some(), leader == Some(name));
             self.one("wakegate_leader", "1 on the replica that leads.", u8::from(leads))?;
             self.one("wakegate_leader_heard", "1 while a leader is heard.", u8::from(heard))?;
@@ -194,7 +194,12 @@ impl Page<'_> {
         writeln!(self.text, "{name} {value}")
     }
 
-    fn each<T: Display>(&mut self, name: &str, help: &str, value: fn(&Entry) -> T) -> fmt::Result {
+    fn each<T: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        value: fn(&RevisionEntry) -> T,
+    ) -> fmt::Result {
         self.some(name, help, self.rows, |entry| Some(value(entry)))
     }
 
@@ -203,7 +208,7 @@ impl Page<'_> {
         name: &str,
         help: &str,
         rows: impl IntoIterator<Item = &'r Row>,
-        value: impl Fn(&Entry) -> Option<T>,
+        value: impl Fn(&RevisionEntry) -> Option<T>,
     ) -> fmt::Result {
         self.head(name, kind_of(name), help)?;
         for (labels, entry) in rows {
@@ -219,7 +224,7 @@ impl Page<'_> {
         name: &str,
         help: &str,
         label: &str,
-        counts: fn(&Entry) -> I,
+        counts: fn(&RevisionEntry) -> I,
     ) -> fmt::Result {
         self.head(name, "counter", help)?;
         for (labels, entry) in self.rows {
@@ -230,7 +235,12 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn histograms(&mut self, name: &str, help: &str, of: fn(&Entry) -> &Histogram) -> fmt::Result {
+    fn histograms(
+        &mut self,
+        name: &str,
+        help: &str,
+        of: fn(&RevisionEntry) -> &Histogram,
+    ) -> fmt::Result {
         self.head(name, "histogram", help)?;
         self.detailed.iter().try_for_each(|(labels, entry)| self.histogram(name, labels, of(entry)))
     }

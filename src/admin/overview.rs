@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::{Problem, Record, Replicas, RevisionStatus, StatusRegistry};
+use crate::status::{Problem, Replicas, RevisionDocument, RevisionSnapshot, StatusRegistry};
 
 const PAGE: usize = 50;
 /// Each word of a filter is looked for in every revision.
@@ -19,7 +19,7 @@ pub struct Overview {
     offset: usize,
     page_size: usize,
     /// Those with warnings first, then those that are awake.
-    revisions: Vec<RevisionStatus>,
+    revisions: Vec<RevisionDocument>,
     /// The first page of those that match.
     problems: Vec<Problem>,
     matching_problems: usize,
@@ -41,7 +41,7 @@ struct Totals {
 
 impl Overview {
     /// `query` may have `filter`, words that must all occur, and `offset`.
-    pub fn of(board: &StatusRegistry, query: &str) -> Self {
+    pub fn of(statuses: &StatusRegistry, query: &str) -> Self {
         let given = |name| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name);
         let filter = given("filter").map(|(_, text)| text.to_lowercase()).unwrap_or_default();
         let words: Vec<_> = filter.split_whitespace().take(MAX_WORDS).collect();
@@ -53,9 +53,9 @@ impl Overview {
         };
 
         let (mut totals, mut found) = (Totals::default(), Vec::new());
-        for entry in board.entries() {
+        for entry in statuses.entries() {
             let (held, in_flight) = entry.gate.counts();
-            let record = entry.record();
+            let record = entry.snapshot();
             let (awake, sound) = (record.is_awake() || held > 0, record.warnings.is_empty());
             totals.revisions += 1;
             totals.awake += usize::from(awake);
@@ -74,7 +74,7 @@ impl Overview {
         let offset = offset.min(found.len().saturating_sub(1) / PAGE * PAGE);
         let page = found.iter().skip(offset).take(PAGE);
 
-        let mut problems = board.problems();
+        let mut problems = statuses.problems();
         problems.retain(|problem| matches(&|| problem_text(problem)));
         let matching_problems = problems.len();
         problems.truncate(PAGE);
@@ -84,15 +84,15 @@ impl Overview {
             matching: found.len(),
             offset,
             page_size: PAGE,
-            revisions: page.map(|(_, entry)| RevisionStatus::of(entry)).collect(),
+            revisions: page.map(|(_, entry)| RevisionDocument::of(entry)).collect(),
             problems,
             matching_problems,
-            replicas: board.replicas(),
+            replicas: statuses.replicas(),
         }
     }
 }
 
-fn revision_text(Record { id, reason, warnings, .. }: &Record) -> String {
+fn revision_text(RevisionSnapshot { id, reason, warnings, .. }: &RevisionSnapshot) -> String {
     format!("{id} {reason} {}", warnings.join(" "))
 }
 

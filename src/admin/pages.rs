@@ -15,8 +15,9 @@ use super::documents::DocumentBody;
 use super::health::{ControlHealth, Stuck, check_traffic};
 use super::overview::Overview;
 use super::renderer::Renderer;
-use super::{Hosts, Status, StatusRegistry, metrics};
+use super::{Hosts, metrics};
 use crate::proxy::Handle;
+use crate::status::{Status, StatusRegistry};
 
 const JSON: &str = "application/json";
 
@@ -40,7 +41,7 @@ type Page = Response<Body>;
 
 pub struct Pages {
     hosts: Hosts,
-    board: Arc<StatusRegistry>,
+    statuses: Arc<StatusRegistry>,
     proxy: Handle,
     control: Arc<ControlHealth>,
     status: Renderer,
@@ -54,21 +55,22 @@ pub fn is_probe(head: &Parts) -> bool {
 
 impl Pages {
     /// Starts the tasks behind the pages on the current runtime.
-    pub fn start(hosts: Hosts, board: Arc<StatusRegistry>, proxy: Handle) -> Self {
+    pub fn start(hosts: Hosts, statuses: Arc<StatusRegistry>, proxy: Handle) -> Self {
         let control = Arc::<ControlHealth>::default();
         tokio::spawn({
-            let (control, board) = (control.clone(), board.clone());
-            async move { control.monitor(&board.heartbeat).await }
+            let (control, statuses) = (control.clone(), statuses.clone());
+            async move { control.monitor(&statuses.heartbeat).await }
         });
         let renderer = |render: fn(&StatusRegistry, &Handle, &str) -> Option<String>| {
-            let (board, proxy) = (board.clone(), proxy.clone());
-            Renderer::spawn(move |query| render(&board, &proxy, query))
+            let (statuses, proxy) = (statuses.clone(), proxy.clone());
+            Renderer::spawn(move |query| render(&statuses, &proxy, query))
         };
-        let status = renderer(|board, _, _| serde_json::to_string(&Status::of(board)).ok());
-        let overview =
-            renderer(|board, _, query| serde_json::to_string(&Overview::of(board, query)).ok());
-        let metrics = renderer(|board, proxy, _| metrics::render(board, &proxy.stats()).ok());
-        Self { hosts, board, proxy, control, status, overview, metrics }
+        let status = renderer(|statuses, _, _| serde_json::to_string(&Status::of(statuses)).ok());
+        let overview = renderer(|statuses, _, query| {
+            serde_json::to_string(&Overview::of(statuses, query)).ok()
+        });
+        let metrics = renderer(|statuses, proxy, _| metrics::render(statuses, &proxy.stats()).ok());
+        Self { hosts, statuses, proxy, control, status, overview, metrics }
     }
 
     pub async fn answer(&self, head: &Parts, arrived_at: IpAddr) -> Page {
@@ -78,10 +80,14 @@ impl Pages {
             page.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return page;
         }
-        let Self { hosts, board, proxy, control, .. } = self;
+        let Self { hosts, statuses, proxy, control, .. } = self;
         match uri.path() {
-            "/readyz" if board.is_stopping() => text(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-            "/readyz" if board.is_starting() => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
+            "/readyz" if statuses.is_stopping() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "stopping")
+            }
+            "/readyz" if statuses.is_starting() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "starting")
+            }
             "/readyz" => health(check_traffic(proxy).await.and(control.latest())),
             "/healthz" => health(tokio::try_join!(control.check(), check_traffic(proxy)).map(drop)),
             _ if !hosts.allow(headers.get(HOST), arrived_at) => text(

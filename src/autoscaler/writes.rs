@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::WriteOutcome;
+use crate::backoff::Backoff;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(4);
+const RETRY: Backoff =
+    Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(4) };
 /// This many conflicts in a row are decided afresh at once. More would be a busy loop.
 const FREE_CONFLICTS: u32 = 3;
 
@@ -81,9 +82,7 @@ impl Writes {
         let earlier = self.failures.take().filter(|failures| failures.raising == raising);
         let count = earlier.map_or(0, |failures| failures.count);
         let free = if written == WriteOutcome::Conflict { FREE_CONFLICTS } else { 0 };
-        let pause = count.checked_sub(free).map_or(Duration::ZERO, |doublings| {
-            LONGEST_RETRY.min(FIRST_RETRY * 2_u32.pow(doublings.min(8)))
-        });
+        let pause = RETRY.after((count + 1).saturating_sub(free));
         self.failures = Some(Failures { raising, count: count + 1, retry: now + pause });
         Some(write)
     }

@@ -11,8 +11,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::{address, fail, print};
-use crate::admin::{RevisionStatus, Status};
 use crate::app::nearest;
+use crate::status::{RevisionDocument, Status};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -90,9 +90,9 @@ fn select(status: &mut Status, wanted: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn overview(revisions: &[RevisionStatus]) -> String {
+fn overview(revisions: &[RevisionDocument]) -> String {
     let head = ["NAMESPACE", "APP", "REVISION", "READY", "IN FLIGHT", "HELD", "REASON"];
-    let row = |revision: &RevisionStatus| {
+    let row = |revision: &RevisionDocument| {
         [
             revision.namespace.to_string(),
             revision.app.to_string(),
@@ -117,7 +117,7 @@ fn trouble(status: &Status) -> String {
     warnings.chain(problems).map(|line| printable(&line) + "\n").collect()
 }
 
-fn pods(revision: &RevisionStatus) -> String {
+fn pods(revision: &RevisionDocument) -> String {
     let rows = revision.pods.iter().map(|pod| {
         [
             pod.name.to_string(),
@@ -129,18 +129,18 @@ fn pods(revision: &RevisionStatus) -> String {
     titled("Pods", revision, table(["NAME", "STATE", "ADDRESS", "IN FLIGHT"], rows))
 }
 
-fn decisions(revision: &RevisionStatus) -> String {
+fn decisions(revision: &RevisionDocument) -> String {
     let decisions = revision.decisions.iter();
     let rows = decisions
         .map(|made| [made.time.clone(), made.desired.to_string(), made.reason.to_string()]);
     titled("Decisions", revision, table(["TIME", "SCALE", "REASON"], rows))
 }
 
-fn name(revision: &RevisionStatus) -> String {
+fn name(revision: &RevisionDocument) -> String {
     format!("{}/{}/{}", revision.namespace, revision.app, revision.revision)
 }
 
-fn titled(title: &str, revision: &RevisionStatus, table: String) -> String {
+fn titled(title: &str, revision: &RevisionDocument, table: String) -> String {
     if table.is_empty() { table } else { format!("{title} of {}:\n{table}", name(revision)) }
 }
 

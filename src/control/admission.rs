@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
-use crate::admin::Problem;
 use crate::app::{App, AppId};
 use crate::route::Claims;
+use crate::status::Problem;
 
 #[derive(Default)]
 pub struct Verdicts {

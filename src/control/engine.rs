@@ -18,12 +18,12 @@ use super::roster::Roster;
 use super::roster::agenda::Note;
 use super::unit::backends::Backends;
 use super::{ClusterConfig, Source};
-use crate::admin::{Problem, StatusRegistry};
 use crate::app::Blocker;
 use crate::cluster::Cluster;
 use crate::peers::PeerGroup;
 use crate::proxy::Proxy;
-use crate::sync::Task;
+use crate::status::{Problem, StatusRegistry};
+use crate::sync::{Task, spawn_scoped};
 
 /// How many revisions are stepped before probes, watches and writes get their turn.
 const BATCH: usize = 64;
@@ -35,7 +35,7 @@ pub struct Engine {
     admission: Admission,
     roster: Roster,
     front: Front,
-    board: Arc<StatusRegistry>,
+    statuses: Arc<StatusRegistry>,
     /// From the source, and from claims.
     refused: Vec<Problem>,
     /// All that has been logged and still stands.
@@ -53,7 +53,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(
         proxy: Rc<Proxy>,
-        board: Arc<StatusRegistry>,
+        statuses: Arc<StatusRegistry>,
         allow_shared_hosts: bool,
         early_pod_address: bool,
         peer_group: Option<PeerGroup>,
@@ -64,14 +64,14 @@ impl Engine {
         let ip = proxy.address().ip();
         let operator = config.map(|c| Operator::new(c, cluster.clone(), ip, allow_shared_hosts));
         let backends = Backends::new(cluster.clone(), peer_group.clone());
-        let roster = Roster::new(backends, board.clone(), operator.clone());
+        let roster = Roster::new(backends, statuses.clone(), operator.clone());
         let bell = roster.agenda.bell.clone();
         let keyring = Keyring::new(cluster, Rc::new(move || bell.ring(Note::Front)));
         Self {
             admission: Admission::new(allow_shared_hosts),
             roster,
             front: Front::new(proxy, keyring),
-            board,
+            statuses,
             refused: Vec::new(),
             problems: BTreeSet::new(),
             secrets_pending: false,
@@ -114,9 +114,9 @@ impl Engine {
                     self.update(update);
                 }
                 () = self.roster.agenda.wait() => {}
-                () = self.board.heartbeat.requested() => {}
+                () = self.statuses.heartbeat.requested() => {}
             }
-            self.board.heartbeat.beat();
+            self.statuses.heartbeat.beat();
             let now = Instant::now();
             if self.roster.agenda.read_notes(now) {
                 self.publish();
@@ -172,7 +172,7 @@ impl Engine {
         let findings = if self.knows_apps() { self.front.publish() } else { Findings::default() };
         let bell = self.roster.agenda.bell.clone();
         self.rebind = findings.blocked.then(|| {
-            Task::spawn(async move {
+            spawn_scoped(async move {
                 tokio::time::sleep(REBIND_PAUSE).await;
                 bell.ring(Note::Front);
             })
@@ -192,14 +192,14 @@ impl Engine {
         for problem in problems.difference(&self.problems) {
             warn!(app = problem.subject().map(tracing::field::display), "{}", problem.message);
         }
-        self.board.set_problems(problems.iter().cloned().collect());
+        self.statuses.set_problems(problems.iter().cloned().collect());
         self.problems = problems;
     }
 
     /// The allocator returns freed memory only in the course of further work, and sleeping Apps
     /// bring none.
     fn trim_soon(&mut self) {
-        self.trim = Some(Task::spawn(async {
+        self.trim = Some(spawn_scoped(async {
             tokio::time::sleep(TRIM_PAUSE).await;
             mimalloc::collect(true);
         }));
@@ -216,7 +216,7 @@ impl Engine {
             && self.roster.pools().all(|pool| pool.workload.synced)
         {
             self.started = true;
-            self.board.set_started();
+            self.statuses.set_started();
             self.trim_soon();
             if let Some(operator) = self.operator() {
                 operator.start_writing(self.peer_group.as_ref().map(PeerGroup::watch));

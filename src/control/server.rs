@@ -12,11 +12,12 @@ use super::Source;
 use super::engine::Engine;
 use super::operator::Operator;
 use super::signals::Signals;
-use crate::admin::{self, Hosts, Replicas, StatusRegistry};
+use crate::admin::{self, Hosts};
 use crate::app::Span;
 use crate::backend::process;
 use crate::peers::{self, PeerGroup};
 use crate::proxy::{self, Proxy};
+use crate::status::{Replicas, StatusRegistry};
 
 /// How long an exit that has been forced waits for its refusals to reach their clients.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -102,13 +103,13 @@ async fn live(
     let proxy = Rc::new(Proxy::start(options.proxy)?);
     let admin_listener = proxy::bind(options.admin, "--admin")?;
     let admin = admin_listener.local_addr()?;
-    let board = Arc::new(StatusRegistry::default());
-    let peer_group = options.peers.as_ref().map(|config| join(config, &board)).transpose()?;
-    admin::spawn(admin_listener, options.admin_hosts, board.clone(), proxy.handle())?;
+    let statuses = Arc::new(StatusRegistry::default());
+    let peer_group = options.peers.as_ref().map(|config| join(config, &statuses)).transpose()?;
+    admin::spawn(admin_listener, options.admin_hosts, statuses.clone(), proxy.handle())?;
 
     let mut engine = Engine::new(
         proxy.clone(),
-        board.clone(),
+        statuses.clone(),
         options.allow_shared_hosts,
         options.early_pod_address,
         peer_group.clone(),
@@ -125,9 +126,9 @@ async fn live(
 
     let stop = async {
         signals.next().await;
-        board.set_stopping();
+        statuses.set_stopping();
         peer_group.iter().for_each(PeerGroup::stop);
-        let (held, in_flight) = board.open_requests();
+        let (held, in_flight) = statuses.open_requests();
         info!(held, in_flight, "stopping once requests have ended; signal again to stop at once");
         let drained =
             drain(&proxy, peer_group.as_ref(), operator.as_deref(), options.shutdown_delay);
@@ -143,28 +144,29 @@ async fn live(
         never = engine.run(&mut source) => match never {},
         result = stop => result,
     };
-    board.heartbeat.end();
+    statuses.heartbeat.end();
     if result.is_err() {
-        turn_away(&proxy, &board).await;
+        turn_away(&proxy, &statuses).await;
     }
     result
 }
 
 /// No pod has seen a held request, so its client is told that it may try again.
-async fn turn_away(proxy: &Proxy, board: &StatusRegistry) {
+async fn turn_away(proxy: &Proxy, statuses: &StatusRegistry) {
     proxy.stop_accepting();
-    if board.stop_holding() > 0 {
+    if statuses.stop_holding() > 0 {
         let _some_are_at_pods = tokio::time::timeout(LAST_WORDS, proxy.emptied()).await;
     }
 }
 
 /// Joins the other replicas, and keeps the board up to date on them.
-fn join(config: &peers::Config, board: &Arc<StatusRegistry>) -> Result<PeerGroup, ServeError> {
+fn join(config: &peers::Config, statuses: &Arc<StatusRegistry>) -> Result<PeerGroup, ServeError> {
     let peer_group = peers::join(config, proxy::bind(config.listen, "--peers")?)?;
-    let (name, board, mut leader_state) = (config.pod.clone(), board.clone(), peer_group.watch());
+    let (name, statuses, mut leader_state) =
+        (config.pod.clone(), statuses.clone(), peer_group.watch());
     let show = move |leader_state: &peers::LeaderState| {
         let peers::LeaderState { welcomed, leader, missing, .. } = leader_state.clone();
-        board.set_replicas(Replicas {
+        statuses.set_replicas(Replicas {
             name: name.as_str().into(),
             joined: welcomed,
             leader,

@@ -16,7 +16,7 @@ use super::PeerGroup;
 use super::channel::{self, ChannelError};
 use super::tls::Credentials;
 use crate::shares::{Name, SESSION_TIMEOUT};
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 
 const REDIAL: Duration = Duration::from_millis(200);
 /// Connections that have yet to show a certificate. A new one pushes out the oldest.
@@ -47,7 +47,7 @@ pub(super) async fn answer(
         };
         let (peer_group, credentials) = (peer_group.clone(), credentials.clone());
         strangers.truncate(STRANGERS - 1);
-        strangers.push_front(Task::spawn(async move {
+        strangers.push_front(spawn_scoped(async move {
             if let Err(error) = greet(peer_group, &credentials, tcp).await {
                 debug!(%from, "refused a connection on the peer port: {error}");
             }
@@ -101,7 +101,7 @@ impl Caller {
     ) -> Self {
         let in_session = Rc::new(Cell::new(false));
         let line = Line { peer_group, credentials, call, address, in_session: in_session.clone() };
-        Self { address, in_session, _task: Task::spawn(line.run()) }
+        Self { address, in_session, _task: spawn_scoped(line.run()) }
     }
 
     /// While it is, it may be dropped only along with its term.

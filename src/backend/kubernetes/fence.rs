@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Shared, State};
 use crate::cluster::{MANAGER, Priority, Scale};
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Twice the time after which an API server gives up on a request. Requests may be waiting for the
@@ -38,7 +38,7 @@ impl Shared {
     pub(super) fn fence(self: &Rc<Self>) {
         self.update(|state| {
             state.fence = state.scale.get().filter(|scale| scale.replicas > 0).map(|scale| {
-                let task = Task::spawn(self.clone().move_on_from(scale.clone()));
+                let task = spawn_scoped(self.clone().move_on_from(scale.clone()));
                 Box::new(Fence { version: scale.meta.resource_version.clone(), _task: task })
             });
         });

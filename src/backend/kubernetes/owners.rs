@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Flavor, Shared};
 use crate::app::Blocker;
 use crate::cluster::{ApiError, Meta, Owner, Pod, Resource, Workload};
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 
 const RIGHTS: &str = "get Deployments, ReplicaSets and StatefulSets";
 const RETRY: Duration = Duration::from_secs(2);
@@ -51,7 +51,7 @@ impl Owners {
             let lookup = self.0.entry(owner.uid.clone()).or_insert_with(|| {
                 before.remove(&owner.uid).unwrap_or_else(|| {
                     let task = shared.clone().look_up(workload.uid.clone(), owner.clone());
-                    Lookup { verdict: None, _task: Task::spawn(task) }
+                    Lookup { verdict: None, _task: spawn_scoped(task) }
                 })
             });
             lookup.verdict.as_ref().is_some_and(|verdict| verdict.own)

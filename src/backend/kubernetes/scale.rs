@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Flavor, Shared};
 use crate::cluster::{ApiError, Object, Priority, Scale, Workload};
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 
 /// How long someone who changed the scale is named as a rival.
 const WRITER_MEMORY: Duration = Duration::from_secs(600);
@@ -79,7 +79,7 @@ impl KnownScale {
             meta.resource_version != scale.meta.resource_version && !meta.precedes(&scale.meta)
         }) {
             self.outdated = true;
-            self.reader.get_or_insert_with(|| Task::spawn(shared.clone().catch_up()));
+            self.reader.get_or_insert_with(|| spawn_scoped(shared.clone().catch_up()));
         }
     }
 

@@ -14,7 +14,7 @@ use super::starts::Starts;
 use crate::app::{self, Address, PodId, PodState, Port, Revision};
 use crate::backend::readiness::{until_failing, until_passing, until_reached};
 use crate::cluster::{Pod, Run};
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 
 /// A port that stays closed this long in a Ready pod is probably the wrong one.
 const SUSPICIOUS_WAIT: Duration = Duration::from_secs(5);
@@ -88,7 +88,7 @@ impl Tracked {
             Some(wanted) if self.probing.as_ref().is_some_and(|(old, _)| *old == wanted) => {}
             Some(wanted) => {
                 let uid = self.info.meta.uid.clone();
-                let task = Task::spawn(shared.clone().probe(uid, wanted.clone(), self.admitted));
+                let task = spawn_scoped(shared.clone().probe(uid, wanted.clone(), self.admitted));
                 self.probing = Some((wanted, task));
             }
         }
@@ -102,7 +102,7 @@ impl Tracked {
                     sleep_until(at).await;
                     shared.refresh();
                 };
-                (at, Task::spawn(ring))
+                (at, spawn_scoped(ring))
             });
         }
     }

@@ -7,7 +7,7 @@ use super::tracked::Tracked;
 use super::{Flavor, Shared, State};
 use crate::app::{Blocker, Removal, WorkloadState};
 use crate::cluster::{Health, Object, Owner, Selector, Workload, latest};
-use crate::sync::Task;
+use crate::sync::spawn_scoped;
 
 impl Shared {
     pub(super) fn view(self: &Rc<Self>, state: &mut State) -> WorkloadState {
@@ -19,7 +19,7 @@ impl Shared {
         if scale.unwrap_or(0) == 0 && state.pods.is_empty() {
             (state.audit, state.refusal) = (None, None);
         } else if state.audit.is_none() {
-            state.audit = Some(Task::spawn(self.clone().audit()));
+            state.audit = Some(spawn_scoped(self.clone().audit()));
         }
 
         let health = [self.workload.health(), self.pods.borrow().health()];

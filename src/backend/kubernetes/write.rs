@@ -12,7 +12,7 @@ use super::{Shared, State};
 use crate::app::{PodId, Removal, ScaleChange};
 use crate::backend::{Authority, ScaleError};
 use crate::cluster::{ApiError, Confirmation, Pod, Priority};
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 
 /// Nothing tells when the controller's cache has the marks, so it gets this long after ours has.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ impl Shared {
 
     fn back_off(self: &Rc<Self>, raising: bool, error: &ScaleError) {
         let this = self.clone();
-        let _turn = Task::spawn(async move {
+        let _turn = spawn_scoped(async move {
             this.cluster.api().retry_turn(&this.owner()).await;
             this.with_state(|state| state.backoff = None);
         });

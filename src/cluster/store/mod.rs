@@ -20,7 +20,7 @@ use super::objects::Object;
 use super::weak_map::WeakMap;
 use super::{Api, watch};
 use crate::app::NAMESPACES;
-use crate::sync::Task;
+use crate::sync::{Task, spawn_scoped};
 use confirm::Confirmed;
 use feed::Tap;
 use shelf::{Place, Shelf};
@@ -132,7 +132,7 @@ impl<T: Object> Store<T> {
         let mut watches = self.watches.borrow_mut();
         let watch = watches.entry(scope.clone()).or_insert_with(|| {
             let doubted = Rc::new(Notify::new());
-            let task = Task::spawn(watch::run(self.clone(), scope, doubted.clone()));
+            let task = spawn_scoped(watch::run(self.clone(), scope, doubted.clone()));
             Watch { health: Health::Starting, subscribers: 0, doubted, _task: task }
         });
         watch.subscribers += subscribers;

@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use self::keyring::Keyring;
 use self::secrets::Secrets;
-use crate::admin::Problem;
 use crate::app::{App, AppId, Route};
 use crate::gate::Gate;
 use crate::proxy::{Destination, Detours, Proxy, ServiceListener, Target};
 use crate::route::{Hosts, Table};
+use crate::status::Problem;
 
 /// One App as the proxy has it.
 struct Exposed {

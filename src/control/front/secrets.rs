@@ -9,8 +9,8 @@ use tokio::sync::watch;
 
 use super::Findings;
 use super::keyring::{Keyring, Watched};
-use crate::admin::Problem;
 use crate::app::{App, AppId};
+use crate::status::Problem;
 use crate::upstream::Trust;
 
 #[derive(Default)]

@@ -28,11 +28,11 @@ pub use ledger::Update;
 pub use reading::Reader;
 
 use super::unit::pool::{Pool, Spec};
-use crate::admin::Problem;
 use crate::app::AppId;
 use crate::autoscaler::Plan;
 use crate::cluster::{Cluster, Selector, Services};
 use crate::peers::LeaderState;
+use crate::status::Problem;
 use addresses::{Addresses, Replicas};
 use events::{Event, Events};
 use lane::Lane;

@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::service::View;
 use super::{Books, Operator, Update};
-use crate::admin::Problem;
 use crate::app::AppId;
 use crate::cluster::{AppObject, Feed, Health};
+use crate::status::Problem;
 
 /// Each update rebuilds the routing table, so the more Apps there are, the more changes share one.
 const PAUSE_PER_APP: Duration = Duration::from_micros(25);

@@ -16,9 +16,9 @@ use super::operator::Operator;
 use super::unit::backends::Backends;
 use super::unit::pool::{Exit, Pool, Spec};
 use super::unit::{Next, Unit};
-use crate::admin::StatusRegistry;
 use crate::app::{App, AppId, Blocker, Revision};
 use crate::gate::{Availability, Gate};
+use crate::status::StatusRegistry;
 
 /// The ways in which a running unit can be the one that a revision means, best first. Pods count
 /// for more than names, since a gate knows what is in flight on its pods.
@@ -41,18 +41,18 @@ pub struct Roster {
     by_app: HashMap<AppId, Vec<Key>>,
     dependencies: Dependencies,
     backends: Backends,
-    board: Arc<StatusRegistry>,
+    statuses: Arc<StatusRegistry>,
     operator: Option<Rc<Operator>>,
 }
 
 impl Roster {
     pub fn new(
         backends: Backends,
-        board: Arc<StatusRegistry>,
+        statuses: Arc<StatusRegistry>,
         operator: Option<Rc<Operator>>,
     ) -> Self {
         let (agenda, blocked, named, units, by_app, dependencies) = Default::default();
-        Self { agenda, blocked, named, units, by_app, dependencies, backends, board, operator }
+        Self { agenda, blocked, named, units, by_app, dependencies, backends, statuses, operator }
     }
 
     /// Starts or edits an App, and gives the gate of each of its revisions.
@@ -81,7 +81,7 @@ impl Roster {
                 }
                 None => {
                     let bell = &self.agenda.bell;
-                    Box::new(Unit::new(now, key, spec, bell, &self.board, &mut self.backends))
+                    Box::new(Unit::new(now, key, spec, bell, &self.statuses, &mut self.backends))
                 }
             };
             gates.push(unit.gate().clone());
@@ -180,7 +180,7 @@ impl Roster {
 
     pub fn tidy(&mut self) {
         self.backends.forget_unused();
-        self.board.tidy();
+        self.statuses.tidy();
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {

@@ -9,10 +9,10 @@ use tracing::{debug, info, warn};
 use super::lead::{WriteResult, written};
 use super::pool::Pool;
 use super::stopwatch::Stopwatch;
-use crate::admin::{Decision, Entry, PodPhase, PodRecord};
 use crate::app::{Blocker, Interner, Load, Pod, PodState, RevisionId, ScaleChange};
 use crate::autoscaler::{Event, Plan};
 use crate::backend::ScaleError;
+use crate::status::{Decision, PodPhase, PodRecord, RevisionEntry};
 
 /// How the warning about a failed write begins.
 pub const WRITE_FAILED: &str = "could not set the scale";
@@ -24,7 +24,7 @@ const MISHAP_SHOWN: Duration = Duration::from_secs(3600);
 pub static REASONS: Interner<str> = Interner::empty();
 
 pub struct Journal {
-    pub entry: Arc<Entry>,
+    pub entry: Arc<RevisionEntry>,
     /// The last decision's scale and cause.
     decided: Option<(u32, &'static str)>,
     /// Since when requests have been held with no pod ready.
@@ -44,20 +44,20 @@ struct Writes {
 }
 
 impl Journal {
-    pub fn new(entry: Arc<Entry>) -> Self {
+    pub fn new(entry: Arc<RevisionEntry>) -> Self {
         Self { entry, decided: None, holding_since: None, writes: None, mishaps: Vec::new() }
     }
 
     pub fn rename(&mut self, id: RevisionId) {
-        self.entry.record().id = id;
+        self.entry.snapshot().id = id;
     }
 
     fn id(&self) -> RevisionId {
-        self.entry.record().id.clone()
+        self.entry.snapshot().id.clone()
     }
 
     pub fn wrote(&mut self, result: &WriteResult) {
-        self.entry.record().count_write(written(result));
+        self.entry.snapshot().count_write(written(result));
         let writes = self.writes.get_or_insert_default();
         writes.stopwatch.wrote(written(result));
         writes.logged.take_if(|_| result.is_ok());
@@ -71,7 +71,7 @@ impl Journal {
         for event in events {
             let text = match event {
                 Event::WrongVictim { pod } => {
-                    self.entry.record().wrong_victims += 1;
+                    self.entry.snapshot().wrong_victims += 1;
                     format!("a scale-down removed {pod} rather than a drained pod")
                 }
                 Event::RivalWrite { from, to } => format!(
@@ -94,7 +94,7 @@ impl Journal {
         let own = pool.workload.pods.iter().map(|pod| (pod, plan.draining.contains(&pod.id)));
         let former = old.iter().flat_map(|pool| &pool.workload.pods).map(|pod| (pod, true));
         let pods = own.chain(former).map(|(pod, draining)| pod_record(pod, draining)).collect();
-        let mut record = self.entry.record();
+        let mut record = self.entry.snapshot();
         record.reason = REASONS.intern(plan.reason.as_str());
         record.desired = plan.desired;
         record.ready = pool.ready();
@@ -122,7 +122,7 @@ impl Journal {
             .and_then(|writes| writes.stopwatch.step(now, plan, (load, &pool.workload), released));
         let warnings = self.warnings(now, pool, &plan.blockers, former);
 
-        let mut record = self.entry.record();
+        let mut record = self.entry.snapshot();
         for warning in warnings.iter().filter(|warning| !record.warnings.contains(warning)) {
             warn!(revision = %record.id, "{warning}");
         }
@@ -204,7 +204,7 @@ impl Journal {
 }
 
 /// Whether the gate has begun to let go of the requests that `load` found held.
-fn has_released(entry: &Entry, load: &Load) -> bool {
+fn has_released(entry: &RevisionEntry, load: &Load) -> bool {
     let (held, in_flight) = entry.gate.counts();
     load.held == 0 || held < load.held || in_flight > load.in_flight
 }

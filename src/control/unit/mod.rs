@@ -20,11 +20,11 @@ use self::journal::Journal;
 use self::pool::{Exit, Pool, Spec};
 use super::operator::Operator;
 use super::roster::agenda::{Bell, Key, Note};
-use crate::admin::StatusRegistry;
 use crate::app::{Blocker, Load, PodId, Sample};
 use crate::autoscaler::Plan;
 use crate::gate::{Availability, Gate, GateUpdate, Refusal};
 use crate::peers::{Listener, PeerEvent};
+use crate::status::StatusRegistry;
 
 /// When a unit wants its next step.
 pub enum Next {
@@ -59,7 +59,7 @@ impl Unit {
         key: Key,
         spec: Spec,
         bell: &Bell,
-        board: &StatusRegistry,
+        statuses: &StatusRegistry,
         backends: &mut Backends,
     ) -> Self {
         let (traffic, change) = (bell.clone(), bell.clone());
@@ -69,7 +69,7 @@ impl Unit {
             PeerEvent::Reported => change.ring(Note::Reported(key)),
         });
         Self {
-            journal: Journal::new(board.enter(spec.id(), gate)),
+            journal: Journal::new(statuses.enter(spec.id(), gate)),
             pool: Pool::new(spec, backends, on_stir),
             former: Vec::new(),
             sample_due: None,
@@ -140,7 +140,7 @@ impl Unit {
         self.take_stock(&plan);
         self.journal.stepped(now, &plan, &load, &self.pool, &former_blockers);
         if let Some(operator) = operator {
-            operator.observe(&self.pool, &plan, &self.journal.entry.record().warnings);
+            operator.observe(&self.pool, &plan, &self.journal.entry.snapshot().warnings);
         }
 
         if plan.retired && self.former.is_empty() {

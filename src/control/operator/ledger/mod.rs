@@ -10,10 +10,10 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use crate::admin::Problem;
 use crate::app::{App, AppId};
 use crate::cluster::AppObject;
 use crate::control::admission::{Admission, Verdicts};
+use crate::status::Problem;
 
 /// What a review has changed. Its `verdicts` name every App that is refused.
 #[derive(Default)]

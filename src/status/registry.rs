@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
+use super::Heartbeat;
 use super::cold_starts::ColdStarts;
-use super::health::Heartbeat;
 use super::{Decision, PodPhase, Problem, Replicas};
 use crate::app::{PodId, RevisionId};
 use crate::autoscaler::WriteOutcome;
@@ -16,7 +16,7 @@ use crate::gate::Gate;
 use crate::sync::lock;
 
 /// The ways a write can end, with their labels.
-pub(super) const WRITE_RESULTS: [(WriteOutcome, &str); 4] = [
+pub const WRITE_RESULTS: [(WriteOutcome, &str); 4] = [
     (WriteOutcome::Done, "ok"),
     (WriteOutcome::Conflict, "conflict"),
     (WriteOutcome::Refused, "refused"),
@@ -26,7 +26,7 @@ pub(super) const WRITE_RESULTS: [(WriteOutcome, &str); 4] = [
 #[derive(Default)]
 pub struct StatusRegistry {
     pub heartbeat: Heartbeat,
-    entries: Mutex<Vec<Weak<Entry>>>,
+    entries: Mutex<Vec<Weak<RevisionEntry>>>,
     problems: Mutex<Vec<Problem>>,
     replicas: Mutex<Option<Replicas>>,
     started: AtomicBool,
@@ -34,14 +34,14 @@ pub struct StatusRegistry {
 }
 
 /// One revision. It is on the board for as long as its owner keeps it.
-pub struct Entry {
+pub struct RevisionEntry {
     pub gate: Arc<Gate>,
-    pub(super) created: Instant,
-    record: Mutex<Record>,
+    pub created: Instant,
+    record: Mutex<RevisionSnapshot>,
 }
 
 /// A revision as of the control loop's last look.
-pub struct Record {
+pub struct RevisionSnapshot {
     pub id: RevisionId,
     pub desired: u32,
     pub ready: u32,
@@ -52,7 +52,7 @@ pub struct Record {
     pub decisions: VecDeque<Decision>,
     pub wrong_victims: u64,
     pub cold_starts: Option<Box<ColdStarts>>,
-    pub(super) writes: [u64; WRITE_RESULTS.len()],
+    pub writes: [u64; WRITE_RESULTS.len()],
 }
 
 pub struct PodRecord {
@@ -62,8 +62,8 @@ pub struct PodRecord {
     pub address: Option<SocketAddr>,
 }
 
-impl Record {
-    pub(super) fn is_awake(&self) -> bool {
+impl RevisionSnapshot {
+    pub fn is_awake(&self) -> bool {
         self.desired > 0 || self.ready > 0
     }
 
@@ -74,15 +74,15 @@ impl Record {
     }
 }
 
-impl Entry {
-    pub fn record(&self) -> MutexGuard<'_, Record> {
+impl RevisionEntry {
+    pub fn snapshot(&self) -> MutexGuard<'_, RevisionSnapshot> {
         lock(&self.record)
     }
 }
 
 impl StatusRegistry {
-    pub fn enter(&self, id: RevisionId, gate: Arc<Gate>) -> Arc<Entry> {
-        let record = Mutex::new(Record {
+    pub fn enter(&self, id: RevisionId, gate: Arc<Gate>) -> Arc<RevisionEntry> {
+        let record = Mutex::new(RevisionSnapshot {
             id,
             desired: 0,
             ready: 0,
@@ -95,7 +95,7 @@ impl StatusRegistry {
             cold_starts: None,
             writes: Default::default(),
         });
-        let entry = Arc::new(Entry { gate, created: Instant::now(), record });
+        let entry = Arc::new(RevisionEntry { gate, created: Instant::now(), record });
         // Loading thousands of Apps is one long turn of the loop, and each of them is progress.
         self.heartbeat.beat();
         lock(&self.entries).push(Arc::downgrade(&entry));
@@ -108,10 +108,10 @@ impl StatusRegistry {
     }
 
     /// By name, and a retiring revision after one that has taken its name.
-    pub(super) fn entries(&self) -> Vec<Arc<Entry>> {
+    pub fn entries(&self) -> Vec<Arc<RevisionEntry>> {
         let mut entries: Vec<_> = lock(&self.entries).iter().filter_map(Weak::upgrade).collect();
         entries.sort_by_cached_key(|entry| {
-            let record = entry.record();
+            let record = entry.snapshot();
             (record.id.clone(), record.retiring)
         });
         entries
@@ -132,7 +132,7 @@ impl StatusRegistry {
         *lock(&self.problems) = problems;
     }
 
-    pub(super) fn problems(&self) -> Vec<Problem> {
+    pub fn problems(&self) -> Vec<Problem> {
         lock(&self.problems).clone()
     }
 
@@ -140,7 +140,7 @@ impl StatusRegistry {
         *lock(&self.replicas) = Some(replicas);
     }
 
-    pub(super) fn replicas(&self) -> Option<Replicas> {
+    pub fn replicas(&self) -> Option<Replicas> {
         lock(&self.replicas).clone()
     }
 
@@ -153,7 +153,7 @@ impl StatusRegistry {
         self.started.store(true, Relaxed);
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
+    pub fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
     }
 

@@ -30,9 +30,9 @@ const BOUNDS: Bounds = [
 
 /// Made at a revision's first cold start.
 pub struct ColdStarts {
-    pub(super) whole: Histogram,
-    pub(super) phases: [Histogram; PHASES.len()],
-    pub(super) last: Option<ColdStart>,
+    pub whole: Histogram,
+    pub phases: [Histogram; PHASES.len()],
+    pub last: Option<ColdStart>,
 }
 
 /// One cold start, as `/status` shows it.

@@ -8,12 +8,12 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::cold_starts::ColdStart;
-use super::{Entry, StatusRegistry};
+use super::{RevisionEntry, StatusRegistry};
 use crate::app::AppId;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
-    pub revisions: Vec<RevisionStatus>,
+    pub revisions: Vec<RevisionDocument>,
     pub problems: Vec<Problem>,
     /// Absent without `--peers`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -34,7 +34,7 @@ pub struct Replicas {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RevisionStatus {
+pub struct RevisionDocument {
     pub namespace: Arc<str>,
     pub app: Arc<str>,
     pub revision: Arc<str>,
@@ -102,17 +102,18 @@ impl Problem {
 }
 
 impl Status {
-    pub(super) fn of(board: &StatusRegistry) -> Self {
-        let revisions = board.entries().iter().map(|entry| RevisionStatus::of(entry)).collect();
-        Self { revisions, problems: board.problems(), replicas: board.replicas() }
+    pub fn of(statuses: &StatusRegistry) -> Self {
+        let revisions =
+            statuses.entries().iter().map(|entry| RevisionDocument::of(entry)).collect();
+        Self { revisions, problems: statuses.problems(), replicas: statuses.replicas() }
     }
 }
 
-impl RevisionStatus {
-    pub(super) fn of(entry: &Entry) -> Self {
+impl RevisionDocument {
+    pub fn of(entry: &RevisionEntry) -> Self {
         let load = entry.gate.load(Instant::now());
         let open: HashMap<_, _> = load.pods.iter().map(|pod| (&pod.id, pod.in_flight)).collect();
-        let record = entry.record();
+        let record = entry.snapshot();
         let pods = record.pods.iter().map(|pod| PodStatus {
             name: pod.name.clone(),
             state: pod.phase,
