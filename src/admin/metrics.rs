@@ -8,6 +8,8 @@ use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
+use metrics::{counter, gauge};
+use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use rustix::process::{Resource, getrlimit};
 
 use crate::gate::{Histogram, Outcome};
@@ -15,7 +17,7 @@ use crate::proxy::Stats;
 use crate::status::PHASES;
 use crate::status::WRITE_RESULTS;
 use crate::status::{Replicas, RevisionEntry, StatusRegistry};
-use crate::{panics, telemetry};
+use crate::telemetry::recorder;
 
 /// How many sleeping revisions keep their histograms, which come to 126 series each.
 const DETAILED_SLEEPERS: usize = 250;
@@ -32,9 +34,36 @@ pub fn render(statuses: &StatusRegistry, stats: &Stats) -> Result<String, fmt::E
     page.scale()?;
     page.cold_starts()?;
     page.series_history(&omitted)?;
-    page.replica(statuses, stats)?;
-    page.process()?;
-    Ok(page.text)
+    page.cpu_time()?;
+    sample_replica(statuses, stats);
+    sample_process();
+    Ok(page.text + &recorder::render())
+}
+
+/// Records the process-wide values that are cheaper to read at a scrape than to keep up to date.
+fn sample_replica(statuses: &StatusRegistry, stats: &Stats) {
+    gauge!("wakegate_connections").set(stats.connections as f64);
+    gauge!("wakegate_held_bytes").set(stats.held_bytes as f64);
+    counter!("wakegate_unrouted_total").absolute(stats.unrouted);
+    gauge!("wakegate_problems").set(statuses.problems().len() as f64);
+    if let Some(Replicas { name, leader, unheard, .. }) = statuses.replicas() {
+        gauge!("wakegate_leader_heard").set(u8::from(leader.is_some()));
+        gauge!("wakegate_leader").set(u8::from(leader == Some(name)));
+        gauge!("wakegate_replicas_unheard").set(unheard.len() as f64);
+    }
+}
+
+/// All but the limit come from Linux's `/proc`.
+fn sample_process() {
+    if let Some((_, resident)) = cpu_and_memory() {
+        gauge!("process_resident_memory_bytes").set(resident as f64);
+    }
+    if let Ok(descriptors) = std::fs::read_dir("/proc/self/fd") {
+        gauge!("process_open_fds").set(descriptors.count() as f64);
+    }
+    if let Some(limit) = getrlimit(Resource::Nofile).current {
+        gauge!("process_max_fds").set(limit as f64);
+    }
 }
 
 /// Names are validated as DNS labels and names, so there is nothing to escape.
@@ -148,50 +177,17 @@ impl Page<'_> {
         self.some("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| Some(1))
     }
 
-    fn replica(&mut self, statuses: &StatusRegistry, stats: &Stats) -> fmt::Result {
-        self.one("wakegate_connections", "Open client connections.", stats.connections)?;
-        self.one("wakegate_held_bytes", "Memory taken by held bodies.", stats.held_bytes)?;
-        self.one("wakegate_unrouted_total", "Requests that reached no App.", stats.unrouted)?;
-        let help = "Connections and streams that were ended by a bug in wakegate.";
-        self.one("wakegate_connection_panics_total", help, panics::contained())?;
-        let problems = statuses.problems().len();
-        self.one("wakegate_problems", "Files, Apps and certificates that are refused.", problems)?;
-        if let Some(Replicas { name, leader, unheard, .. }) = statuses.replicas() {
-            let (heard, leads) = (leader.is_some(), leader == Some(name));
-            self.one("wakegate_leader", "1 on the replica that leads.", u8::from(leads))?;
-            self.one("wakegate_leader_heard", "1 while a leader is heard.", u8::from(heard))?;
-            let help = "Replicas that this one leads and does not hear.";
-            self.one("wakegate_replicas_unheard", help, unheard.len())?;
-        }
-        for (name, help, count) in telemetry::counters() {
-            self.one(name, help, count)?;
-        }
-        self.head("wakegate_build_info", "gauge", "The running version.")?;
-        writeln!(self.text, r#"wakegate_build_info{{version="{}"}} 1"#, env!("CARGO_PKG_VERSION"))
-    }
-
-    /// All but the limit come from Linux's `/proc`.
-    fn process(&mut self) -> fmt::Result {
-        if let Some((cpu, resident)) = cpu_and_memory() {
-            self.one("process_cpu_seconds_total", "User and system CPU time.", cpu)?;
-            self.one("process_resident_memory_bytes", "Resident memory.", resident)?;
-        }
-        if let Ok(descriptors) = std::fs::read_dir("/proc/self/fd") {
-            self.one("process_open_fds", "Open file descriptors.", descriptors.count())?;
-        }
-        if let Some(limit) = getrlimit(Resource::Nofile).current {
-            self.one("process_max_fds", "The limit on open file descriptors.", limit)?;
-        }
-        Ok(())
+    /// The recorder's counters are whole numbers, so this one is written here.
+    fn cpu_time(&mut self) -> fmt::Result {
+        let Some((seconds, _)) = cpu_and_memory() else { return Ok(()) };
+        self.head("process_cpu_seconds_total", "counter", "User and system CPU time.")?;
+        writeln!(self.text, "process_cpu_seconds_total {seconds}")
     }
 
     fn head(&mut self, name: &str, kind: &str, help: &str) -> fmt::Result {
-        writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}")
-    }
-
-    fn one(&mut self, name: &str, help: &str, value: impl Display) -> fmt::Result {
-        self.head(name, kind_of(name), help)?;
-        writeln!(self.text, "{name} {value}")
+        write_help_line(&mut self.text, name, None, None, help);
+        write_type_line(&mut self.text, name, None, None, kind);
+        Ok(())
     }
 
     fn each<T: Display>(

@@ -86,6 +86,9 @@ pub fn start(args: &Args) -> Guard {
         .finish(io::stderr());
     subscriber(args.log_format, writer).with(targets).init();
 
+    if let Err(error) = telemetry::recorder::install() {
+        tracing::error!("process-wide metrics are off: {error}");
+    }
     let json = matches!(args.log_format, Format::Json);
     let access = args.access_log.then(|| AccessLog::new(json, args.access_log_queries)).transpose();
     let access = access.inspect_err(|error| tracing::error!("the access log is off: {error}"));

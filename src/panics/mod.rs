@@ -12,14 +12,12 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::panic::PanicHookInfo;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 
 /// The code with which any Rust program exits when its main thread panics.
 pub const EXIT_CODE: i32 = 101;
-
-static CONTAINED: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static POLICY: Cell<OnPanic> = const { Cell::new(OnPanic::Exit) };
@@ -55,11 +53,12 @@ impl OnPanic {
 /// Sets the process's panic hook. `log_fatal` must have written its message when it returns,
 /// because the process exits then. Local processes are ended by their watchdogs.
 pub fn install(log_fatal: impl Fn(String) + Send + Sync + 'static) {
+    let contained = metrics::counter!("wakegate_connection_panics_total");
     let exiting = AtomicBool::new(false);
     std::panic::set_hook(Box::new(move |panic| {
         let message = describe(panic);
         if POLICY.get() == OnPanic::Contain {
-            CONTAINED.fetch_add(1, Relaxed);
+            contained.increment(1);
             tracing::error!("a connection was ended by a bug in wakegate: {message}");
         } else if exiting.swap(true, Relaxed) {
             // Exiting now could lose the message of the first panic, which is the likely cause.
@@ -71,11 +70,6 @@ pub fn install(log_fatal: impl Fn(String) + Send + Sync + 'static) {
             std::process::exit(EXIT_CODE);
         }
     }));
-}
-
-/// How many panics have ended only a connection or a stream.
-pub fn contained() -> u64 {
-    CONTAINED.load(Relaxed)
 }
 
 fn describe(panic: &PanicHookInfo<'_>) -> String {

@@ -1,13 +1,13 @@
 //! Sends spans to a collector, as OTLP over HTTP. The SDK calls it from a thread of its own.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use http::Uri;
 use http::uri::Scheme;
 use hyper_rustls::HttpsConnectorBuilder;
+use metrics::{Counter, counter};
 use opentelemetry_http::hyper::HyperClient;
 use opentelemetry_otlp::{ExporterBuildError, WithHttpConfig};
 use opentelemetry_sdk::Resource;
@@ -43,7 +43,7 @@ pub struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
     runtime: Runtime,
     failing: AtomicBool,
-    pub exported: Arc<AtomicU64>,
+    exported: Counter,
 }
 
 impl Exporter {
@@ -77,7 +77,7 @@ impl Exporter {
             otlp: otlp.build()?,
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
             failing: AtomicBool::new(false),
-            exported: Arc::default(),
+            exported: counter!("wakegate_spans_exported_total"),
         }))
     }
 }
@@ -93,7 +93,7 @@ impl SpanExporter for Exporter {
             (Ok(()), true) => info!("spans are being delivered again"),
             _ => {}
         }
-        result.inspect(|()| _ = self.exported.fetch_add(count, Relaxed))
+        result.inspect(|()| self.exported.increment(count))
     }
 
     fn set_resource(&mut self, resource: &Resource) {

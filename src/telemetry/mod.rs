@@ -5,11 +5,11 @@
 mod access;
 mod exporter;
 mod note;
+pub mod recorder;
 mod traces;
 mod writer;
 
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
 
 pub use access::AccessLog;
 pub use note::{Caller, Ending, Note};
@@ -45,20 +45,4 @@ impl Drop for Guard {
         access.iter().for_each(|access| access.writer.flush());
         traces.iter().for_each(Traces::flush);
     }
-}
-
-/// The name, help text and value of each counter of whatever is on.
-pub fn counters() -> Vec<(&'static str, &'static str, u64)> {
-    let mut counters = Vec::new();
-    let Some(Telemetry { access, traces }) = TELEMETRY.get() else { return counters };
-    if let Some(access) = access {
-        let help = "Lines of the access log that its reader did not take.";
-        counters.push(("wakegate_access_log_dropped_total", help, access.writer.dropped()));
-    }
-    if let Some(traces) = traces {
-        let (ended, exported) = (traces.ended.load(Relaxed), traces.exported.load(Relaxed));
-        counters.push(("wakegate_spans_total", "Sampled spans that have ended.", ended));
-        counters.push(("wakegate_spans_exported_total", "Spans that were delivered.", exported));
-    }
-    counters
 }

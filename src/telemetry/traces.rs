@@ -1,13 +1,11 @@
 //! A span for each request, and one within it for its hold. Names follow OpenTelemetry's
 //! conventions for HTTP servers.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 use http::uri::Authority;
+use metrics::{Counter, counter};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{
     Span as _, SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider,
@@ -26,18 +24,16 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Traces {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
-    pub ended: AtomicU64,
-    pub exported: Arc<AtomicU64>,
+    ended: Counter,
 }
 
 impl Traces {
     pub fn from_env() -> Result<Option<Self>, SetupError> {
         let Some(exporter) = Exporter::from_env()? else { return Ok(None) };
-        let exported = exporter.exported.clone();
         let provider = SdkTracerProvider::builder().with_resource(resource());
         let provider = provider.with_batch_exporter(exporter).build();
         let tracer = provider.tracer("wakegate");
-        Ok(Some(Self { provider, tracer, ended: AtomicU64::new(0), exported }))
+        Ok(Some(Self { provider, tracer, ended: counter!("wakegate_spans_total") }))
     }
 
     /// Continues the trace that `headers` name, or begins one, and makes them name the new span.
@@ -82,7 +78,7 @@ impl Traces {
                 hold.set_status(Status::error(ending.outcome));
             }
             hold.end_with_timestamp(note.began + held);
-            self.ended.fetch_add(1, Relaxed);
+            self.ended.increment(1);
         }
         span.set_attributes(request(note).chain(whereabouts(ending)));
         span.set_attribute(KeyValue::new("wakegate.outcome", ending.outcome));
@@ -97,7 +93,7 @@ impl Traces {
             span.set_status(Status::error(ending.outcome));
         }
         span.end_with_timestamp(note.began + ending.duration);
-        self.ended.fetch_add(1, Relaxed);
+        self.ended.increment(1);
     }
 
     pub fn flush(&self) {

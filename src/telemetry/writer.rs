@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use metrics::{Counter, counter};
+
 /// Lines that may wait. At the usual 300 bytes, 5 MB.
 const BACKLOG: usize = 16_384;
 /// A pipe takes this much in one piece, so that lines do not mix with those of another writer.
@@ -23,17 +25,17 @@ pub struct Writer {
     counts: Arc<Counts>,
 }
 
-#[derive(Default)]
 struct Counts {
-    sent: AtomicU64,
-    written: AtomicU64,
-    dropped: AtomicU64,
+    /// Lines that are queued or being written.
+    pending: AtomicU64,
+    dropped: Counter,
 }
 
 impl Writer {
     pub fn start(output: impl Write + Send + 'static) -> io::Result<Self> {
         let (queue, lines) = sync_channel(BACKLOG);
-        let counts = Arc::new(Counts::default());
+        let dropped = counter!("wakegate_access_log_dropped_total");
+        let counts = Arc::new(Counts { pending: AtomicU64::new(0), dropped });
         let shared = counts.clone();
         let thread = std::thread::Builder::new().name("access-log".into());
         thread.spawn(move || write_all(&lines, output, &shared))?;
@@ -41,21 +43,16 @@ impl Writer {
     }
 
     pub fn send(&self, line: String) {
-        self.counts.sent.fetch_add(1, Relaxed);
+        self.counts.pending.fetch_add(1, Relaxed);
         if self.queue.try_send(line).is_err() {
-            self.counts.dropped.fetch_add(1, Relaxed);
+            self.counts.pending.fetch_sub(1, Relaxed);
+            self.counts.dropped.increment(1);
         }
     }
 
-    pub fn dropped(&self) -> u64 {
-        self.counts.dropped.load(Relaxed)
-    }
-
     pub fn flush(&self) {
-        let (deadline, counts) = (Instant::now() + FLUSH_TIMEOUT, &self.counts);
-        while counts.written.load(Relaxed) + self.dropped() < counts.sent.load(Relaxed)
-            && Instant::now() < deadline
-        {
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        while self.counts.pending.load(Relaxed) > 0 && Instant::now() < deadline {
             std::thread::sleep(GATHER);
         }
     }
@@ -71,8 +68,10 @@ fn write_all(lines: &Receiver<String>, mut output: impl Write, counts: &Counts) 
                 batch += &line;
                 count += 1;
             }
-            let written = output.write_all(batch.as_bytes()).is_ok();
-            (if written { &counts.written } else { &counts.dropped }).fetch_add(count, Relaxed);
+            if output.write_all(batch.as_bytes()).is_err() {
+                counts.dropped.increment(count);
+            }
+            counts.pending.fetch_sub(count, Relaxed);
         }
     }
 }
