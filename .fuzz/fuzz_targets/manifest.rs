@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use wakegate::app::yaml::Fault;
+use wakegate::app::yaml::Diagnostic;
 use wakegate::app::{App, Origin, manifest};
 use wakegate::route::Table;
 
-fn apps(text: &str) -> impl Iterator<Item = Result<App, Vec<Fault>>> {
+fn apps(text: &str) -> impl Iterator<Item = Result<App, Vec<Diagnostic>>> {
     manifest::objects(text).filter_map(|object| match object {
         Ok(object) => Some(manifest::entry(&object, Origin::File { dir: Path::new("/srv") })?.app),
         Err(fault) => Some(Err(vec![fault])),

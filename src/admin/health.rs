@@ -27,12 +27,12 @@ pub struct Stuck(&'static str);
 /// The health of the control loop and the background tasks.
 pub struct ControlHealth {
     probed: Notify,
-    verdict: watch::Sender<Result<(), Stuck>>,
+    result: watch::Sender<Result<(), Stuck>>,
 }
 
 impl Default for ControlHealth {
     fn default() -> Self {
-        Self { probed: Notify::new(), verdict: watch::Sender::new(Ok(())) }
+        Self { probed: Notify::new(), result: watch::Sender::new(Ok(())) }
     }
 }
 
@@ -50,26 +50,26 @@ impl ControlHealth {
             if !ends_within(CONTROL_SECONDS, &mut progress).await {
                 let stuck = Stuck(deadlines::overdue().unwrap_or("the control loop"));
                 error!("{stuck}; /healthz and /readyz fail until it goes on");
-                self.verdict.send_modify(|verdict| *verdict = Err(stuck));
+                self.result.send_modify(|result| *result = Err(stuck));
                 progress.await;
                 info!("{} is no longer stuck", stuck.0);
             }
-            self.verdict.send_modify(|verdict| *verdict = Ok(()));
+            self.result.send_modify(|result| *result = Ok(()));
         }
     }
 
     /// Starts a check and gives the result of the last one, so that a busy loop delays nobody.
     pub fn latest(&self) -> Result<(), Stuck> {
         self.probed.notify_one();
-        *self.verdict.borrow()
+        *self.result.borrow()
     }
 
     /// Waits for the result of a check, unless one has already failed.
     pub async fn check(&self) -> Result<(), Stuck> {
-        let mut verdict = self.verdict.subscribe();
+        let mut result = self.result.subscribe();
         self.latest()?;
-        let _the_sender_is_ours = verdict.changed().await;
-        *verdict.borrow()
+        let _the_sender_is_ours = result.changed().await;
+        *result.borrow()
     }
 }
 

@@ -11,10 +11,10 @@ use http::uri::Authority;
 /// Nobody on the internet can be given a name under these.
 const PRIVATE_SUFFIXES: [&str; 4] = [".localhost", ".internal", ".svc", ".cluster.local"];
 
-/// The names that the operator has listed, each as [`Hosts::name`] gives it.
-pub struct Hosts(pub Vec<String>);
+/// The names that the operator has listed, each as [`AllowedHosts::name`] gives it.
+pub struct AllowedHosts(pub Vec<String>);
 
-impl Hosts {
+impl AllowedHosts {
     /// The host in `authority`, in lower case and without a port or a final dot.
     pub fn name(authority: &str) -> Option<String> {
         let authority: Authority = authority.parse().ok()?;
@@ -23,8 +23,8 @@ impl Hosts {
 
     /// `arrived_at` is the connection's own end. A port-forward arrives at loopback, while a
     /// Service or an Ingress does not, and may use any name.
-    pub fn allow(&self, host: Option<&HeaderValue>, arrived_at: IpAddr) -> bool {
-        let is_open = self.0.is_empty() && !arrived_at.to_canonical().is_loopback();
+    pub fn allow(&self, host: Option<&HeaderValue>, local_ip: IpAddr) -> bool {
+        let is_open = self.0.is_empty() && !local_ip.to_canonical().is_loopback();
         // Every browser sends one.
         let Some(host) = host.filter(|_| !is_open) else { return true };
         host.to_str().ok().and_then(Self::name).is_some_and(|name| {
@@ -43,7 +43,7 @@ mod tests {
     #[test]
     fn away_from_loopback_any_name_will_do_until_some_are_listed() {
         let allows = |listed: &[&str], host, at: &str| {
-            let hosts = Hosts(listed.iter().map(ToString::to_string).collect());
+            let hosts = AllowedHosts(listed.iter().map(ToString::to_string).collect());
             hosts.allow(Some(&HeaderValue::from_static(host)), at.parse().unwrap())
         };
         assert!(allows(&[], "wakegate-admin.wakegate:9090", "10.0.0.5"));

@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::Hosts;
+use super::AllowedHosts;
 use super::pages::{Pages, is_probe};
 use crate::panics::OnPanic;
 use crate::proxy::Handle;
@@ -42,7 +42,7 @@ struct Connection {
 /// Serves `listener`, which must be non-blocking, until the process ends.
 pub fn spawn(
     listener: std::net::TcpListener,
-    hosts: Hosts,
+    hosts: AllowedHosts,
     statuses: Arc<StatusRegistry>,
     proxy: Handle,
 ) -> io::Result<()> {
@@ -75,7 +75,7 @@ async fn accept(listener: TcpListener, pages: Arc<Pages>) {
             open.remove(oldest.unwrap_or(0)).inspect(|connection| connection.task.abort());
         }
         let probing = Arc::<AtomicBool>::default();
-        let serving = converse(stream, pages.clone(), probing.clone());
+        let serving = serve_connection(stream, pages.clone(), probing.clone());
         open.push_back(Connection {
             task: tokio::spawn(OnPanic::Contain.within(serving)),
             probing,
@@ -85,13 +85,13 @@ async fn accept(listener: TcpListener, pages: Arc<Pages>) {
     }
 }
 
-async fn converse(stream: TcpStream, pages: Arc<Pages>, probing: Arc<AtomicBool>) {
+async fn serve_connection(stream: TcpStream, pages: Arc<Pages>, probing: Arc<AtomicBool>) {
     let Ok(own_end) = stream.local_addr() else { return };
     let service = service_fn(|request: http::Request<_>| {
         let (pages, probing, (head, _)) = (&pages, &probing, request.into_parts());
         async move {
             probing.store(is_probe(&head), Relaxed);
-            let page = pages.answer(&head, own_end.ip()).await;
+            let page = pages.respond(&head, own_end.ip()).await;
             probing.store(false, Relaxed);
             Ok::<_, Infallible>(page)
         }

@@ -156,8 +156,8 @@ impl Page<'_> {
         let name = "wakegate_cold_start_phase_seconds";
         self.head(name, "histogram", "Time that cold starts spent in each phase.")?;
         for (labels, entry) in self.detailed {
-            let record = entry.snapshot();
-            let phases = record.cold_starts.iter().flat_map(|all| &all.phases);
+            let snapshot = entry.snapshot();
+            let phases = snapshot.cold_starts.iter().flat_map(|all| &all.phases);
             for (phase, histogram) in PHASES.iter().zip(phases) {
                 self.histogram(name, &format!(r#"{labels},phase="{phase}""#), histogram)?;
             }

@@ -9,5 +9,5 @@ mod overview;
 mod pages;
 mod renderer;
 
-pub use hosts::Hosts;
+pub use hosts::AllowedHosts;
 pub use listener::spawn;

@@ -55,18 +55,19 @@ impl Overview {
         let (mut totals, mut found) = (Totals::default(), Vec::new());
         for entry in statuses.entries() {
             let (held, in_flight) = entry.gate.counts();
-            let record = entry.snapshot();
-            let (awake, sound) = (record.is_awake() || held > 0, record.warnings.is_empty());
+            let snapshot = entry.snapshot();
+            let (awake, no_warnings) =
+                (snapshot.is_awake() || held > 0, snapshot.warnings.is_empty());
             totals.revisions += 1;
             totals.awake += usize::from(awake);
-            totals.with_warnings += usize::from(!sound);
+            totals.with_warnings += usize::from(!no_warnings);
             totals.requests += entry.gate.metrics().total();
             totals.in_flight += u64::from(in_flight);
             totals.held += u64::from(held);
-            totals.desired += u64::from(record.desired);
-            totals.ready += u64::from(record.ready);
-            if matches(&|| revision_text(&record)) {
-                found.push(((sound, !awake), entry.clone()));
+            totals.desired += u64::from(snapshot.desired);
+            totals.ready += u64::from(snapshot.ready);
+            if matches(&|| revision_text(&snapshot)) {
+                found.push(((no_warnings, !awake), entry.clone()));
             }
         }
         found.sort_by_key(|(rank, _)| *rank);

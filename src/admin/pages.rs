@@ -15,7 +15,7 @@ use super::documents::DocumentBody;
 use super::health::{ControlHealth, Stuck, check_traffic};
 use super::overview::Overview;
 use super::renderer::Renderer;
-use super::{Hosts, metrics};
+use super::{AllowedHosts, metrics};
 use crate::proxy::Handle;
 use crate::status::{Status, StatusRegistry};
 
@@ -40,7 +40,7 @@ type Body = Either<Full<Bytes>, DocumentBody>;
 type Page = Response<Body>;
 
 pub struct Pages {
-    hosts: Hosts,
+    hosts: AllowedHosts,
     statuses: Arc<StatusRegistry>,
     proxy: Handle,
     control: Arc<ControlHealth>,
@@ -55,7 +55,7 @@ pub fn is_probe(head: &Parts) -> bool {
 
 impl Pages {
     /// Starts the tasks behind the pages on the current runtime.
-    pub fn start(hosts: Hosts, statuses: Arc<StatusRegistry>, proxy: Handle) -> Self {
+    pub fn start(hosts: AllowedHosts, statuses: Arc<StatusRegistry>, proxy: Handle) -> Self {
         let control = Arc::<ControlHealth>::default();
         tokio::spawn({
             let (control, statuses) = (control.clone(), statuses.clone());
@@ -73,7 +73,7 @@ impl Pages {
         Self { hosts, statuses, proxy, control, status, overview, metrics }
     }
 
-    pub async fn answer(&self, head: &Parts, arrived_at: IpAddr) -> Page {
+    pub async fn respond(&self, head: &Parts, local_ip: IpAddr) -> Page {
         let Parts { method, uri, headers, .. } = head;
         if !matches!(*method, Method::GET | Method::HEAD) {
             let mut page = text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
@@ -90,7 +90,7 @@ impl Pages {
             }
             "/readyz" => health(check_traffic(proxy).await.and(control.latest())),
             "/healthz" => health(tokio::try_join!(control.check(), check_traffic(proxy)).map(drop)),
-            _ if !hosts.allow(headers.get(HOST), arrived_at) => text(
+            _ if !hosts.allow(headers.get(HOST), local_ip) => text(
                 StatusCode::FORBIDDEN,
                 "the admin port does not answer to this host name; use its address or localhost, \
                  or list the name in --admin-hosts",
@@ -110,8 +110,8 @@ impl Pages {
     }
 }
 
-fn health(verdict: Result<(), Stuck>) -> Page {
-    match verdict {
+fn health(result: Result<(), Stuck>) -> Page {
+    match result {
         Ok(()) => text(StatusCode::OK, "ok"),
         Err(stuck) => text(StatusCode::SERVICE_UNAVAILABLE, &stuck.to_string()),
     }

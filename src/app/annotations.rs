@@ -8,14 +8,14 @@ use super::{Averaging, Metric, ScalingSpec, Span, nearest};
 pub const PREFIX: &str = "autoscaling.knative.dev/";
 
 #[derive(Default)]
-pub(super) struct Annotated {
+pub(super) struct AnnotationSettings {
     spec: ScalingSpec,
     retention: Option<Span>,
     /// Each starts with the annotation's key and a colon.
     pub warnings: Vec<String>,
 }
 
-impl Annotated {
+impl AnnotationSettings {
     /// Each setting from `written`, else from the annotations.
     pub fn under(&self, written: &ScalingSpec) -> ScalingSpec {
         let mut spec = written.or(&self.spec);
@@ -27,7 +27,7 @@ impl Annotated {
 }
 
 /// Sets what a value means, or says why it cannot be followed.
-type Setter = fn(&mut Annotated, &str) -> Result<(), String>;
+type Setter = fn(&mut AnnotationSettings, &str) -> Result<(), String>;
 
 /// Each annotation's name, its older spelling, and its meaning.
 const KNOWN: [(&str, &str, Setter); 15] = [
@@ -70,8 +70,8 @@ const KNOWN: [(&str, &str, Setter); 15] = [
     }),
 ];
 
-pub(super) fn read(annotations: &BTreeMap<String, String>) -> Annotated {
-    let mut read = Annotated::default();
+pub(super) fn read(annotations: &BTreeMap<String, String>) -> AnnotationSettings {
+    let mut read = AnnotationSettings::default();
     let value_of = |name: &str| annotations.get(&format!("{PREFIX}{name}")).map(|v| v.trim());
     for (key, value) in annotations {
         let Some(name) = key.strip_prefix(PREFIX) else { continue };
@@ -90,7 +90,7 @@ fn read_one<'a>(
     name: &str,
     value: &str,
     value_of: impl Fn(&str) -> Option<&'a str>,
-) -> Result<Annotated, String> {
+) -> Result<AnnotationSettings, String> {
     let known = KNOWN.iter().find(|(dashed, alias, _)| name == *dashed || name == *alias);
     let Some((dashed, _, setter)) = known else {
         return Err(match nearest(name, KNOWN.map(|(dashed, ..)| dashed)) {
@@ -105,7 +105,7 @@ fn read_one<'a>(
     if name == "target" && value_of("metric").is_some_and(|value| metric(value).is_err()) {
         return Err("it is for a metric that wakegate does not measure; change both".into());
     }
-    let mut one = Annotated::default();
+    let mut one = AnnotationSettings::default();
     setter(&mut one, value)?;
     out_of_range(&one.spec).pop().map_or(Ok(one), |(_, why)| Err(why))
 }

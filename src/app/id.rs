@@ -1,4 +1,4 @@
-//! Names of Apps and revisions.
+//! NamespacedName of Apps and revisions.
 
 use std::fmt;
 use std::ops::Deref;
@@ -11,32 +11,35 @@ use super::Interner;
 pub static NAMESPACES: Interner<str> = Interner::empty();
 static REVISIONS: Interner<str> = Interner::empty();
 
-/// Names an App. It is one pointer, since a dozen tables have an entry for each App.
+/// NamespacedName an App. It is one pointer, since a dozen tables have an entry for each App.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct AppId(Arc<Names>);
+pub struct AppId(Arc<NamespacedName>);
 
 #[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Names {
+pub struct NamespacedName {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
 }
 
 impl Deref for AppId {
-    type Target = Names;
+    type Target = NamespacedName;
 
-    fn deref(&self) -> &Names {
+    fn deref(&self) -> &NamespacedName {
         &self.0
     }
 }
 
 impl AppId {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(Arc::new(Names { namespace: NAMESPACES.intern(namespace), name: name.into() }))
+        Self(Arc::new(NamespacedName {
+            namespace: NAMESPACES.intern(namespace),
+            name: name.into(),
+        }))
     }
 
     /// The App of that name in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
-        Self(Arc::new(Names { namespace: self.namespace.clone(), name: name.into() }))
+        Self(Arc::new(NamespacedName { namespace: self.namespace.clone(), name: name.into() }))
     }
 
     pub fn revision(&self, name: &str) -> RevisionId {
@@ -50,7 +53,7 @@ impl fmt::Display for AppId {
     }
 }
 
-/// Names one revision of an App. Cheap to clone.
+/// NamespacedName one revision of an App. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RevisionId {
     pub app: AppId,

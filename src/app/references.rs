@@ -1,6 +1,6 @@
 //! The other Apps that an App names: its dependencies and its fallback.
 
-use super::{App, AppId, Fallback, Problem, Revision, suggest};
+use super::{App, AppId, Fallback, FieldError, Revision, suggest};
 
 /// The problems that get a search for the right name, which is too slow for thousands of Apps that
 /// all miss the same one.
@@ -25,7 +25,7 @@ impl App {
         find: impl Fn(&AppId) -> Option<&'a App>,
         names: impl Iterator<Item = &'a AppId> + Clone,
         known: usize,
-    ) -> Vec<Problem> {
+    ) -> Vec<FieldError> {
         let missing = |field: String, name: &str| {
             let near = names
                 .clone()
@@ -38,7 +38,7 @@ impl App {
             );
             let namespace = &self.id.namespace;
             let message = format!("there is no App `{name}` in namespace {namespace}; {remedy}");
-            Problem { field, message }
+            FieldError { field, message }
         };
         let mut problems: Vec<_> = (self.dependencies().enumerate())
             .filter(|(_, id)| find(id).is_none())
@@ -51,7 +51,7 @@ impl App {
                 Some(other) if !other.has_weights() => {
                     let message =
                         format!("no revision of `{name}` has a weight; give one a weight");
-                    problems.push(Problem { field, message });
+                    problems.push(FieldError { field, message });
                 }
                 Some(_) => {}
             }

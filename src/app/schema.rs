@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    AppId, DependencyWait, Fallback, FixedAnswer, ScalingSpec, Size, Span, StopSignal, WaitingPage,
+    AppId, DependencyWait, Fallback, FixedResponse, ScalingSpec, Size, Span, StopSignal,
+    WaitingPage,
 };
 
 /// An App that has passed validation. Paths in it are absolute. Cheap to clone.
@@ -85,7 +86,7 @@ pub struct Route {
     /// With false, these requests neither wake the App nor keep it up. Default true.
     pub wake: Option<bool>,
     /// What a route that does not wake answers while no pod is ready. Default: a 503.
-    pub while_asleep: Option<Box<FixedAnswer>>,
+    pub while_asleep: Option<Box<FixedResponse>>,
     /// Pins this route to one revision, whatever the weights.
     pub revision: Option<String>,
     /// Removes the matched prefix from the path.

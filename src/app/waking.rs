@@ -10,7 +10,7 @@ use super::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct FixedAnswer {
+pub struct FixedResponse {
     /// From 200 to 599. Default 200.
     pub status: u16,
     /// Sent in addition to wakegate's own, or in place of those with the same name.
@@ -21,7 +21,7 @@ pub struct FixedAnswer {
     pub body: String,
 }
 
-impl Default for FixedAnswer {
+impl Default for FixedResponse {
     fn default() -> Self {
         Self { status: 200, headers: BTreeMap::new(), body: String::new() }
     }

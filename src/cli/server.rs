@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use tracing::error;
 
 use super::{address, logging};
-use crate::admin::Hosts;
+use crate::admin::AllowedHosts;
 use crate::app::{Size, Span};
 use crate::control::{self, Options, Source};
 use crate::{peers, proxy};
@@ -82,7 +82,7 @@ fn networks(text: &str) -> Result<Networks, String> {
 }
 
 fn host_name(text: &str) -> Result<String, &'static str> {
-    let name = Hosts::name(text.trim()).filter(|name| !name.contains('*'));
+    let name = AllowedHosts::name(text.trim()).filter(|name| !name.contains('*'));
     name.ok_or("write a whole host name, such as status.example.com")
 }
 
@@ -120,7 +120,7 @@ impl Server {
                 max_connections: self.max_connections.map(NonZeroUsize::get),
             },
             admin: self.admin,
-            admin_hosts: Hosts(self.admin_hosts),
+            admin_hosts: AllowedHosts(self.admin_hosts),
             peers,
             allow_shared_hosts: self.allow_shared_hosts,
             early_pod_address: self.early_pod_address,

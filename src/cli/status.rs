@@ -53,7 +53,7 @@ fn report(args: &Args) -> Result<String, Box<dyn Error>> {
         return Ok(serde_json::to_string_pretty(&status)? + "\n");
     }
 
-    let mut sections = vec![overview(&status.revisions), trouble(&status)];
+    let mut sections = vec![overview(&status.revisions), warnings_and_problems(&status)];
     if args.app.is_some() {
         sections.extend(status.revisions.iter().flat_map(|r| [pods(r), decisions(r)]));
     }
@@ -106,7 +106,7 @@ fn overview(revisions: &[RevisionDocument]) -> String {
     table(head, revisions.iter().map(row))
 }
 
-fn trouble(status: &Status) -> String {
+fn warnings_and_problems(status: &Status) -> String {
     let warnings = status.revisions.iter().flat_map(|revision| {
         revision.warnings.iter().map(|text| format!("warning: {}: {text}", name(revision)))
     });

@@ -11,11 +11,11 @@ use tracing::{info, warn};
 
 use super::admission::{Admission, Verdicts};
 use super::files::Loaded;
-use super::front::keyring::Keyring;
-use super::front::{Findings, Front};
 use super::operator::{Operator, Reader, Update};
 use super::roster::Roster;
 use super::roster::agenda::Note;
+use super::route_publisher::tls_store::TlsStore;
+use super::route_publisher::{PublishReport, RoutePublisher};
 use super::unit::backends::Backends;
 use super::{ClusterConfig, Source};
 use crate::app::Blocker;
@@ -34,7 +34,7 @@ const TRIM_PAUSE: Duration = Duration::from_secs(1);
 pub struct Engine {
     admission: Admission,
     roster: Roster,
-    front: Front,
+    publisher: RoutePublisher,
     statuses: Arc<StatusRegistry>,
     /// From the source, and from claims.
     refused: Vec<Problem>,
@@ -66,11 +66,11 @@ impl Engine {
         let backends = Backends::new(cluster.clone(), peer_group.clone());
         let roster = Roster::new(backends, statuses.clone(), operator.clone());
         let bell = roster.agenda.bell.clone();
-        let keyring = Keyring::new(cluster, Rc::new(move || bell.ring(Note::Front)));
+        let tls_store = TlsStore::new(cluster, Rc::new(move || bell.ring(Note::Front)));
         Self {
             admission: Admission::new(allow_shared_hosts),
             roster,
-            front: Front::new(proxy, keyring),
+            publisher: RoutePublisher::new(proxy, tls_store),
             statuses,
             refused: Vec::new(),
             problems: BTreeSet::new(),
@@ -144,7 +144,7 @@ impl Engine {
     fn update(&mut self, update: Option<Update>) {
         if let Some(Update { verdicts, ports }) = update {
             let (changed, deleted) = self.apply(verdicts);
-            ports.iter().for_each(|(id, port)| self.front.set_port(id, *port));
+            ports.iter().for_each(|(id, port)| self.publisher.set_port(id, *port));
             if changed + deleted > 0 {
                 info!(changed, deleted, refused = self.refused.len(), "reloaded");
             }
@@ -156,10 +156,10 @@ impl Engine {
         let now = Instant::now();
         for id in &verdicts.deleted {
             self.roster.delete(now, id);
-            self.front.delete(id);
+            self.publisher.delete(id);
         }
         for app in &verdicts.accepted {
-            self.front.put(app.clone(), self.roster.put(now, app));
+            self.publisher.put(app.clone(), self.roster.put(now, app));
         }
         self.roster.tidy();
         self.trim_soon();
@@ -169,22 +169,23 @@ impl Engine {
 
     fn publish(&mut self) {
         // Until there are routes, clients wait rather than get a 404.
-        let findings = if self.knows_apps() { self.front.publish() } else { Findings::default() };
+        let report =
+            if self.knows_apps() { self.publisher.publish() } else { PublishReport::default() };
         let bell = self.roster.agenda.bell.clone();
-        self.rebind = findings.blocked.then(|| {
+        self.rebind = report.bind_failed.then(|| {
             spawn_scoped(async move {
                 tokio::time::sleep(REBIND_PAUSE).await;
                 bell.ring(Note::Front);
             })
         });
-        self.secrets_pending = findings.pending;
+        self.secrets_pending = report.secrets_pending;
         let out_of_service =
-            findings.out_of_service.into_iter().map(|id| (id, Blocker::OutOfService));
+            report.out_of_service.into_iter().map(|id| (id, Blocker::OutOfService));
         let refused = self.refused.iter().filter_map(|p| Some((p.subject()?, Blocker::Refused)));
         self.roster.blocked = refused.chain(out_of_service).collect();
-        self.roster.named = findings.named;
+        self.roster.named = report.referenced;
         let mut problems: BTreeSet<_> =
-            self.refused.iter().cloned().chain(findings.problems).collect();
+            self.refused.iter().cloned().chain(report.problems).collect();
         if let Some(reader) = &self.reader {
             reader.operator.set_problems(&problems);
             problems.extend(reader.troubles());

@@ -6,9 +6,9 @@
 mod admission;
 mod engine;
 pub mod files;
-mod front;
 mod operator;
 mod roster;
+mod route_publisher;
 mod server;
 mod signals;
 mod source;

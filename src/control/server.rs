@@ -12,7 +12,7 @@ use super::Source;
 use super::engine::Engine;
 use super::operator::Operator;
 use super::signals::Signals;
-use crate::admin::{self, Hosts};
+use crate::admin::{self, AllowedHosts};
 use crate::app::Span;
 use crate::backend::process;
 use crate::peers::{self, PeerGroup};
@@ -25,7 +25,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub struct Options {
     pub proxy: proxy::Config,
     pub admin: SocketAddr,
-    pub admin_hosts: Hosts,
+    pub admin_hosts: AllowedHosts,
     /// `None` for a replica that is alone.
     pub peers: Option<peers::Config>,
     pub allow_shared_hosts: bool,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::ClusterConfig;
-use super::files::{Files, Loaded};
+use super::files::{Loaded, ManifestLoader};
 use crate::app::App;
 use crate::deadlines::Deadline;
 
@@ -34,7 +34,7 @@ impl Source {
     pub fn files(paths: Vec<PathBuf>) -> io::Result<Self> {
         let (sender, receiver) = mpsc::channel(1);
         std::thread::Builder::new().name("files".into()).spawn(move || {
-            let (mut files, first) = Files::follow(paths, Instant::now());
+            let (mut files, first) = ManifestLoader::follow(paths, Instant::now());
             let mut first = Some(first);
             while !sender.is_closed() {
                 let reading = Deadline::new("the reading of manifests", READ_LIMIT);

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use super::failure::{Asker, Failure};
 use super::reply::Reply;
-use crate::app::FixedAnswer;
+use crate::app::FixedResponse;
 
 pub(super) struct Fixed {
     status: StatusCode,
@@ -15,7 +15,7 @@ pub(super) struct Fixed {
 }
 
 impl Fixed {
-    pub fn new(answer: &FixedAnswer) -> Self {
+    pub fn new(answer: &FixedResponse) -> Self {
         let header = |(name, value): (&String, &String)| {
             Some((name.parse::<HeaderName>().ok()?, HeaderValue::try_from(value).ok()?))
         };

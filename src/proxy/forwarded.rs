@@ -9,7 +9,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::headers::{items, joined};
-use crate::telemetry::Caller;
+use crate::telemetry::ClientInfo;
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -56,8 +56,8 @@ impl Origin {
         Self { peer, tls, trusted, last_site: RefCell::default() }
     }
 
-    pub fn caller(&self) -> Caller {
-        Caller { peer: self.peer, tls: self.tls, trusted: self.trusted }
+    pub fn caller(&self) -> ClientInfo {
+        ClientInfo { peer: self.peer, tls: self.tls, trusted: self.trusted }
     }
 
     fn scheme(&self) -> &'static str {

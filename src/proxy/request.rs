@@ -14,7 +14,7 @@ use super::head::Head;
 use super::reply::Reply;
 use super::upload::Upload;
 use crate::route::Miss;
-use crate::telemetry::{Ending, Note};
+use crate::telemetry::{RequestEnd, RequestTelemetry};
 use crate::upstream::Inbound;
 
 type Answer = Either<Ready<Response<Reply>>, LocalBoxFuture<'static, Response<Reply>>>;
@@ -26,7 +26,7 @@ pub(super) fn answer(
     fault: Option<&'static str>,
 ) -> Answer {
     let (mut parts, body) = request.into_parts();
-    let note = Note::begin(|| client.origin.caller(), Some(&mut parts));
+    let note = RequestTelemetry::begin(|| client.origin.caller(), Some(&mut parts));
     let asker = Asker::of(&parts);
     let upload = Upload::new(body, &parts.headers);
     let checked = match fault {
@@ -50,11 +50,11 @@ pub(super) fn unrouted(
     client: &Client,
     failure: Failure,
     answer: &Response<Reply>,
-    note: Option<Box<Note>>,
+    note: Option<Box<RequestTelemetry>>,
 ) {
     client.worker.shared.unrouted.fetch_add(1, Relaxed);
     if let Some(note) = note {
-        note.end(&Ending {
+        note.end(&RequestEnd {
             outcome: if failure == Failure::NoRoute {
                 "no_route"
             } else {
@@ -62,7 +62,7 @@ pub(super) fn unrouted(
             },
             status: Some(answer.status()),
             bytes: answer.body().size_hint().lower(),
-            ..Ending::default()
+            ..RequestEnd::default()
         });
     }
 }

@@ -10,7 +10,7 @@ use super::Target;
 use super::client::Client;
 use super::detour::Detours;
 use crate::gate::{Outcome, Permit};
-use crate::telemetry::{Ending, Note};
+use crate::telemetry::{RequestEnd, RequestTelemetry};
 
 pub(super) struct Visit {
     pub client: Rc<Client>,
@@ -32,7 +32,7 @@ pub(super) struct Visit {
     pub status: Option<StatusCode>,
     pub bytes: u64,
     /// Only with the access log or traces on.
-    pub note: Option<Box<Note>>,
+    pub note: Option<Box<RequestTelemetry>>,
 }
 
 impl Visit {
@@ -91,7 +91,7 @@ impl Drop for Visit {
         let held = self.was_held.then(|| released - self.arrived);
         gate.record(outcome, now - self.arrived, held);
         if let Some(note) = self.note.take() {
-            note.end(&Ending {
+            note.end(&RequestEnd {
                 revision: Some(&self.target.id),
                 pod: self.permit.as_ref().map(|permit| &*permit.endpoint().name),
                 outcome: outcome.label(),

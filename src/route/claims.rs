@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::hosts::suffixes;
-use crate::app::{App, AppId, AppSpec, Conditions, Problem, Service};
+use crate::app::{App, AppId, AppSpec, Conditions, FieldError, Service};
 
 /// A key of several parts has them in one text, since each App has several keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +53,7 @@ impl Claims {
     }
 
     /// Replaces the App's earlier claim. If this one is refused, the earlier one stands.
-    pub fn claim(&mut self, app: &App) -> Result<(), Problem> {
+    pub fn claim(&mut self, app: &App) -> Result<(), FieldError> {
         let keys = self.keys(app)?;
         self.refuse_cycle(app)?;
         self.release(&app.id);
@@ -85,7 +85,7 @@ impl Claims {
         }
     }
 
-    fn keys(&self, app: &App) -> Result<Vec<Key>, Problem> {
+    fn keys(&self, app: &App) -> Result<Vec<Key>, FieldError> {
         let mut keys = self.route_keys(app)?;
         keys.extend(self.workload_keys(app)?);
         keys.extend(self.service_key(app)?);
@@ -93,14 +93,14 @@ impl Claims {
         Ok(keys)
     }
 
-    fn route_keys(&self, app: &App) -> Result<Vec<Key>, Problem> {
+    fn route_keys(&self, app: &App) -> Result<Vec<Key>, FieldError> {
         let mut keys = Vec::new();
         for (r, route) in app.spec.routes.iter().enumerate() {
             let conditions = Some(route.conditions()).filter(|all| *all != Conditions::default());
             let conditions = conditions.map(Arc::new);
             for (h, host) in route.hosts.iter().enumerate() {
                 let conflict =
-                    |message| Problem { field: format!("spec.routes[{r}].hosts[{h}]"), message };
+                    |message| FieldError { field: format!("spec.routes[{r}].hosts[{h}]"), message };
                 if !self.allow_shared_hosts {
                     if let Some(holder) = self.overlap(host, &app.id) {
                         return Err(conflict(format!(
@@ -129,14 +129,14 @@ impl Claims {
         Ok(keys)
     }
 
-    fn workload_keys(&self, app: &App) -> Result<Vec<Key>, Problem> {
+    fn workload_keys(&self, app: &App) -> Result<Vec<Key>, FieldError> {
         let mut keys = Vec::new();
         for (index, revision) in app.spec.revisions.iter().enumerate() {
             let Some(workload) = &revision.workload else { continue };
 
             let key = Key::Workload(workload.key(&app.id.namespace).into());
             if let Some(holder) = self.holder(&key, |holder| *holder != app.id) {
-                return Err(Problem {
+                return Err(FieldError {
                     field: format!("spec.revisions[{index}].workload"),
                     message: format!(
                         "{} {} is already scaled by {holder}; add a route to that App instead",
@@ -149,12 +149,12 @@ impl Claims {
         Ok(keys)
     }
 
-    fn service_key(&self, app: &App) -> Result<Option<Key>, Problem> {
+    fn service_key(&self, app: &App) -> Result<Option<Key>, FieldError> {
         let Some(Service { name, .. }) = &app.spec.service else { return Ok(None) };
         let key = Key::Service([&*app.id.namespace, name].join("/").into());
         match self.holder(&key, |holder| *holder != app.id) {
             None => Ok(Some(key)),
-            Some(holder) => Err(Problem {
+            Some(holder) => Err(FieldError {
                 field: "spec.service.name".into(),
                 message: format!("Service {name} already leads to {holder}; choose another name"),
             }),
@@ -162,7 +162,7 @@ impl Claims {
     }
 
     /// The Apps of a cycle would keep each other up for ever.
-    fn refuse_cycle(&self, app: &App) -> Result<(), Problem> {
+    fn refuse_cycle(&self, app: &App) -> Result<(), FieldError> {
         if !app.dependencies().any(|id| self.held.contains_key(&id)) {
             return Ok(());
         }
@@ -183,7 +183,7 @@ impl Claims {
         };
         let way = std::iter::successors(Some(&first), |id| leads_to.get(id).copied());
         let way: Vec<&str> = way.take(16).map(|id| &*id.name).collect();
-        Err(Problem {
+        Err(FieldError {
             field: format!("spec.dependsOn[{index}]"),
             message: format!(
                 "closes a cycle, {} -> {}; remove one of these dependencies",

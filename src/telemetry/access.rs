@@ -7,7 +7,7 @@ use std::time::Duration;
 use opentelemetry::TraceId;
 
 use super::writer::Writer;
-use super::{Ending, Note};
+use super::{RequestEnd, RequestTelemetry};
 
 pub struct AccessLog {
     json: bool,
@@ -20,27 +20,32 @@ impl AccessLog {
         Ok(Self { json, with_queries, writer: Writer::start(io::stdout())? })
     }
 
-    pub(super) fn write(&self, note: &Note, ending: &Ending<'_>, trace: Option<TraceId>) {
-        let mut line = Line::new(self.json, note.began + ending.duration);
+    pub(super) fn write(
+        &self,
+        note: &RequestTelemetry,
+        end: &RequestEnd<'_>,
+        trace: Option<TraceId>,
+    ) {
+        let mut line = Line::new(self.json, note.started + end.duration);
         if let Some(asked) = &note.asked {
             line.text("method", Some(&asked.method));
             line.text("host", asked.host.as_deref());
             line.text("path", Some(&asked.path));
             line.text("query", asked.query.as_deref());
         }
-        line.number("status", ending.status.map(|status| status.as_u16()));
-        line.text("outcome", Some(ending.outcome));
-        line.number("duration_ms", Some(millis(ending.duration)));
-        line.number("held_ms", Some(millis(ending.held.unwrap_or_default())));
-        line.number("bytes", Some(ending.bytes));
-        if let Some(id) = ending.revision {
+        line.number("status", end.status.map(|status| status.as_u16()));
+        line.text("outcome", Some(end.outcome));
+        line.number("duration_ms", Some(millis(end.duration)));
+        line.number("held_ms", Some(millis(end.held.unwrap_or_default())));
+        line.number("bytes", Some(end.bytes));
+        if let Some(id) = end.revision {
             line.text("namespace", Some(&id.app.namespace));
             line.text("app", Some(&id.app.name));
             line.text("revision", Some(&id.name));
         }
-        line.text("pod", ending.pod);
-        line.text("peer", Some(&note.caller.peer.to_string()));
-        line.text("scheme", Some(note.caller.scheme()));
+        line.text("pod", end.pod);
+        line.text("peer", Some(&note.client.peer.to_string()));
+        line.text("scheme", Some(note.client.scheme()));
         if let Some(asked) = &note.asked {
             line.text("http", Some(asked.version));
             line.text("forwarded_for", asked.forwarded_for.as_deref());

@@ -4,15 +4,15 @@
 
 mod access;
 mod exporter;
-mod note;
 pub mod recorder;
+mod request;
 mod traces;
 mod writer;
 
 use std::sync::OnceLock;
 
 pub use access::AccessLog;
-pub use note::{Caller, Ending, Note};
+pub use request::{ClientInfo, RequestEnd, RequestTelemetry};
 
 use traces::Traces;
 

@@ -17,7 +17,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span};
 
 use super::exporter::{Exporter, SetupError};
-use super::{Ending, Note};
+use super::{RequestEnd, RequestTelemetry};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -64,35 +64,35 @@ impl Traces {
         span
     }
 
-    pub fn end(&self, mut span: Span, note: &Note, ending: &Ending<'_>) {
+    pub fn end(&self, mut span: Span, note: &RequestTelemetry, end: &RequestEnd<'_>) {
         if !span.is_recording() {
             return;
         }
-        if let Some(held) = ending.held {
+        if let Some(held) = end.held {
             let parent = Context::new().with_remote_span_context(span.span_context().clone());
             let mut hold = SpanBuilder::from_name("hold")
-                .with_start_time(note.began)
-                .with_attributes(whereabouts(ending))
+                .with_start_time(note.started)
+                .with_attributes(revision_attributes(end))
                 .start_with_context(&self.tracer, &parent);
-            if ending.failed && ending.pod.is_none() {
-                hold.set_status(Status::error(ending.outcome));
+            if end.failed && end.pod.is_none() {
+                hold.set_status(Status::error(end.outcome));
             }
-            hold.end_with_timestamp(note.began + held);
+            hold.end_with_timestamp(note.started + held);
             self.ended.increment(1);
         }
-        span.set_attributes(request(note).chain(whereabouts(ending)));
-        span.set_attribute(KeyValue::new("wakegate.outcome", ending.outcome));
-        if let Some(status) = ending.status {
+        span.set_attributes(request(note).chain(revision_attributes(end)));
+        span.set_attribute(KeyValue::new("wakegate.outcome", end.outcome));
+        if let Some(status) = end.status {
             span.set_attribute(KeyValue::new(
                 "http.response.status_code",
                 i64::from(status.as_u16()),
             ));
         }
-        if ending.failed {
-            span.set_attribute(KeyValue::new("error.type", ending.outcome));
-            span.set_status(Status::error(ending.outcome));
+        if end.failed {
+            span.set_attribute(KeyValue::new("error.type", end.outcome));
+            span.set_status(Status::error(end.outcome));
         }
-        span.end_with_timestamp(note.began + ending.duration);
+        span.end_with_timestamp(note.started + end.duration);
         self.ended.increment(1);
     }
 
@@ -116,25 +116,25 @@ fn resource() -> Resource {
         .build()
 }
 
-fn request(note: &Note) -> impl Iterator<Item = KeyValue> {
+fn request(note: &RequestTelemetry) -> impl Iterator<Item = KeyValue> {
     let asked = note.asked.as_ref();
     let authority = asked.and_then(|asked| asked.host.as_ref()?.parse::<Authority>().ok());
     texts([
-        ("url.scheme", Some(note.caller.scheme())),
+        ("url.scheme", Some(note.client.scheme())),
         ("url.path", asked.map(|asked| &*asked.path)),
         ("server.address", authority.as_ref().map(Authority::host)),
         ("network.protocol.version", asked.map(|asked| asked.version)),
-        ("network.peer.address", Some(&note.caller.peer.to_string())),
+        ("network.peer.address", Some(&note.client.peer.to_string())),
         ("user_agent.original", asked.and_then(|asked| asked.user_agent.as_deref())),
     ])
 }
 
-fn whereabouts(ending: &Ending<'_>) -> impl Iterator<Item = KeyValue> + use<> {
+fn revision_attributes(end: &RequestEnd<'_>) -> impl Iterator<Item = KeyValue> + use<> {
     texts([
-        ("wakegate.namespace", ending.revision.map(|id| &*id.app.namespace)),
-        ("wakegate.app", ending.revision.map(|id| &*id.app.name)),
-        ("wakegate.revision", ending.revision.map(|id| &*id.name)),
-        ("wakegate.pod", ending.pod),
+        ("wakegate.namespace", end.revision.map(|id| &*id.app.namespace)),
+        ("wakegate.app", end.revision.map(|id| &*id.app.name)),
+        ("wakegate.revision", end.revision.map(|id| &*id.name)),
+        ("wakegate.pod", end.pod),
     ])
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Options;
 use crate::app::suggest;
-use crate::app::yaml::{Fault, Node};
+use crate::app::yaml::{Diagnostic, Node};
 
 /// Placing a remark searches the maps on its path, and each field may earn a remark.
 const MAX_FIELDS: usize = 1000;
@@ -21,7 +21,7 @@ impl<'a> Object<'a> {
     pub fn within_limits(self) -> Result<Self, String> {
         let Some(line) = too_wide(&self.node) else { return Ok(self) };
         let message = format!("has a map of over {MAX_FIELDS} fields; remove some");
-        Err(Fault::new(line, message).describe(self.file))
+        Err(Diagnostic::new(line, message).describe(self.file))
     }
 
     /// A remark on a field, with its file and line.
@@ -37,7 +37,7 @@ impl<'a> Object<'a> {
     pub fn optional<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, String> {
         self.find(path).map(Node::read).transpose().map_err(|fault| {
             let dot = if fault.field.is_empty() || fault.field.starts_with('[') { "" } else { "." };
-            Fault { field: format!("{path}{dot}{}", fault.field), ..fault }.describe(self.file)
+            Diagnostic { field: format!("{path}{dot}{}", fault.field), ..fault }.describe(self.file)
         })
     }
 

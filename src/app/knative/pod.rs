@@ -72,7 +72,7 @@ pub fn complete(
         &mut pod.containers[main];
     readiness_probe.get_or_insert_default();
     for probe in [readiness_probe, liveness_probe, startup_probe].into_iter().flatten() {
-        aim(probe, serving.port);
+        default_probe_port(probe, serving.port);
     }
     pod.termination_grace_period_seconds.get_or_insert(i64::from(wait) + i64::from(timeout));
     pod.enable_service_links.get_or_insert(false);
@@ -106,7 +106,7 @@ fn declare_port(container: &mut Container) -> Serving {
 }
 
 /// Knative lets a probe leave out its port, or even its check, and shows a missing port as 0.
-fn aim(probe: &mut Probe, port: i32) {
+fn default_probe_port(probe: &mut Probe, port: i32) {
     if probe.exec.is_none() && probe.grpc.is_none() && probe.http_get.is_none() {
         probe.tcp_socket.get_or_insert_default();
     }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::annotations::PREFIX;
 use super::crd::{API_VERSION, KIND};
-use super::yaml::{self, Fault, Node};
+use super::yaml::{self, Diagnostic, Node};
 use super::{App, AppId, AppSpec, Origin, suggest, validate};
 
 /// What Kubernetes allows under `metadata`. Only the first two matter in a file.
@@ -38,11 +38,11 @@ pub struct Entry {
     /// `None` if it is too broken to tell.
     pub id: Option<AppId>,
     pub line: usize,
-    pub app: Result<App, Vec<Fault>>,
+    pub app: Result<App, Vec<Diagnostic>>,
 }
 
-impl From<Fault> for Entry {
-    fn from(fault: Fault) -> Self {
+impl From<Diagnostic> for Entry {
+    fn from(fault: Diagnostic) -> Self {
         Self { id: None, line: fault.line, app: Err(vec![fault]) }
     }
 }
@@ -65,7 +65,7 @@ struct Metadata {
 }
 
 /// The objects in `text`: its documents, with each list replaced by its items.
-pub fn objects(text: &str) -> impl Iterator<Item = Result<Node<'_>, Fault>> {
+pub fn objects(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>> {
     yaml::documents(text).flat_map(|document| {
         let mut objects = Vec::new();
         match document {
@@ -76,7 +76,7 @@ pub fn objects(text: &str) -> impl Iterator<Item = Result<Node<'_>, Fault>> {
     })
 }
 
-fn unpack<'a>(node: &Node<'a>, objects: &mut Vec<Result<Node<'a>, Fault>>) {
+fn unpack<'a>(node: &Node<'a>, objects: &mut Vec<Result<Node<'a>, Diagnostic>>) {
     let is_list = text_at(node, "kind").is_some_and(|kind| matches!(kind, "List" | "AppList"));
     let list = if is_list { node.get("items") } else { Some(node) };
     match list.map(|list| (list, list.items())) {
@@ -128,7 +128,7 @@ fn is_another_kind(object: &Node<'_>) -> bool {
     }
 }
 
-fn read(object: &Node<'_>, origin: Origin<'_>) -> Result<App, Vec<Fault>> {
+fn read(object: &Node<'_>, origin: Origin<'_>) -> Result<App, Vec<Diagnostic>> {
     let mut faults = metadata_faults(object);
     let document: Document = match object.read() {
         Ok(document) => document,
@@ -160,7 +160,7 @@ fn read(object: &Node<'_>, origin: Origin<'_>) -> Result<App, Vec<Fault>> {
     Err(faults)
 }
 
-fn metadata_faults(object: &Node<'_>) -> Vec<Fault> {
+fn metadata_faults(object: &Node<'_>) -> Vec<Diagnostic> {
     let Some(metadata) = object.get("metadata") else { return Vec::new() };
     let unknown = metadata.fields().find(|(name, _)| !METADATA.contains(name)).map(|(name, _)| {
         let remedy = suggest(name, METADATA, "check its indentation, or remove it");

@@ -25,8 +25,8 @@ spec:
     window: 10s
 ";
 
-fn apps(text: &str) -> Vec<Result<App, Vec<Fault>>> {
-    let read = |object: Result<Node<'_>, Fault>| match object {
+fn apps(text: &str) -> Vec<Result<App, Vec<Diagnostic>>> {
+    let read = |object: Result<Node<'_>, Diagnostic>| match object {
         Ok(object) => entry(&object, Origin::File { dir: Path::new("/srv") }),
         Err(fault) => Some(fault.into()),
     };

@@ -41,7 +41,7 @@ pub enum Origin<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {message}")]
-pub struct Problem {
+pub struct FieldError {
     /// Such as `spec.routes[0].hosts[1]`.
     pub field: String,
     /// The cause and the remedy.
@@ -50,45 +50,45 @@ pub struct Problem {
 
 /// Also fills in a file's default route, lower-cases hosts and header names, and makes paths
 /// absolute.
-pub fn validate(id: AppId, mut spec: AppSpec, origin: Origin<'_>) -> Result<App, Vec<Problem>> {
-    let mut check = Check { origin, problems: Vec::new() };
-    check.that("metadata.name", names::subdomain(&id.name));
-    check.that("metadata.namespace", names::label(&id.namespace));
-    check.revisions(&mut spec);
-    check.routes(&mut spec);
-    check.service(&spec);
-    check.scaling(&spec);
-    check.hold(&spec.hold);
-    check.waking(&id, &spec);
-    check.timeouts("spec.timeouts", &spec.timeouts);
+pub fn validate(id: AppId, mut spec: AppSpec, origin: Origin<'_>) -> Result<App, Vec<FieldError>> {
+    let mut validator = Validator { origin, problems: Vec::new() };
+    validator.check("metadata.name", names::subdomain(&id.name));
+    validator.check("metadata.namespace", names::label(&id.namespace));
+    validator.revisions(&mut spec);
+    validator.routes(&mut spec);
+    validator.service(&spec);
+    validator.scaling(&spec);
+    validator.hold(&spec.hold);
+    validator.waking(&id, &spec);
+    validator.timeouts("spec.timeouts", &spec.timeouts);
     if let Some(affinity) = &spec.affinity {
-        check.affinity(affinity);
+        validator.affinity(affinity);
     }
-    if spec.routes.is_empty() && check.in_file() {
+    if spec.routes.is_empty() && validator.in_file() {
         let hosts = vec![format!("{}.localhost", id.name)];
         spec.routes.push(Route { hosts, ..Route::default() });
     }
     spec.routes.shrink_to_fit();
-    if check.problems.is_empty() {
+    if validator.problems.is_empty() {
         spec.scaling = SCALINGS.intern(spec.scaling);
         Ok(App { id, spec: Arc::new(spec) })
     } else {
-        Err(check.problems)
+        Err(validator.problems)
     }
 }
 
-struct Check<'a> {
+struct Validator<'a> {
     origin: Origin<'a>,
-    problems: Vec<Problem>,
+    problems: Vec<FieldError>,
 }
 
-impl Check<'_> {
+impl Validator<'_> {
     fn fail(&mut self, field: impl Display, message: impl Into<String>) {
-        self.problems.push(Problem { field: field.to_string(), message: message.into() });
+        self.problems.push(FieldError { field: field.to_string(), message: message.into() });
     }
 
-    fn that(&mut self, field: impl Display, verdict: Result<(), String>) {
-        if let Err(message) = verdict {
+    fn check(&mut self, field: impl Display, result: Result<(), String>) {
+        if let Err(message) = result {
             self.fail(field, message);
         }
     }
@@ -130,7 +130,7 @@ impl Check<'_> {
         {
             *port = PortRef::Number(number);
         }
-        self.that(field, names::port(port));
+        self.check(field, names::port(port));
     }
 
     fn header_name(&mut self, field: impl Display, name: &str) {
@@ -148,8 +148,8 @@ impl Check<'_> {
                  this App is for kubectl",
             ),
             Some(service) => {
-                self.that("spec.service.name", names::label(&service.name));
-                self.that("spec.service.port", names::port(&PortRef::Number(service.port)));
+                self.check("spec.service.name", names::label(&service.name));
+                self.check("spec.service.port", names::port(&PortRef::Number(service.port)));
             }
             None => {}
         }

@@ -22,23 +22,23 @@ pub(super) fn is_host_name(text: &str) -> bool {
     is_subdomain(&text.to_ascii_lowercase().replace('_', "a"))
 }
 
-pub(super) fn verdict(sound: bool, text: &str, what: &str, remedy: &str) -> Result<(), String> {
-    if sound { Ok(()) } else { Err(format!("`{text:.64}` is not {what}; {remedy}")) }
+pub(super) fn require(valid: bool, text: &str, what: &str, remedy: &str) -> Result<(), String> {
+    if valid { Ok(()) } else { Err(format!("`{text:.64}` is not {what}; {remedy}")) }
 }
 
 pub(super) fn label(text: &str) -> Result<(), String> {
     let remedy = "use 1 to 63 lower-case letters, digits and inner `-`";
-    verdict(is_label(text), text, "a valid name", remedy)
+    require(is_label(text), text, "a valid name", remedy)
 }
 
 pub(super) fn subdomain(text: &str) -> Result<(), String> {
     let remedy = "use lower-case letters, digits and inner `-` or `.`, at most 63 between dots";
-    verdict(is_subdomain(text), text, "a valid name", remedy)
+    require(is_subdomain(text), text, "a valid name", remedy)
 }
 
 pub(super) fn host_pattern(text: &str) -> Result<(), String> {
     let bracketed = text.strip_prefix('[').and_then(|text| text.strip_suffix(']'));
-    let sound = text == "*"
+    let valid = text == "*"
         || bracketed.is_some_and(|address| address.parse::<Ipv6Addr>().is_ok())
         || (text.len() <= MAX_HOST_BYTES && is_host_name(text.strip_prefix("*.").unwrap_or(text)));
     let remedy = if text.contains(['/', ':']) {
@@ -48,38 +48,38 @@ pub(super) fn host_pattern(text: &str) -> Result<(), String> {
     } else {
         "write one such as shop.example.com or \"*.example.com\""
     };
-    verdict(sound, text, "a host", remedy)
+    require(valid, text, "a host", remedy)
 }
 
 pub(super) fn endpoint(text: &str) -> Result<(), String> {
-    let sound = text.rsplit_once(':').is_some_and(|(host, port)| {
+    let valid = text.rsplit_once(':').is_some_and(|(host, port)| {
         port.parse::<u16>().is_ok_and(|port| port > 0)
             && (is_host_name(host) || text.parse::<SocketAddr>().is_ok())
     });
-    verdict(sound, text, "an address", "write a host and port, such as 127.0.0.1:9000")
+    require(valid, text, "an address", "write a host and port, such as 127.0.0.1:9000")
 }
 
 pub(super) fn port(port: &PortRef) -> Result<(), String> {
-    let (sound, text) = match port {
+    let (valid, text) = match port {
         PortRef::Number(number) => (*number > 0, number.to_string()),
         PortRef::Name(name) => {
             let has_letter = name.bytes().any(|byte| byte.is_ascii_lowercase());
             (name.len() <= 15 && is_label(name) && has_letter, name.clone())
         }
     };
-    verdict(sound, &text, "a port", "write a number from 1 to 65535, or a container port's name")
+    require(valid, &text, "a port", "write a number from 1 to 65535, or a container port's name")
 }
 
 pub(super) fn api_version(text: &str) -> Result<(), String> {
-    let sound = match text.split_once('/') {
+    let valid = match text.split_once('/') {
         Some((group, version)) => is_subdomain(group) && is_label(version),
         None => is_label(text),
     };
-    verdict(sound, text, "an API version", "write one such as apps/v1")
+    require(valid, text, "an API version", "write one such as apps/v1")
 }
 
 pub(super) fn kind(text: &str) -> Result<(), String> {
-    let sound =
+    let valid =
         text.starts_with(|c: char| c.is_ascii_uppercase()) && is_label(&text.to_ascii_lowercase());
-    verdict(sound, text, "a kind", "write one such as Deployment or StatefulSet")
+    require(valid, text, "a kind", "write one such as Deployment or StatefulSet")
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::Check;
+use super::Validator;
 use crate::app::{AppSpec, Hold, ScalingSpec, Span, Timeouts};
 
 /// Kubernetes keeps a scale in 32 signed bits.
@@ -28,7 +28,7 @@ fn rate(rate: Option<f64>) -> Option<String> {
 
 /// The fields of `spec` that are out of range, each with the remedy.
 pub(in crate::app) fn out_of_range(spec: &ScalingSpec) -> Vec<(&'static str, String)> {
-    let verdicts = [
+    let results = [
         ("minScale", between(spec.min_scale, 0, MAX_SCALE)),
         ("maxScale", between(spec.max_scale, 1, MAX_SCALE)),
         ("activationScale", between(spec.activation_scale, 1, MAX_SCALE)),
@@ -43,10 +43,10 @@ pub(in crate::app) fn out_of_range(spec: &ScalingSpec) -> Vec<(&'static str, Str
         ("maxScaleDownRate", rate(spec.max_scale_down_rate)),
         ("startTimeout", not_zero(spec.start_timeout)),
     ];
-    verdicts.into_iter().filter_map(|(field, why)| Some((field, why?))).collect()
+    results.into_iter().filter_map(|(field, why)| Some((field, why?))).collect()
 }
 
-impl Check<'_> {
+impl Validator<'_> {
     pub(super) fn scaling(&mut self, spec: &AppSpec) {
         self.fields("spec.scaling", out_of_range(&spec.scaling));
         self.schedules("spec.scaling", spec.scaling.schedules.as_deref().unwrap_or_default());
@@ -78,11 +78,11 @@ impl Check<'_> {
     }
 
     pub(super) fn hold(&mut self, hold: &Hold) {
-        let verdicts = [
+        let results = [
             ("timeout", not_zero(Some(hold.timeout))),
             ("maxRequests", between(Some(hold.max_requests), 1, 10_000_000)),
         ];
-        self.fields("spec.hold", verdicts.into_iter().filter_map(|(name, why)| Some((name, why?))));
+        self.fields("spec.hold", results.into_iter().filter_map(|(name, why)| Some((name, why?))));
     }
 
     pub(super) fn timeouts(&mut self, at: &str, timeouts: &Timeouts) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::uri::PathAndQuery;
 
-use super::{Check, MAX_PATH_BYTES, names};
+use super::{MAX_PATH_BYTES, Validator, names};
 use crate::app::{AppSpec, PodTls, PortRef, Process, Revision, Workload};
 
 pub(in crate::app) const MAX_REVISIONS: usize = 64;
@@ -14,7 +14,7 @@ const MAX_ENTRIES: usize = 1024;
 /// Linux takes no longer argument or variable.
 const MAX_ARGUMENT_BYTES: usize = 128 << 10;
 
-impl Check<'_> {
+impl Validator<'_> {
     pub(super) fn revisions(&mut self, spec: &mut AppSpec) {
         let count = spec.revisions.len();
         if count == 0 {
@@ -59,7 +59,7 @@ impl Check<'_> {
     }
 
     fn revision(&mut self, at: &str, revision: &mut Revision) {
-        self.that(format_args!("{at}.name"), names::subdomain(&revision.name));
+        self.check(format_args!("{at}.name"), names::subdomain(&revision.name));
         match (&revision.workload, &mut revision.process, &revision.endpoints) {
             (Some(workload), None, None) => self.workload(&format!("{at}.workload"), workload),
             (None, Some(process), None) => self.process(&format!("{at}.process"), process),
@@ -80,18 +80,18 @@ impl Check<'_> {
             self.pod_tls(&format!("{at}.tls"), tls);
         }
         if let Some(path) = revision.readiness.as_ref().map(|readiness| &readiness.path) {
-            let sound = path.starts_with('/')
+            let valid = path.starts_with('/')
                 && path.len() <= MAX_PATH_BYTES
                 && path.parse::<PathAndQuery>().is_ok_and(|parsed| parsed == path.as_str());
-            let verdict = names::verdict(sound, path, "a path", "write one such as /healthz");
-            self.that(format_args!("{at}.readiness.path"), verdict);
+            let result = names::require(valid, path, "a path", "write one such as /healthz");
+            self.check(format_args!("{at}.readiness.path"), result);
         }
     }
 
     fn workload(&mut self, at: &str, workload: &Workload) {
-        self.that(format_args!("{at}.apiVersion"), names::api_version(&workload.api_version));
-        self.that(format_args!("{at}.kind"), names::kind(&workload.kind));
-        self.that(format_args!("{at}.name"), names::subdomain(&workload.name));
+        self.check(format_args!("{at}.apiVersion"), names::api_version(&workload.api_version));
+        self.check(format_args!("{at}.kind"), names::kind(&workload.kind));
+        self.check(format_args!("{at}.name"), names::subdomain(&workload.name));
     }
 
     fn process(&mut self, at: &str, process: &mut Process) {
@@ -102,24 +102,24 @@ impl Check<'_> {
         }
         if self.at_most(format_args!("{at}.command"), process.command.len(), MAX_ENTRIES) {
             for (index, argument) in process.command.iter().enumerate() {
-                self.that(format_args!("{at}.command[{index}]"), passable(argument));
+                self.check(format_args!("{at}.command[{index}]"), passable(argument));
             }
         }
         if self.at_most(format_args!("{at}.env"), process.env.len(), MAX_ENTRIES) {
             for (name, value) in &process.env {
-                let sound = (1..=256).contains(&name.len()) && !name.contains(['=', '\0']);
-                let verdict = match name.as_str() {
+                let valid = (1..=256).contains(&name.len()) && !name.contains(['=', '\0']);
+                let result = match name.as_str() {
                     "PORT" => Err(
                         "is set by wakegate; remove it, and set process.port if it must be fixed"
                             .into(),
                     ),
-                    _ => names::verdict(sound, name, "a variable's name", "write NAME: value"),
+                    _ => names::require(valid, name, "a variable's name", "write NAME: value"),
                 };
-                self.that(format_args!("{at}.env.{name:.256}"), verdict.and(passable(value)));
+                self.check(format_args!("{at}.env.{name:.256}"), result.and(passable(value)));
             }
         }
         if let Some(port) = process.port {
-            self.that(format_args!("{at}.port"), names::port(&PortRef::Number(port)));
+            self.check(format_args!("{at}.port"), names::port(&PortRef::Number(port)));
         }
         let dir = process.working_dir.get_or_insert_with(|| ".".into());
         self.local_path(format_args!("{at}.workingDir"), dir);
@@ -133,7 +133,7 @@ impl Check<'_> {
         if self.at_most(at, endpoints.len(), MAX_ENTRIES) {
             let mut seen = HashSet::new();
             for (index, endpoint) in endpoints.iter().enumerate() {
-                self.that(format_args!("{at}[{index}]"), names::endpoint(endpoint));
+                self.check(format_args!("{at}[{index}]"), names::endpoint(endpoint));
                 if !seen.insert(endpoint) {
                     self.fail(format_args!("{at}[{index}]"), "is listed twice; remove one");
                 }
@@ -143,12 +143,12 @@ impl Check<'_> {
 
     fn pod_tls(&mut self, at: &str, tls: &mut PodTls) {
         let name = &tls.server_name;
-        let sound = names::is_host_name(name) || name.parse::<std::net::IpAddr>().is_ok();
+        let valid = names::is_host_name(name) || name.parse::<std::net::IpAddr>().is_ok();
         let remedy = "write a name or address that the pod's certificate bears";
-        self.that(format_args!("{at}.serverName"), names::verdict(sound, name, "a host", remedy));
+        self.check(format_args!("{at}.serverName"), names::require(valid, name, "a host", remedy));
         match (&tls.ca_secret_name, &mut tls.ca_file) {
             (Some(name), None) => {
-                self.that(format_args!("{at}.caSecretName"), names::subdomain(name))
+                self.check(format_args!("{at}.caSecretName"), names::subdomain(name))
             }
             (None, Some(file)) => {
                 self.files_only(format_args!("{at}.caFile"), "caSecretName");

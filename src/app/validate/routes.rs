@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Method};
 
-use super::{Check, MAX_PATH_BYTES, names};
+use super::{MAX_PATH_BYTES, Validator, names};
 use crate::app::{AppSpec, Certificate, PortRef, Revision, Route};
 
 pub(in crate::app) const MAX_ROUTES: usize = 256;
@@ -19,7 +19,7 @@ pub(in crate::app) const MAX_PART_BYTES: usize = 128;
 /// Each pair of a host and a path takes room in the routing table.
 pub(in crate::app) const MAX_PAIRS: usize = 4096;
 
-impl Check<'_> {
+impl Validator<'_> {
     pub(super) fn routes(&mut self, spec: &mut AppSpec) {
         let pairs = |route: &Route| route.hosts.len().max(1) * route.prefixes().count();
         let pairs: usize = spec.routes.iter().map(pairs).sum();
@@ -60,13 +60,13 @@ impl Check<'_> {
         }
         for (index, host) in route.hosts.iter_mut().enumerate() {
             *host = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
-            self.that(format_args!("{at}.hosts[{index}]"), names::host_pattern(host));
+            self.check(format_args!("{at}.hosts[{index}]"), names::host_pattern(host));
             if host == "*" {
                 self.files_only(format_args!("{at}.hosts[{index}]"), "a name or \"*.example.com\"");
             }
         }
         for (index, path) in route.paths.iter_mut().enumerate() {
-            self.that(format_args!("{at}.paths[{index}]"), prefix(path));
+            self.check(format_args!("{at}.paths[{index}]"), prefix(path));
             if path.len() > 1 && path.ends_with('/') {
                 path.pop();
             }
@@ -107,10 +107,10 @@ impl Check<'_> {
         self.headers(&format!("{at}.headerContains"), &mut route.header_contains, Self::parts);
         if self.at_most(format_args!("{at}.methods"), route.methods.len(), MAX_METHODS) {
             for (index, method) in route.methods.iter_mut().enumerate() {
-                let sound = method.len() <= 32 && method != "*" && method.parse::<Method>().is_ok();
+                let valid = method.len() <= 32 && method != "*" && method.parse::<Method>().is_ok();
                 let remedy = "write one such as GET or HEAD";
-                let verdict = names::verdict(sound, method, "a method", remedy);
-                self.that(format_args!("{at}.methods[{index}]"), verdict);
+                let result = names::require(valid, method, "a method", remedy);
+                self.check(format_args!("{at}.methods[{index}]"), result);
                 method.make_ascii_uppercase();
             }
             route.methods.sort_unstable();
@@ -143,10 +143,10 @@ impl Check<'_> {
 
     pub(super) fn header_value(&mut self, field: &str, value: &mut impl AsRef<str>) {
         let value = value.as_ref();
-        let sound = value.len() <= MAX_HEADER_VALUE_BYTES
+        let valid = value.len() <= MAX_HEADER_VALUE_BYTES
             && value.trim_ascii() == value
             && HeaderValue::from_bytes(value.as_bytes()).is_ok();
-        if !sound {
+        if !valid {
             let remedy = "write one line of at most 4096 bytes, with no space at either end";
             self.fail(field, format!("no header can have this value; {remedy}"));
         }
@@ -157,11 +157,11 @@ impl Check<'_> {
             self.fail(field, "is empty, so nothing matches; write a list such as [bot, crawler]");
         }
         for (index, part) in parts.iter_mut().enumerate() {
-            let sound = (1..=MAX_PART_BYTES).contains(&part.len())
+            let valid = (1..=MAX_PART_BYTES).contains(&part.len())
                 && HeaderValue::from_bytes(part.as_bytes()).is_ok();
             let remedy = format!("write 1 to {MAX_PART_BYTES} bytes, on one line");
-            let verdict = names::verdict(sound, part, "a part of a header", &remedy);
-            self.that(format_args!("{field}[{index}]"), verdict);
+            let result = names::require(valid, part, "a part of a header", &remedy);
+            self.check(format_args!("{field}[{index}]"), result);
             part.make_ascii_lowercase();
         }
         parts.sort_unstable();
@@ -171,7 +171,7 @@ impl Check<'_> {
     fn certificate(&mut self, at: &str, certificate: &mut Certificate) {
         match certificate {
             Certificate { secret_name: Some(name), cert_file: None, key_file: None } => {
-                self.that(format_args!("{at}.secretName"), names::subdomain(name));
+                self.check(format_args!("{at}.secretName"), names::subdomain(name));
             }
             Certificate { secret_name: None, cert_file: Some(cert), key_file: Some(key) } => {
                 self.files_only(format_args!("{at}.certFile"), "secretName");
@@ -202,5 +202,5 @@ fn prefix(path: &str) -> Result<(), String> {
     } else {
         return Ok(());
     };
-    names::verdict(false, path, "a path prefix", remedy)
+    names::require(false, path, "a path prefix", remedy)
 }

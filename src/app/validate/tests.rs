@@ -4,10 +4,10 @@ use crate::app::yaml::documents;
 const FILE: fn() -> Origin<'static> = || Origin::File { dir: Path::new("/srv") };
 
 /// Validates a spec, which gets a sound revision if it has none.
-fn checked(spec: &str, origin: Origin<'_>) -> Result<App, Vec<Problem>> {
-    let sound =
+fn checked(spec: &str, origin: Origin<'_>) -> Result<App, Vec<FieldError>> {
+    let valid =
         if spec.contains("revisions") { "" } else { "revisions: [{name: a, workload: {name: a}}]" };
-    let spec = documents(&format!("{spec}\n{sound}")).next().unwrap().unwrap().read().unwrap();
+    let spec = documents(&format!("{spec}\n{valid}")).next().unwrap().unwrap().read().unwrap();
     validate(AppId::new("default", "shop"), spec, origin)
 }
 

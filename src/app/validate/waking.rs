@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{Check, MAX_SCALE, names};
-use crate::app::timetable::Hours;
-use crate::app::{AppId, AppSpec, FixedAnswer, Route, Schedule, WaitingPage};
+use super::{MAX_SCALE, Validator, names};
+use crate::app::schedule::ParsedSchedule;
+use crate::app::{AppId, AppSpec, FixedResponse, Route, Schedule, WaitingPage};
 
 pub(in crate::app) const MAX_DEPENDENCIES: usize = 64;
 pub(in crate::app) const MAX_SCHEDULES: usize = 64;
@@ -27,7 +27,7 @@ const FRAMING: [&str; 8] = [
     "upgrade",
 ];
 
-impl Check<'_> {
+impl Validator<'_> {
     pub(super) fn waking(&mut self, id: &AppId, spec: &AppSpec) {
         if let Some(page) = &spec.waiting_page {
             self.waiting_page(page);
@@ -57,7 +57,7 @@ impl Check<'_> {
         } else if name.contains('/') {
             self.fail(at, "must be in this App's own namespace; write its name alone");
         } else {
-            self.that(at, names::subdomain(name));
+            self.check(at, names::subdomain(name));
         }
     }
 
@@ -83,7 +83,8 @@ impl Check<'_> {
 
     pub(super) fn while_asleep(&mut self, at: &str, route: &mut Route) {
         let wakes = route.wakes();
-        let Some(FixedAnswer { status, headers, body }) = route.while_asleep.as_deref_mut() else {
+        let Some(FixedResponse { status, headers, body }) = route.while_asleep.as_deref_mut()
+        else {
             return;
         };
         let at = format!("{at}.whileAsleep");
@@ -112,7 +113,7 @@ impl Check<'_> {
         for (index, schedule) in schedules.iter().enumerate() {
             let at = format!("{at}.schedules[{index}]");
             if self.at_most(format_args!("{at}.days"), schedule.days.len(), MAX_DAYS)
-                && let Err((field, message)) = Hours::read(schedule)
+                && let Err((field, message)) = ParsedSchedule::read(schedule)
             {
                 self.fail(format_args!("{at}.{field}"), message);
             }

@@ -7,7 +7,7 @@ use std::slice;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{Fault, Node, Value};
+use super::{Diagnostic, Node, Value};
 use crate::app::nearest;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,9 +30,9 @@ impl Error {
         self
     }
 
-    pub(super) fn into_fault(self, line: usize) -> Fault {
+    pub(super) fn into_fault(self, line: usize) -> Diagnostic {
         let field = self.field.strip_prefix('.').unwrap_or(&self.field).into();
-        Fault { line: self.line.unwrap_or(line), field, message: self.message }
+        Diagnostic { line: self.line.unwrap_or(line), field, message: self.message }
     }
 }
 

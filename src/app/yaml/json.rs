@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 pub fn pieces(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let (mut rest, mut lines) = (text, 0);
     std::iter::from_fn(move || {
-        let end = after_sound_value(rest).or_else(|| after_any_object(rest));
+        let end = after_valid_value(rest).or_else(|| after_any_object(rest));
         let (piece, after) = rest.split_at(end.unwrap_or(rest.len()));
         let before = lines;
         (rest, lines) = (after, lines + piece.matches('\n').count());
@@ -19,7 +19,7 @@ fn skip_blanks(text: &str) -> &str {
 }
 
 /// Where the first value ends, if it is sound and another follows.
-fn after_sound_value(text: &str) -> Option<usize> {
+fn after_valid_value(text: &str) -> Option<usize> {
     let opening = |text| Some(skip_blanks(text)).filter(|rest| rest.starts_with(['{', '[']));
     let first = opening(text)?;
     let mut values = serde_json::Deserializer::from_str(first).into_iter::<IgnoredAny>();

@@ -17,7 +17,7 @@ pub use parse::documents;
 
 /// Something wrong in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct Diagnostic {
     /// Counted from 1; 0 for the file as a whole.
     pub line: usize,
     /// Such as `spec.routes[0].hosts`; empty for the document as a whole.
@@ -26,7 +26,7 @@ pub struct Fault {
     pub message: String,
 }
 
-impl Fault {
+impl Diagnostic {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
         Self { line, field: String::new(), message: message.into() }
     }
@@ -93,17 +93,17 @@ impl<'a> Node<'a> {
 
     /// Reads the value as a `T`. Where `T` has text, a number or a boolean is taken as it was
     /// spelt; a null field counts as left out.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
         T::deserialize(self).map_err(|error| error.into_fault(self.line))
     }
 
     /// A fault at a field such as `spec.routes[0]`, or at as much of that path as was written.
-    pub fn fault(&self, field: &str, message: impl Into<String>) -> Fault {
+    pub fn fault(&self, field: &str, message: impl Into<String>) -> Diagnostic {
         let (mut node, mut rest) = (self, field);
         while let Some((child, after)) = node.step(rest) {
             (node, rest) = (child, after.strip_prefix('.').unwrap_or(after));
         }
-        Fault { line: node.line, field: field.into(), message: message.into() }
+        Diagnostic { line: node.line, field: field.into(), message: message.into() }
     }
 
     fn step<'p>(&self, path: &'p str) -> Option<(&Self, &'p str)> {

@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag, options};
 
-use super::{Fault, Node, Value, json};
+use super::{Diagnostic, Node, Value, json};
 
 const MAX_DEPTH: usize = 64;
 /// Sizes count a value's text and this much, which is about its memory.
@@ -19,7 +19,7 @@ const MAX_EXPANSION: usize = 100;
 const MAX_SYNTAX_FAULTS: usize = 100;
 
 /// The documents of `text`, one at a time. One that is broken does not hide those after it.
-pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Fault>> {
+pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>> {
     let mut pieces = json::pieces(text).map(|(lines_before, text)| {
         let options = options! { flow_nesting_limit: MAX_DEPTH, block_nesting_limit: MAX_DEPTH };
         (lines_before, text, Parser::new_from_str_with_options(text, options))
@@ -34,7 +34,7 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Fault>> {
                 Some(Ok(next)) => next,
                 Some(Err(error)) => {
                     let line = *lines_before + error.marker().line();
-                    let fault = Fault::new(line, syntax_message(&error, text));
+                    let fault = Diagnostic::new(line, syntax_message(&error, text));
                     if !parser.proceed_next_document().unwrap_or(false) {
                         piece = pieces.next();
                     }
@@ -54,7 +54,7 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Fault>> {
             if size > MAX_SIZE {
                 let message = "the file has over four million values, with its aliases written \
                                out; split it into several";
-                return Some(Err(Fault::new(line, message)));
+                return Some(Err(Diagnostic::new(line, message)));
             }
         }
         None

@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::app::{App, AppId, Problem};
+use crate::app::{App, AppId, FieldError};
 use crate::backend::process::{self, Missing};
-use crate::control::files::{Files, Purpose};
+use crate::control::files::{ManifestLoader, Purpose};
 use crate::route::Claims;
 use summary::summary;
 
@@ -32,7 +32,7 @@ pub fn run(args: Args) -> ExitCode {
     let mut seen = BTreeMap::new();
     let (mut summaries, mut conflicts, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     let purpose = if args.kubernetes { Purpose::Cluster } else { Purpose::Serving };
-    let loaded = Files::inspect(args.files, purpose, &mut |file, document, app| {
+    let loaded = ManifestLoader::inspect(args.files, purpose, &mut |file, document, app| {
         if seen.contains_key(&app.id) {
             return;
         }
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> ExitCode {
         let references = app.broken_references(|_| None, std::iter::empty(), 0);
         let places = references.into_iter().map(|p| (located(&p.field, String::new()), p.field));
         seen.insert(app.id.clone(), (app.clone(), places.collect::<Vec<_>>()));
-        warnings.extend(doubts(app).into_iter().map(|p| located(&p.field, p.message)));
+        warnings.extend(warnings_for(app).into_iter().map(|p| located(&p.field, p.message)));
         match claims.claim(app) {
             Ok(()) => summaries.push(summary(app)),
             Err(conflict) => conflicts.push(located(&conflict.field, conflict.message)),
@@ -49,7 +49,8 @@ pub fn run(args: Args) -> ExitCode {
     });
     for (app, places) in seen.values() {
         let find = |id: &AppId| seen.get(id).map(|(app, _)| app);
-        for Problem { field, message } in app.broken_references(find, seen.keys(), conflicts.len())
+        for FieldError { field, message } in
+            app.broken_references(find, seen.keys(), conflicts.len())
         {
             let place = places.iter().find(|(_, own)| *own == field);
             conflicts.extend(place.map(|(place, _)| format!("{place}{message}")));
@@ -78,14 +79,14 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 /// What is suspect in a valid App. A file that this machine lacks may exist where the App will run.
-fn doubts(app: &App) -> Vec<Problem> {
-    let mut doubts = Vec::new();
+fn warnings_for(app: &App) -> Vec<FieldError> {
+    let mut warnings = Vec::new();
     let mut files = Vec::new();
     for (index, revision) in app.spec.revisions.iter().enumerate() {
         let at = format!("spec.revisions[{index}]");
         if let Some(Err(error)) = revision.process.as_deref().map(process::find) {
             let field = if let Missing::Directory(_) = error { "workingDir" } else { "command" };
-            doubts.push(Problem {
+            warnings.push(FieldError {
                 field: format!("{at}.process.{field}"),
                 message: error.to_string(),
             });
@@ -93,7 +94,7 @@ fn doubts(app: &App) -> Vec<Problem> {
         if revision.port.is_some() && revision.workload.is_none() {
             let message = "has no effect, as a process listens on $PORT and an endpoint names its \
                            own port; remove it";
-            doubts.push(Problem { field: format!("{at}.port"), message: message.into() });
+            warnings.push(FieldError { field: format!("{at}.port"), message: message.into() });
         }
         files.push((
             format!("{at}.tls.caFile"),
@@ -105,12 +106,12 @@ fn doubts(app: &App) -> Vec<Problem> {
         files.push((format!("spec.routes[{index}].tls.certFile"), tls.cert_file.as_ref()));
         files.push((format!("spec.routes[{index}].tls.keyFile"), tls.key_file.as_ref()));
     }
-    doubts.extend(files.into_iter().filter_map(|(field, file)| {
+    warnings.extend(files.into_iter().filter_map(|(field, file)| {
         let file = file.filter(|file| !file.exists())?.display();
-        Some(Problem {
+        Some(FieldError {
             field,
             message: format!("{file} was not found; create it, or correct its path"),
         })
     }));
-    doubts
+    warnings
 }

@@ -27,8 +27,8 @@ pub struct Args {
 fn namespace(text: &str) -> Result<String, String> {
     let name = text.trim();
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let sound = (1..=63).contains(&name.len()) && name.chars().all(plain);
-    sound.then(|| name.into()).ok_or_else(|| "use lower-case letters, digits and `-`".into())
+    let valid = (1..=63).contains(&name.len()) && name.chars().all(plain);
+    valid.then(|| name.into()).ok_or_else(|| "use lower-case letters, digits and `-`".into())
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, String> {

@@ -1,6 +1,6 @@
 //! `wakegate sample`: the app behind the demo, the tests and the load tests.
 
-mod answer;
+mod handler;
 mod query;
 mod state;
 mod upgrade;
@@ -131,7 +131,7 @@ async fn serve(args: &Args, stop: &watch::Sender<()>) -> Result<(), Error> {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                drop(tokio::spawn(converse(stream, state.clone(), stop.subscribe())))
+                drop(tokio::spawn(serve_connection(stream, state.clone(), stop.subscribe())))
             }
             // Out of descriptors, most likely, until some connection ends.
             Err(_) => sleep(Duration::from_millis(10)).await,
@@ -152,12 +152,12 @@ async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
 }
 
 /// Serves one connection. A drain lasts until every copy of `stop` is dropped.
-async fn converse(stream: TcpStream, state: Arc<State>, mut stop: watch::Receiver<()>) {
+async fn serve_connection(stream: TcpStream, state: Arc<State>, mut stop: watch::Receiver<()>) {
     let _ = stream.set_nodelay(true);
     let tunnels = stop.clone();
     let service = service_fn(move |mut request| {
-        let tunnel = upgrade::Tunnel::asked_by(&mut request, &tunnels);
-        answer::answer(state.clone(), request, tunnel)
+        let tunnel = upgrade::Tunnel::requested_by(&mut request, &tunnels);
+        handler::respond(state.clone(), request, tunnel)
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http2().max_concurrent_streams(1000).max_header_list_size(256 << 10);

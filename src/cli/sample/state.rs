@@ -27,7 +27,7 @@ pub struct State {
 }
 
 /// Counts a request as open until it is dropped.
-pub struct Open {
+pub struct InFlight {
     state: Arc<State>,
     pub concurrency: usize,
 }
@@ -62,12 +62,12 @@ impl State {
         }
     }
 
-    pub fn open(self: &Arc<Self>) -> Open {
+    pub fn open(self: &Arc<Self>) -> InFlight {
         self.first_request_at.get_or_init(micros);
         self.requests.fetch_add(1, Relaxed);
         let concurrency = self.in_flight.fetch_add(1, Relaxed) + 1;
         self.peak.fetch_max(concurrency, Relaxed);
-        Open { state: self.clone(), concurrency }
+        InFlight { state: self.clone(), concurrency }
     }
 
     /// One unbuffered write, so that the line outlives a kill and instances can share the file.
@@ -93,7 +93,7 @@ impl State {
     }
 }
 
-impl Drop for Open {
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.state.in_flight.fetch_sub(1, Relaxed);
     }

@@ -11,7 +11,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::state::Open;
+use super::state::InFlight;
 
 pub struct Tunnel {
     upgrade: OnUpgrade,
@@ -22,7 +22,10 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    pub fn asked_by(request: &mut Request<Incoming>, stop: &watch::Receiver<()>) -> Option<Self> {
+    pub fn requested_by(
+        request: &mut Request<Incoming>,
+        stop: &watch::Receiver<()>,
+    ) -> Option<Self> {
         // An offer of h2c comes with an ordinary request, which wants an ordinary answer.
         let protocol = request.headers().get(UPGRADE).filter(|name| *name != "h2c")?.clone();
         let websocket_key = request.headers().get(SEC_WEBSOCKET_KEY).cloned();
@@ -35,7 +38,7 @@ impl Tunnel {
     }
 
     /// Starts the echo, and gives the headers of the 101.
-    pub fn accept(self, open: Open) -> HeaderMap {
+    pub fn accept(self, open: InFlight) -> HeaderMap {
         let Self { upgrade, protocol, websocket_key, stop } = self;
         let mut headers = HeaderMap::new();
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));

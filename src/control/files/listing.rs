@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::app::yaml::Fault;
+use crate::app::yaml::Diagnostic;
 
 /// Room for 10,000 Apps of 3 KiB each.
 const MAX_BYTES: u64 = 32 << 20;
@@ -32,18 +32,18 @@ pub fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Reads a manifest that has just been opened, up to the limit on its size.
-pub fn read_text(opened: io::Result<impl Read>) -> Result<String, Fault> {
+pub fn read_text(opened: io::Result<impl Read>) -> Result<String, Diagnostic> {
     let unreadable = |error: io::Error| {
-        Fault::new(0, format!("cannot be read: {error}; check the path and its permissions"))
+        Diagnostic::new(0, format!("cannot be read: {error}; check the path and its permissions"))
     };
     let mut bytes = Vec::new();
     opened.map_err(unreadable)?.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(Fault::new(0, "is larger than 32 MiB; split it into several files"));
+        return Err(Diagnostic::new(0, "is larger than 32 MiB; split it into several files"));
     }
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-        Fault::new(line, "is not UTF-8; save it as UTF-8")
+        Diagnostic::new(line, "is not UTF-8; save it as UTF-8")
     })?;
     // Files that were joined with `cat` have each kept their byte-order mark.
     let mut text = text.replace("\n\u{feff}", "\n");

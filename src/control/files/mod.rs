@@ -4,8 +4,8 @@
 //! looking, so a file system without events is followed too, only later.
 
 mod catalog;
+mod file;
 mod listing;
-mod source;
 #[cfg(test)]
 mod tests;
 #[cfg_attr(not(target_os = "linux"), path = "no_writers.rs")]
@@ -20,10 +20,10 @@ use std::time::{Duration, Instant};
 use crate::app::yaml::Node;
 use crate::app::{App, AppId};
 use catalog::Catalog;
+use file::{Fingerprint, ManifestFile};
 use listing::manifests_in;
 pub use listing::read_text;
-use source::{Source, Stamp};
-use writers::Writers;
+use writers::WriteWatcher;
 
 /// Without an event or a change to a folder, a sweep of all files waits this long for each, which
 /// keeps thousands of them within a percent of a CPU.
@@ -36,11 +36,11 @@ pub type Inspect<'a> = &'a mut dyn FnMut(&Path, &Node<'_>, &App);
 pub struct Loaded {
     /// Every App in the order written, with the last good version of one that has turned bad.
     pub apps: Vec<App>,
-    pub problems: Vec<Reported>,
+    pub problems: Vec<LoadError>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reported {
+pub struct LoadError {
     pub app: Option<AppId>,
     /// The file, line, field and remedy.
     pub text: String,
@@ -54,82 +54,84 @@ pub enum Purpose {
     Cluster,
 }
 
-pub struct Files {
+pub struct ManifestLoader {
     /// The paths as given.
     roots: Vec<PathBuf>,
     /// Each file once, in the order given.
-    sources: Vec<Source>,
-    writers: Writers,
+    files: Vec<ManifestFile>,
+    writers: WriteWatcher,
     catalog: Catalog,
     /// When the next sweep is due, and the roots as the last one found them.
-    swept: (Instant, Vec<Stamp>),
+    swept: (Instant, Vec<Fingerprint>),
     /// When the first source is due to be read.
     due: Option<Instant>,
 }
 
-impl Files {
-    /// Reads everything, to be followed with [`Files::poll`]. It blocks.
+impl ManifestLoader {
+    /// Reads everything, to be followed with [`ManifestLoader::poll`]. It blocks.
     pub fn follow(paths: Vec<PathBuf>, now: Instant) -> (Self, Loaded) {
-        Self::start(paths, Writers::new(), Purpose::Serving, &mut |_, _, _| {}, now)
+        Self::start(paths, WriteWatcher::new(), Purpose::Serving, &mut |_, _, _| {}, now)
     }
 
     /// Reads everything once.
     pub fn inspect(paths: Vec<PathBuf>, purpose: Purpose, inspect: Inspect<'_>) -> Loaded {
-        Self::start(paths, Writers::default(), purpose, inspect, Instant::now()).1
+        Self::start(paths, WriteWatcher::default(), purpose, inspect, Instant::now()).1
     }
 
     fn start(
         roots: Vec<PathBuf>,
-        writers: Writers,
+        writers: WriteWatcher,
         purpose: Purpose,
         inspect: Inspect<'_>,
         now: Instant,
     ) -> (Self, Loaded) {
-        let (sources, catalog, due) = Default::default();
-        let mut files = Self { roots, sources, writers, catalog, swept: (now, Vec::new()), due };
+        let (files, catalog, due) = Default::default();
+        let mut files = Self { roots, files, writers, catalog, swept: (now, Vec::new()), due };
         files.sweep(now);
-        files.sources.iter_mut().for_each(|source| source.load(purpose, inspect));
-        let loaded = files.catalog.gather(&files.sources, now);
+        files.files.iter_mut().for_each(|source| source.load(purpose, inspect));
+        let loaded = files.catalog.merge(&files.files, now);
         (files, loaded)
     }
 
     /// Answers only after a change. It blocks.
     pub fn poll(&mut self, now: Instant) -> Option<Loaded> {
         let (sweep_due, roots) = &self.swept;
-        let stirred = self.writers.listen() || now >= *sweep_due || self.stamps() != *roots;
-        let mut changed = stirred && self.sweep(now);
+        let may_have_changed =
+            self.writers.read_events() || now >= *sweep_due || self.fingerprints() != *roots;
+        let mut changed = may_have_changed && self.sweep(now);
         if self.due.is_some_and(|due| now >= due) {
-            let unfinished = self.writers.unfinished().map(|file| Stamp::of(&file).identity());
-            let unfinished = unfinished.flatten().collect();
-            for source in &mut self.sources {
-                changed |= source.poll(&unfinished, now);
+            let being_written =
+                self.writers.being_written().map(|file| Fingerprint::of(&file).file_id());
+            let being_written = being_written.flatten().collect();
+            for source in &mut self.files {
+                changed |= source.poll(&being_written, now);
             }
-            self.due = self.sources.iter().filter_map(|source| source.due).min();
+            self.due = self.files.iter().filter_map(|source| source.due).min();
         }
-        (changed || self.catalog.has_expired(&self.sources, now))
-            .then(|| self.catalog.gather(&self.sources, now))
+        (changed || self.catalog.has_expired(&self.files, now))
+            .then(|| self.catalog.merge(&self.files, now))
     }
 
-    fn stamps(&self) -> Vec<Stamp> {
-        self.roots.iter().map(|root| Stamp::of(root)).collect()
+    fn fingerprints(&self) -> Vec<Fingerprint> {
+        self.roots.iter().map(|root| Fingerprint::of(root)).collect()
     }
 
     /// Looks at every file, and says whether one has gone.
     fn sweep(&mut self, now: Instant) -> bool {
-        let roots = self.stamps();
+        let roots = self.fingerprints();
         let files = self.list();
-        let has_gone = self.match_sources(files, now);
-        for source in &mut self.sources {
+        let has_gone = self.sync_files(files, now);
+        for source in &mut self.files {
             // Events come where a file really is, and not where a link to it is.
-            if source.notice(now)
+            if source.check_for_change(now)
                 && source.path.is_symlink()
                 && let Ok(target) = source.path.canonicalize()
             {
                 self.writers.watch(folder_of(&target));
             }
         }
-        self.swept = (now + SWEEP_PER_FILE * self.sources.len() as u32, roots);
-        self.due = self.sources.iter().filter_map(|source| source.due).min();
+        self.swept = (now + SWEEP_PER_FILE * self.files.len() as u32, roots);
+        self.due = self.files.iter().filter_map(|source| source.due).min();
         has_gone
     }
 
@@ -137,7 +139,7 @@ impl Files {
     fn list(&mut self) -> Vec<PathBuf> {
         let known = LazyCell::new(|| {
             let mut by_folder = HashMap::<_, Vec<_>>::new();
-            for Source { path, .. } in &self.sources {
+            for ManifestFile { path, .. } in &self.files {
                 by_folder.entry(folder_of(path)).or_default().push(path.to_path_buf());
             }
             by_folder
@@ -164,16 +166,17 @@ impl Files {
     }
 
     /// Leaves one source for each of `files`, and says whether any was dropped.
-    fn match_sources(&mut self, files: Vec<PathBuf>, now: Instant) -> bool {
-        let known = self.sources.iter().map(|source| source.path.as_os_str());
+    fn sync_files(&mut self, files: Vec<PathBuf>, now: Instant) -> bool {
+        let known = self.files.iter().map(|source| source.path.as_os_str());
         if known.eq(files.iter().map(|file| file.as_os_str())) {
             return false;
         }
         let mut earlier: HashMap<_, _> =
-            self.sources.drain(..).map(|source| (source.path.clone(), source)).collect();
-        let source =
-            |file: &PathBuf| earlier.remove(&**file).unwrap_or_else(|| Source::new(file, now));
-        self.sources = files.iter().map(source).collect();
+            self.files.drain(..).map(|source| (source.path.clone(), source)).collect();
+        let source = |file: &PathBuf| {
+            earlier.remove(&**file).unwrap_or_else(|| ManifestFile::new(file, now))
+        };
+        self.files = files.iter().map(source).collect();
         !earlier.is_empty()
     }
 }

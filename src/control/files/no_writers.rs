@@ -3,20 +3,20 @@
 use std::path::{Path, PathBuf};
 
 #[derive(Default)]
-pub struct Writers {}
+pub struct WriteWatcher {}
 
-impl Writers {
+impl WriteWatcher {
     pub fn new() -> Self {
         Self {}
     }
 
     pub fn watch(&mut self, _path: &Path) {}
 
-    pub fn listen(&mut self) -> bool {
+    pub fn read_events(&mut self) -> bool {
         false
     }
 
-    pub fn unfinished(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn being_written(&self) -> impl Iterator<Item = PathBuf> {
         std::iter::empty()
     }
 }

@@ -15,7 +15,7 @@ use super::listing::is_manifest;
 
 /// The default hears nothing.
 #[derive(Default)]
-pub struct Writers {
+pub struct WriteWatcher {
     inotify: Option<OwnedFd>,
     /// The watch on whatever each path led to last.
     watches: HashMap<PathBuf, i32>,
@@ -24,7 +24,7 @@ pub struct Writers {
     warned: bool,
 }
 
-impl Writers {
+impl WriteWatcher {
     pub fn new() -> Self {
         let mut writers = Self::default();
         match inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK) {
@@ -47,14 +47,14 @@ impl Writers {
     }
 
     /// Takes in the events so far, and says whether one may concern a manifest.
-    pub fn listen(&mut self) -> bool {
+    pub fn read_events(&mut self) -> bool {
         let Some(inotify) = &self.inotify else { return false };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
-        let mut stirred = false;
+        let mut may_have_changed = false;
         while let Ok(event) = events.next() {
             let name = event.file_name().map(|name| Path::new(OsStr::from_bytes(name.to_bytes())));
-            stirred |= name.is_none_or(is_manifest);
+            may_have_changed |= name.is_none_or(is_manifest);
             let file = (event.wd(), name.map(PathBuf::from).unwrap_or_default());
             if event.events().contains(ReadFlags::MODIFY) {
                 self.open.insert(file);
@@ -68,11 +68,11 @@ impl Writers {
                 self.open.remove(&file);
             }
         }
-        stirred
+        may_have_changed
     }
 
     /// The files that have been written to, and not closed since.
-    pub fn unfinished(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn being_written(&self) -> impl Iterator<Item = PathBuf> {
         self.watches.iter().flat_map(|(path, &watch)| {
             let names = self.open.range((watch, PathBuf::new())..(watch + 1, PathBuf::new()));
             names.map(move |(_, name)| path.iter().chain(name).collect())

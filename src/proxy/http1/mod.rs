@@ -28,7 +28,7 @@ use super::reply::Reply;
 use super::request;
 use super::shared::Mode;
 use super::socket::Socket;
-use crate::telemetry::Note;
+use crate::telemetry::RequestTelemetry;
 use crate::upstream::{Inbound, MAX_HEAD_BYTES, MAX_HEADERS};
 use tap::{Tap, Turn};
 pub(super) use tunnel::Tunnel;
@@ -75,7 +75,7 @@ pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
                 true => Failure::HeadTooLarge,
                 false => Failure::Malformed("the request is not valid HTTP"),
             };
-            let note = Note::begin(|| client.origin.caller(), None);
+            let note = RequestTelemetry::begin(|| client.origin.caller(), None);
             request::unrouted(client, failure, &failure.to_response(Asker::default()), note);
             Box::pin(close(socket, Some(failure), true)).await;
         }

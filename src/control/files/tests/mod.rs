@@ -6,8 +6,8 @@ use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 
-use super::catalog::LINGER;
-use super::source::{SETTLE, SETTLE_IF_CUT};
+use super::catalog::REMOVAL_DELAY;
+use super::file::{DEBOUNCE, DEBOUNCE_IF_TRUNCATED};
 use super::*;
 
 fn app(name: &str, port: u16) -> String {
@@ -28,7 +28,7 @@ fn replace(dir: &TempDir, name: &str, text: &str) {
 /// A folder that is being followed, on a clock of its own.
 struct Watched {
     dir: TempDir,
-    files: Files,
+    files: ManifestLoader,
     now: Instant,
     last: Loaded,
     answers: usize,
@@ -43,9 +43,9 @@ impl Watched {
 
     fn start(dir: TempDir, root: &str) -> Self {
         let now = Instant::now();
-        let (files, last) = Files::follow(vec![dir.path().join(root)], now);
+        let (files, last) = ManifestLoader::follow(vec![dir.path().join(root)], now);
         let mut watched = Self { dir, files, now, last, answers: 1 };
-        watched.after(SETTLE);
+        watched.after(DEBOUNCE);
         watched
     }
 
@@ -80,7 +80,7 @@ fn it_answers_only_when_the_content_changes() {
     assert_eq!(w.after(LONG), ["a:1"]);
     assert_eq!(w.answers, 1);
     fs::write(w.path("a.yaml"), app("a", 22)).unwrap();
-    assert_eq!(w.after(SETTLE), ["a:22"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:22"]);
     assert_eq!(w.answers, 2);
 }
 
@@ -96,7 +96,7 @@ fn a_bad_edit_keeps_the_last_good_version_and_the_others_move_on() {
     w.write("a.yaml", &(app("a", 3).replace("App", "[App") + &app("b", 3)));
     assert_eq!(w.after(LONG), ["b:3", "a:1"]);
     w.write("a.yaml", &(app("a", 4) + &app("b", 4)));
-    assert_eq!(w.after(SETTLE), ["a:4", "b:4"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:4", "b:4"]);
     assert_eq!(w.last.problems, []);
 }
 
@@ -106,9 +106,9 @@ fn a_rewrite_that_stalls_at_any_byte_changes_nothing() {
     let mut w = Watched::new("a.yaml", &[("a.yaml", &whole)]);
     for length in 0..whole.len() {
         w.write("a.yaml", &whole[..length]);
-        w.after(SETTLE_IF_CUT - SETTLE);
+        w.after(DEBOUNCE_IF_TRUNCATED - DEBOUNCE);
         w.write("a.yaml", &whole);
-        assert_eq!(w.after(SETTLE), ["a:1234", "b:1234"]);
+        assert_eq!(w.after(DEBOUNCE), ["a:1234", "b:1234"]);
     }
     assert_eq!(w.answers, 1);
 }
@@ -119,9 +119,9 @@ fn an_app_that_stays_deleted_goes() {
         Watched::new("", &[("a.yaml", &(app("a", 1) + &app("b", 1))), ("c.yml", &app("c", 1))]);
     w.write("a.yaml", &app("a", 1));
     fs::remove_file(w.path("c.yml")).unwrap();
-    assert_eq!(w.after(SETTLE), ["a:1", "b:1", "c:1"]);
-    assert_eq!(w.after(LINGER), ["a:1", "b:1"]);
-    assert_eq!(w.after(SETTLE_IF_CUT), ["a:1"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:1", "b:1", "c:1"]);
+    assert_eq!(w.after(REMOVAL_DELAY), ["a:1", "b:1"]);
+    assert_eq!(w.after(DEBOUNCE_IF_TRUNCATED), ["a:1"]);
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_path_that_goes_missing_is_reported_and_its_apps_stay() {
         assert_eq!(w.after(LONG), ["a:1"]);
         assert!(w.last.problems[0].text.contains("a.yaml: cannot be read"));
         w.write("d/a.yaml", &app("a", 2));
-        assert_eq!(w.after(SETTLE), ["a:2"]);
+        assert_eq!(w.after(DEBOUNCE), ["a:2"]);
     }
 }
 
@@ -168,7 +168,7 @@ fn a_copy_is_reported_and_does_not_displace_the_original() {
     let [problem] = &w.last.problems[..] else { panic!("{:?}", w.last.problems) };
     assert!(problem.text.contains("a.yaml:2: metadata.name: default/a is already defined at"));
     fs::remove_file(w.path("b.yaml")).unwrap();
-    assert_eq!(w.after(SETTLE), ["a:2"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:2"]);
 }
 
 #[test]
@@ -176,23 +176,23 @@ fn a_mounted_config_map_is_followed_through_its_swapped_link() {
     let mut w = Watched::new("", &[("..1/a.yaml", &app("a", 1)), ("..2/a.yaml", &app("a", 2))]);
     symlink("..1", w.path("..data")).unwrap();
     symlink("..data/a.yaml", w.path("a.yaml")).unwrap();
-    assert_eq!(w.after(SETTLE), ["a:1"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:1"]);
     symlink("..2", w.path("..next")).unwrap();
     fs::rename(w.path("..next"), w.path("..data")).unwrap();
-    assert_eq!(w.after(SETTLE), ["a:2"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:2"]);
 }
 
 #[test]
 fn without_events_a_new_name_is_seen_at_once_and_a_write_in_place_with_the_next_sweep() {
     let mut w = Watched::new("", &[]);
-    w.files.writers = Writers::default();
+    w.files.writers = WriteWatcher::default();
     (0..1000).for_each(|n| w.write(&format!("{n:03}.yaml"), &app(&format!("a{n}"), 1)));
-    assert_eq!(w.after(SETTLE).len(), 1000);
+    assert_eq!(w.after(DEBOUNCE).len(), 1000);
     fs::write(w.path("000.yaml"), app("a0", 22)).unwrap();
-    assert_eq!(w.after(SETTLE * 3)[0], "a0:1");
+    assert_eq!(w.after(DEBOUNCE * 3)[0], "a0:1");
     assert_eq!(w.after(SWEEP_PER_FILE * 1000)[0], "a0:22");
     w.write("000.yaml", &app("a0", 333));
-    assert_eq!(w.after(SETTLE)[0], "a0:333");
+    assert_eq!(w.after(DEBOUNCE)[0], "a0:333");
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn an_edit_leaves_the_other_apps_of_its_file_with_the_specs_that_they_had() {
     let mut w = Watched::new("a.yaml", &[("a.yaml", &(app("a", 1) + &app("b", 1)))]);
     let before = w.last.apps[0].spec.clone();
     w.write("a.yaml", &(app("a", 1) + &app("b", 2)));
-    assert_eq!(w.after(SETTLE), ["a:1", "b:2"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:1", "b:2"]);
     assert!(std::sync::Arc::ptr_eq(&before, &w.last.apps[0].spec));
 }
 
@@ -208,7 +208,7 @@ fn an_edit_leaves_the_other_apps_of_its_file_with_the_specs_that_they_had() {
 fn a_file_that_is_made_anew_and_left_empty_keeps_its_apps() {
     let mut w = Watched::new("", &[("a.yaml", &app("a", 1))]);
     fs::remove_file(w.path("a.yaml")).unwrap();
-    w.after(SETTLE);
+    w.after(DEBOUNCE);
     w.write("a.yaml", "");
     assert_eq!(w.after(LONG), ["a:1"]);
     assert!(w.last.problems[0].text.contains("a.yaml: is empty"));
@@ -219,6 +219,6 @@ fn files_that_were_joined_may_each_have_a_byte_order_mark() {
     let [a, b, c] = ["a", "b", "c"].map(|name| app(name, 1));
     let joined = format!("\u{feff}{a}\u{feff}{b}---\r\n\u{feff}{}", &c["---\n".len()..]);
     let mut w = Watched::new("", &[("a.yaml", &joined)]);
-    assert_eq!(w.after(SETTLE), ["a:1", "b:1", "c:1"]);
+    assert_eq!(w.after(DEBOUNCE), ["a:1", "b:1", "c:1"]);
     assert_eq!(w.last.problems, []);
 }

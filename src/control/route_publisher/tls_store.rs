@@ -32,12 +32,12 @@ fn read(path: &Path) -> Pem {
     std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
-enum Feed {
+enum PemSource {
     Files(Vec<Rc<PemFile>>),
     Secret { name: String, keys: &'static [&'static str], watch: SecretWatch },
 }
 
-impl Feed {
+impl PemSource {
     /// `None` until a Secret has been read.
     fn get(&self) -> Option<Result<Pems, String>> {
         Some(match self {
@@ -68,7 +68,7 @@ pub struct Reading<T> {
 }
 
 pub struct Watched<T> {
-    feed: Feed,
+    source: PemSource,
     parse: Parse<T>,
     /// The texts that were last good, and their value.
     good: RefCell<(Pems, Option<Arc<T>>)>,
@@ -78,32 +78,32 @@ impl<T> Watched<T> {
     /// `None` until there has been a first answer.
     pub fn read(&self) -> Option<Reading<T>> {
         let mut good = self.good.borrow_mut();
-        let outcome = self.feed.get()?.and_then(|pems| {
+        let outcome = self.source.get()?.and_then(|pems| {
             if pems != good.0 {
                 good.1 = Some((self.parse)(&pems)?);
                 good.0 = pems;
             }
             Ok(())
         });
-        let problem = outcome.err().map(|error| format!("{}: {error}", self.feed.name()));
+        let problem = outcome.err().map(|error| format!("{}: {error}", self.source.name()));
         Some(Reading { good: good.1.clone(), problem })
     }
 }
 
 /// Apps of one namespace that name the same files or Secret share one [`Watched`].
-struct Shelf<K, T>(HashMap<(Arc<str>, K), Weak<Watched<T>>>);
+struct WeakCache<K, T>(HashMap<(Arc<str>, K), Weak<Watched<T>>>);
 
-impl<K: Clone + Eq + Hash, T> Shelf<K, T> {
+impl<K: Clone + Eq + Hash, T> WeakCache<K, T> {
     fn get(
         &mut self,
         app: &AppId,
         spec: &K,
-        make: impl FnOnce() -> (Feed, Parse<T>),
+        make: impl FnOnce() -> (PemSource, Parse<T>),
     ) -> Rc<Watched<T>> {
         let known = self.0.entry((app.namespace.clone(), spec.clone())).or_default();
         let watched = known.upgrade().unwrap_or_else(|| {
-            let (feed, parse) = make();
-            Rc::new(Watched { feed, parse, good: RefCell::default() })
+            let (source, parse) = make();
+            Rc::new(Watched { source, parse, good: RefCell::default() })
         });
         *known = Rc::downgrade(&watched);
         watched
@@ -114,23 +114,23 @@ impl<K: Clone + Eq + Hash, T> Shelf<K, T> {
     }
 }
 
-struct Feeds {
+struct PemSources {
     cluster: Rc<Cluster>,
     files: RefCell<Vec<Weak<PemFile>>>,
     on_change: OnChange,
 }
 
-impl Feeds {
+impl PemSources {
     fn open(
         self: &Rc<Self>,
         app: &AppId,
         secret: Option<&String>,
         keys: &'static [&'static str],
         paths: &[&Option<PathBuf>],
-    ) -> Feed {
+    ) -> PemSource {
         if let Some(name) = secret {
             let watch = self.cluster.secret(&app.namespace, name, self.on_change.clone());
-            return Feed::Secret { name: name.clone(), keys, watch };
+            return PemSource::Secret { name: name.clone(), keys, watch };
         }
         let file = |path: &PathBuf| PemFile { path: path.clone(), contents: read(path).into() };
         let files: Vec<_> = paths.iter().copied().flatten().map(file).map(Rc::new).collect();
@@ -138,7 +138,7 @@ impl Feeds {
             tokio::task::spawn_local(self.clone().follow_files());
         }
         self.files.borrow_mut().extend(files.iter().map(Rc::downgrade));
-        Feed::Files(files)
+        PemSource::Files(files)
     }
 
     /// Runs for as long as there are files to follow.
@@ -172,16 +172,16 @@ impl Feeds {
     }
 }
 
-pub struct Keyring {
-    feeds: Rc<Feeds>,
-    certificates: Shelf<Certificate, CertifiedKey>,
-    trusts: Shelf<PodTls, Trust>,
+pub struct TlsStore {
+    sources: Rc<PemSources>,
+    certificates: WeakCache<Certificate, CertifiedKey>,
+    trusts: WeakCache<PodTls, Trust>,
 }
 
-impl Keyring {
+impl TlsStore {
     pub fn new(cluster: Rc<Cluster>, on_change: OnChange) -> Self {
-        let feeds = Rc::new(Feeds { cluster, files: RefCell::default(), on_change });
-        Self { feeds, certificates: Shelf(HashMap::new()), trusts: Shelf(HashMap::new()) }
+        let sources = Rc::new(PemSources { cluster, files: RefCell::default(), on_change });
+        Self { sources, certificates: WeakCache(HashMap::new()), trusts: WeakCache(HashMap::new()) }
     }
 
     pub fn certificate(&mut self, app: &AppId, spec: &Certificate) -> Rc<Watched<CertifiedKey>> {
@@ -191,7 +191,7 @@ impl Keyring {
                 [chain, key] => certified_key(chain, key).map_err(|error| error.to_string()),
                 _ => Err("give both certFile and keyFile".into()),
             };
-            (self.feeds.open(app, spec.secret_name.as_ref(), keys, &paths), Box::new(parse))
+            (self.sources.open(app, spec.secret_name.as_ref(), keys, &paths), Box::new(parse))
         })
     }
 
@@ -201,7 +201,7 @@ impl Keyring {
             let parse = move |pems: &[Vec<u8>]| {
                 Trust::new(&name, &pems.concat()).map(Arc::new).map_err(|error| error.to_string())
             };
-            (self.feeds.open(app, secret, &["ca.crt"], &[&spec.ca_file]), Box::new(parse))
+            (self.sources.open(app, secret, &["ca.crt"], &[&spec.ca_file]), Box::new(parse))
         })
     }
 

@@ -28,7 +28,7 @@ const GRPC: &str = "application/grpc";
 const MAX_MESSAGE: u64 = 4 << 20;
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub async fn answer(
+pub async fn respond(
     state: Arc<State>,
     request: Request<Incoming>,
     tunnel: Option<Tunnel>,

@@ -17,30 +17,30 @@ const MAX_TEXT: usize = 256;
 
 /// The other end of a request's connection.
 #[derive(Clone, Copy)]
-pub struct Caller {
+pub struct ClientInfo {
     pub peer: IpAddr,
     pub tls: bool,
     /// Whether what it says of earlier hops is believed.
     pub trusted: bool,
 }
 
-impl Caller {
+impl ClientInfo {
     pub fn scheme(&self) -> &'static str {
         if self.tls { "https" } else { "http" }
     }
 }
 
-pub struct Note {
+pub struct RequestTelemetry {
     telemetry: &'static Telemetry,
-    pub(super) began: SystemTime,
-    pub(super) caller: Caller,
+    pub(super) started: SystemTime,
+    pub(super) client: ClientInfo,
     /// `None` for what could not be read as HTTP.
-    pub(super) asked: Option<Asked>,
+    pub(super) asked: Option<RequestHead>,
     span: Option<Span>,
 }
 
 /// Copies, since the originals would keep a connection's whole buffer.
-pub(super) struct Asked {
+pub(super) struct RequestHead {
     pub method: String,
     pub version: &'static str,
     pub host: Option<String>,
@@ -53,7 +53,7 @@ pub(super) struct Asked {
 
 /// How a request ended.
 #[derive(Default)]
-pub struct Ending<'a> {
+pub struct RequestEnd<'a> {
     /// `None` if it reached no App.
     pub revision: Option<&'a RevisionId>,
     pub pod: Option<&'a str>,
@@ -68,37 +68,44 @@ pub struct Ending<'a> {
     pub held: Option<Duration>,
 }
 
-impl Note {
+impl RequestTelemetry {
     /// `None` while nothing is on. With traces on, `head` comes to name this request's span.
     #[inline]
-    pub fn begin(caller: impl FnOnce() -> Caller, head: Option<&mut Parts>) -> Option<Box<Self>> {
-        TELEMETRY.get().map(|telemetry| Self::new(telemetry, caller(), head))
+    pub fn begin(
+        client: impl FnOnce() -> ClientInfo,
+        head: Option<&mut Parts>,
+    ) -> Option<Box<Self>> {
+        TELEMETRY.get().map(|telemetry| Self::new(telemetry, client(), head))
     }
 
     #[cold]
-    fn new(telemetry: &'static Telemetry, caller: Caller, head: Option<&mut Parts>) -> Box<Self> {
-        let began = SystemTime::now();
+    fn new(
+        telemetry: &'static Telemetry,
+        client: ClientInfo,
+        head: Option<&mut Parts>,
+    ) -> Box<Self> {
+        let started = SystemTime::now();
         let with_query = telemetry.access.as_ref().is_some_and(|access| access.with_queries);
-        let asked = head.as_deref().map(|head| Asked::of(head, caller.trusted, with_query));
+        let asked = head.as_deref().map(|head| RequestHead::of(head, client.trusted, with_query));
         let span = telemetry.traces.as_ref().zip(head).map(|(traces, head)| {
-            traces.begin(began, known_method(&head.method), &mut head.headers)
+            traces.begin(started, known_method(&head.method), &mut head.headers)
         });
-        Box::new(Self { telemetry, began, caller, asked, span })
+        Box::new(Self { telemetry, started, client, asked, span })
     }
 
     #[cold]
-    pub fn end(mut self: Box<Self>, ending: &Ending<'_>) {
+    pub fn end(mut self: Box<Self>, end: &RequestEnd<'_>) {
         let span = self.span.take();
         if let Some(access) = &self.telemetry.access {
-            access.write(&self, ending, span.as_ref().map(super::traces::trace_id));
+            access.write(&self, end, span.as_ref().map(super::traces::trace_id));
         }
         if let Some((traces, span)) = self.telemetry.traces.as_ref().zip(span) {
-            traces.end(span, &self, ending);
+            traces.end(span, &self, end);
         }
     }
 }
 
-impl Asked {
+impl RequestHead {
     fn of(head: &Parts, trusted: bool, with_query: bool) -> Self {
         let text = |value: &HeaderValue| cut(value.as_bytes(), MAX_TEXT);
         let header = |name: &str| head.headers.get(name).map(text);

@@ -10,25 +10,25 @@ use std::time::{Duration, Instant};
 use super::{Inspect, Purpose, read_text};
 use crate::app::Origin;
 use crate::app::manifest::{self, Entry};
-use crate::app::yaml::Fault;
+use crate::app::yaml::Diagnostic;
 
 /// The most broken documents that are reported for one file.
 const MAX_NAMELESS: usize = 100;
 /// A file must have been left alone for this long before it is read.
-pub const SETTLE: Duration = Duration::from_millis(150);
+pub const DEBOUNCE: Duration = Duration::from_millis(150);
 /// The same, for a file that looks cut off: a script may close it and come back to append, and not
 /// every file system has events. A writer that is known to have stalled is reported after this long.
-pub const SETTLE_IF_CUT: Duration = Duration::from_secs(4);
+pub const DEBOUNCE_IF_TRUNCATED: Duration = Duration::from_secs(4);
 
 /// Device and inode.
-pub type Identity = (u64, u64);
+pub type FileId = (u64, u64);
 
 /// Differs after any write, rename or swap of a symbolic link; for a folder, after any change to
 /// the names in it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stamp {
+pub enum Fingerprint {
     File {
-        identity: Identity,
+        file_id: FileId,
         size: u64,
         changed: (i64, i64),
         /// Its last change was a write, and not one of its times or its mode.
@@ -39,11 +39,11 @@ pub enum Stamp {
     Missing,
 }
 
-impl Stamp {
+impl Fingerprint {
     pub fn of(path: &Path) -> Self {
         match fs::metadata(path) {
             Ok(file) if file.is_file() || file.is_dir() => Self::File {
-                identity: (file.dev(), file.ino()),
+                file_id: (file.dev(), file.ino()),
                 size: file.size(),
                 changed: (file.ctime(), file.ctime_nsec()),
                 written: (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec()),
@@ -53,29 +53,29 @@ impl Stamp {
         }
     }
 
-    pub fn identity(self) -> Option<Identity> {
-        if let Self::File { identity, .. } = self { Some(identity) } else { None }
+    pub fn file_id(self) -> Option<FileId> {
+        if let Self::File { file_id, .. } = self { Some(file_id) } else { None }
     }
 }
 
-pub struct Source {
+pub struct ManifestFile {
     pub path: Arc<Path>,
     /// `None` until the first look.
-    stamp: Option<Stamp>,
+    fingerprint: Option<Fingerprint>,
     changed_at: Instant,
     /// When to read it next, while it may hold something other than `entries`.
     pub due: Option<Instant>,
     /// Its writer has neither closed it nor written for a long time.
     pub stalled: bool,
     /// What `entries` came from.
-    text: Option<Result<String, Fault>>,
+    text: Option<Result<String, Diagnostic>>,
     pub entries: Vec<Entry>,
 }
 
-impl Source {
+impl ManifestFile {
     pub fn new(path: &Path, now: Instant) -> Self {
-        let (stamp, due, stalled, text, entries) = Default::default();
-        Self { path: path.into(), stamp, changed_at: now, due, stalled, text, entries }
+        let (fingerprint, due, stalled, text, entries) = Default::default();
+        Self { path: path.into(), fingerprint, changed_at: now, due, stalled, text, entries }
     }
 
     /// Reads it at once. It is read again when due, in case it was being written.
@@ -84,46 +84,46 @@ impl Source {
     }
 
     /// Says whether the file has changed since the last look, and if so has it read soon.
-    pub fn notice(&mut self, now: Instant) -> bool {
-        let stamp = Some(Stamp::of(&self.path));
-        let has_changed = std::mem::replace(&mut self.stamp, stamp) != stamp;
+    pub fn check_for_change(&mut self, now: Instant) -> bool {
+        let fingerprint = Some(Fingerprint::of(&self.path));
+        let has_changed = std::mem::replace(&mut self.fingerprint, fingerprint) != fingerprint;
         if has_changed {
             self.changed_at = now;
-            self.due = (stamp != Some(Stamp::Stream)).then_some(now + SETTLE);
+            self.due = (fingerprint != Some(Fingerprint::Stream)).then_some(now + DEBOUNCE);
         }
         has_changed
     }
 
     /// Reads it if it is due and finished, and says whether `entries` or `stalled` changed.
-    pub fn poll(&mut self, unfinished: &HashSet<Identity>, now: Instant) -> bool {
+    pub fn poll(&mut self, being_written: &HashSet<FileId>, now: Instant) -> bool {
         if self.due.is_none_or(|due| now < due) {
             return false;
         }
-        let is_overdue = now >= self.changed_at + SETTLE_IF_CUT;
+        let is_overdue = now >= self.changed_at + DEBOUNCE_IF_TRUNCATED;
         // Setting a file's time, as tools that copy do, is heard as a write that is never closed.
         let is_open = matches!(
-            self.stamp,
-            Some(Stamp::File { identity, written: true, .. }) if unfinished.contains(&identity)
+            self.fingerprint,
+            Some(Fingerprint::File { file_id, written: true, .. }) if being_written.contains(&file_id)
         );
         if is_open && (self.stalled || !is_overdue) {
-            self.due = Some(now + SETTLE);
+            self.due = Some(now + DEBOUNCE);
             return false;
         }
         let text = read_text(File::open(&self.path));
-        if self.notice(now) {
+        if self.check_for_change(now) {
             return false;
         }
         let was_stalled = std::mem::take(&mut self.stalled);
         // A failure such as a lack of descriptors can pass without any change to the file.
-        self.due = text.is_err().then_some(now + SETTLE_IF_CUT);
+        self.due = text.is_err().then_some(now + DEBOUNCE_IF_TRUNCATED);
         match (&self.text, &text) {
             (Some(old), new) if old == new => was_stalled,
             _ if is_open => {
-                (self.stalled, self.due) = (true, Some(now + SETTLE));
+                (self.stalled, self.due) = (true, Some(now + DEBOUNCE));
                 true
             }
-            (Some(Ok(old)), Ok(new)) if looks_cut(old, new) && !is_overdue => {
-                self.due = Some(self.changed_at + SETTLE_IF_CUT);
+            (Some(Ok(old)), Ok(new)) if looks_truncated(old, new) && !is_overdue => {
+                self.due = Some(self.changed_at + DEBOUNCE_IF_TRUNCATED);
                 was_stalled
             }
             _ => {
@@ -146,10 +146,12 @@ impl Source {
             || self.entries.last().is_some_and(|entry| entry.app.is_err())
     }
 
-    fn accept(&mut self, text: Result<String, Fault>, purpose: Purpose, inspect: Inspect<'_>) {
+    fn accept(&mut self, text: Result<String, Diagnostic>, purpose: Purpose, inspect: Inspect<'_>) {
         let path = &*self.path;
-        let dir =
-            path.parent().filter(|_| self.stamp != Some(Stamp::Stream)).unwrap_or(Path::new(""));
+        let dir = path
+            .parent()
+            .filter(|_| self.fingerprint != Some(Fingerprint::Stream))
+            .unwrap_or(Path::new(""));
         let origin = match purpose {
             Purpose::Serving => Origin::File { dir },
             Purpose::Cluster => Origin::Cluster,
@@ -187,6 +189,6 @@ impl Source {
 }
 
 /// Whether `new` is only the beginning of `old`, or has shrunk and now ends in mid-line.
-fn looks_cut(old: &str, new: &str) -> bool {
+fn looks_truncated(old: &str, new: &str) -> bool {
     old.starts_with(new) || (new.len() < old.len() && old.ends_with('\n') && !new.ends_with('\n'))
 }

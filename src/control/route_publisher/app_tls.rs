@@ -7,14 +7,14 @@ use std::sync::Arc;
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use super::Findings;
-use super::keyring::{Keyring, Watched};
+use super::PublishReport;
+use super::tls_store::{TlsStore, Watched};
 use crate::app::{App, AppId};
 use crate::status::Problem;
 use crate::upstream::Trust;
 
 #[derive(Default)]
-pub struct Secrets {
+pub struct AppTls {
     /// One for each revision.
     authorities: Vec<Option<Rc<Watched<Trust>>>>,
     /// One for each route.
@@ -27,21 +27,25 @@ pub struct Secrets {
     pub offered: BTreeMap<String, Arc<CertifiedKey>>,
 }
 
-impl Secrets {
+impl AppTls {
     /// `None` for an App that names none. What its `earlier` version had read stays in use.
-    pub fn of(app: &App, keyring: &mut Keyring, earlier: Option<Box<Self>>) -> Option<Box<Self>> {
+    pub fn of(
+        app: &App,
+        tls_store: &mut TlsStore,
+        earlier: Option<Box<Self>>,
+    ) -> Option<Box<Self>> {
         let authorities: Vec<_> = (app.spec.revisions.iter())
-            .map(|revision| Some(keyring.trust(&app.id, revision.tls.as_ref()?)))
+            .map(|revision| Some(tls_store.trust(&app.id, revision.tls.as_ref()?)))
             .collect();
         let certificates: Vec<_> = (app.spec.routes.iter())
-            .map(|route| Some(keyring.certificate(&app.id, route.tls.as_ref()?)))
+            .map(|route| Some(tls_store.certificate(&app.id, route.tls.as_ref()?)))
             .collect();
         (authorities.iter().any(Option::is_some) || certificates.iter().any(Option::is_some))
             .then(|| Box::new(Self { authorities, certificates, ..*earlier.unwrap_or_default() }))
     }
 
     /// Gives whether a revision has a new authority.
-    pub fn refresh_trust(&mut self, app: &App, findings: &mut Findings) -> bool {
+    pub fn refresh_trust(&mut self, app: &App, report: &mut PublishReport) -> bool {
         let mut trusted = BTreeMap::new();
         let mut awaited = std::mem::take(&mut self.awaited);
         let mut changed = false;
@@ -49,7 +53,7 @@ impl Secrets {
             let Some(authority) = authority else { continue };
             let what = format!("the authority for the pods of {}", revision.name);
             let last = self.trusted.get(&revision.name);
-            if let Some(trust) = findings.take(&app.id, &what, authority, last) {
+            if let Some(trust) = report.take(&app.id, &what, authority, last) {
                 changed |= !last.is_some_and(|last| Arc::ptr_eq(last, &trust));
                 if let Some(waiting) = awaited.remove(&revision.name) {
                     waiting.send_replace(Some(Trust::clone(&trust)));
@@ -72,13 +76,13 @@ impl Secrets {
         }
     }
 
-    pub fn refresh_certificates(&mut self, app: &App, findings: &mut Findings) {
+    pub fn refresh_certificates(&mut self, app: &App, report: &mut PublishReport) {
         let mut offered = BTreeMap::new();
         for (route, certificate) in app.spec.routes.iter().zip(&self.certificates) {
             let Some(certificate) = certificate else { continue };
             for host in &route.hosts {
                 let what = format!("the certificate for {host}");
-                let key = findings.take(&app.id, &what, certificate, self.offered.get(host));
+                let key = report.take(&app.id, &what, certificate, self.offered.get(host));
                 offered.extend(key.map(|key| (host.clone(), key)));
             }
         }
@@ -86,7 +90,7 @@ impl Secrets {
     }
 }
 
-impl Findings {
+impl PublishReport {
     /// The value of `watched`, else `last`: an edit that names a bad file changes nothing.
     fn take<T>(
         &mut self,
@@ -96,7 +100,7 @@ impl Findings {
         last: Option<&Arc<T>>,
     ) -> Option<Arc<T>> {
         let Some(reading) = watched.read() else {
-            self.pending = true;
+            self.secrets_pending = true;
             self.out_of_service.extend(last.is_none().then(|| app.clone()));
             return last.cloned();
         };

@@ -22,11 +22,11 @@ const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 #[derive(Debug, Default)]
-pub struct Timetable(Box<[Hours]>);
+pub struct Timetable(Box<[ParsedSchedule]>);
 
 /// One schedule, read.
 #[derive(Debug)]
-pub(super) struct Hours {
+pub(super) struct ParsedSchedule {
     zone: TimeZone,
     starts: Vec<i64>,
     length: i64,
@@ -36,18 +36,18 @@ pub(super) struct Hours {
 impl Timetable {
     /// `schedules` are those of a validated App.
     pub fn new(schedules: &[Schedule]) -> Self {
-        Self(schedules.iter().filter_map(|schedule| Hours::read(schedule).ok()).collect())
+        Self(schedules.iter().filter_map(|schedule| ParsedSchedule::read(schedule).ok()).collect())
     }
 
     /// The floor at `time` and how long it is sure to stand, if there are schedules.
     pub fn at(&self, time: SystemTime) -> Option<(u32, Duration)> {
         let time = Timestamp::try_from(time).ok()?;
-        let each = self.0.iter().map(|hours| hours.at(time));
+        let each = self.0.iter().map(|schedule| schedule.at(time));
         each.reduce(|(a, a_lasts), (b, b_lasts)| (a.max(b), a_lasts.min(b_lasts)))
     }
 }
 
-impl Hours {
+impl ParsedSchedule {
     /// Fails with a field of the schedule, and the remedy.
     pub fn read(schedule: &Schedule) -> Result<Self, (String, String)> {
         let time = |field: &str, text: &Option<String>, default| {
@@ -107,8 +107,8 @@ impl Hours {
 /// `8:00`, `08:00` or `08:00:30`.
 fn time_of_day(text: &str) -> Option<i64> {
     let number = |digits: &str, widths: &[usize]| {
-        let sound = widths.contains(&digits.len()) && digits.bytes().all(|b| b.is_ascii_digit());
-        digits.parse::<i64>().ok().filter(|number| sound && *number < 60)
+        let valid = widths.contains(&digits.len()) && digits.bytes().all(|b| b.is_ascii_digit());
+        digits.parse::<i64>().ok().filter(|number| valid && *number < 60)
     };
     let (hour, rest) = text.split_once(':')?;
     let (minute, second) = rest.split_once(':').unwrap_or((rest, "00"));
