@@ -1,7 +1,8 @@
 //! Lists the processes that one start of a program still has running.
 
-use std::fs;
+use std::{fs, io};
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
 pub struct Member {
@@ -42,22 +43,31 @@ impl Member {
     }
 }
 
-/// The running processes of these process groups. `None` on a system without Linux's `/proc`.
+/// The running processes of these process groups. `None` if that cannot be told, as on a system
+/// without Linux's `/proc`, or when descriptors have run out.
 pub fn list(groups: &[Pid]) -> Option<Vec<Member>> {
     fs::metadata("/proc/self/status").ok().filter(|_| cfg!(target_os = "linux"))?;
-    let entries = fs::read_dir("/proc").ok()?.flatten();
-    let members = entries.filter_map(|entry| {
-        let id = parse_id(entry.file_name().to_str()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let group = parse_id(stat.rsplit_once(") ")?.1.split(' ').nth(2)?)?;
-        if !groups.contains(&group) {
-            return None;
+    let mut members = Vec::new();
+    for entry in fs::read_dir("/proc").ok()? {
+        let Some(id) = entry.ok()?.file_name().to_str().and_then(parse_id) else { continue };
+        let stat = read(id, "stat").ok()?;
+        let group = stat.rsplit_once(") ").and_then(|(_, rest)| parse_id(rest.split(' ').nth(2)?));
+        if let Some(group) = group.filter(|group| groups.contains(group)) {
+            members.extend(Member::parse(id, group, &read(id, "status").ok()?));
         }
-        let status = fs::read(entry.path().join("status")).ok()?;
-        Member::parse(id, group, &String::from_utf8_lossy(&status))
-    });
-    Some(members.collect())
+    }
+    Some(members)
+}
+
+/// Empty for a process that has just ended, or that is hidden because it is another user's.
+fn read(process: Pid, file: &str) -> io::Result<String> {
+    match fs::read(format!("/proc/{}/{file}", process.as_raw_pid())) {
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Err(error) => match Errno::from_io_error(&error) {
+            Some(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => Ok(String::new()),
+            _ => Err(error),
+        },
+    }
 }
 
 fn parse_id(text: &str) -> Option<Pid> {
