@@ -80,7 +80,7 @@ impl fmt::Display for Blocker {
             Self::DeletesClaims(workload) => write!(
                 f,
                 "while that would delete the volume claims of {workload}; set its \
-                 persistentVolumeClaimRetentionPolicy.whenScaled to Retain, or the workload's \
+                 persistentVolumeClaimRetentionPolicy to Retain, or the workload's \
                  allowClaimDeletion to true"
             ),
             Self::UnknownClaims(pod) => write!(

@@ -23,9 +23,7 @@ pub const MANAGER: &str = "wakegate";
 pub(super) const DEADLINE: Duration = Duration::from_secs(5);
 /// For each [`Priority`]. The client speaks HTTP/1, so this also bounds its connections.
 const CALLS_AT_ONCE: usize = 32;
-const ROUTINE_PER_SECOND: u32 = 5;
-const RETRIES_PER_SECOND: u32 = 2;
-const RETRIES_AT_ONCE: u32 = 10;
+const CONFIRMATIONS_AT_ONCE: usize = 8;
 const PAGE_SIZE: u32 = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -98,14 +96,29 @@ pub enum Priority {
     Normal,
 }
 
+/// The calls that repeat by themselves. Each kind has a rate of its own, so that one never waits
+/// for another.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    /// The periodic reads about revisions that are awake.
+    Audits,
+    /// Reading anew what kinds the server has.
+    Discovery,
+    /// Trying again to raise a scale, after a refusal.
+    RefusedRaises,
+    /// Trying anything else again, after a refusal.
+    Retries,
+}
+
 pub struct Api {
     /// Read once: a later `kubectl config use-context` must not turn wakegate on another cluster.
     config: OnceCell<Config>,
     client: Mutex<Option<Client>>,
     urgent: FairQueue,
     normal: FairQueue,
-    routine: RateLimiter,
-    retries: RateLimiter,
+    confirming: FairQueue,
+    /// One for each [`Limit`], in order.
+    limits: [RateLimiter; 4],
 }
 
 impl Default for Api {
@@ -116,22 +129,22 @@ impl Default for Api {
             // A namespace whose admission webhook hangs must leave room for the others.
             urgent: FairQueue::new(CALLS_AT_ONCE, CALLS_AT_ONCE / 2),
             normal: FairQueue::new(CALLS_AT_ONCE, CALLS_AT_ONCE / 2),
-            routine: RateLimiter::new(ROUTINE_PER_SECOND, 1),
-            retries: RateLimiter::new(RETRIES_PER_SECOND, RETRIES_AT_ONCE),
+            confirming: FairQueue::new(CONFIRMATIONS_AT_ONCE, CONFIRMATIONS_AT_ONCE / 2),
+            limits: [
+                RateLimiter::new(5, 1),
+                RateLimiter::new(1, 5),
+                RateLimiter::new(1, 10),
+                RateLimiter::new(2, 10),
+            ],
         }
     }
 }
 
 impl Api {
-    /// Waits for a turn at a periodic read, so that their rate does not grow with the number of
-    /// Apps. `owner` is a namespace, and perhaps an App in it.
-    pub async fn routine_turn(&self, owner: &[&str]) {
-        self.routine.turn(owner).await;
-    }
-
-    /// Likewise, for repeating a call that has been turned down and may be again for good.
-    pub async fn retry_turn(&self, owner: &[&str]) {
-        self.retries.turn(owner).await;
+    /// Waits for a turn at a call whose rate must not grow with the number of Apps. `owner` is a
+    /// namespace, and perhaps an App in it.
+    pub async fn turn(&self, limit: Limit, owner: &[&str]) {
+        self.limits[limit as usize].turn(owner).await;
     }
 
     /// Reads the object at `path`.
@@ -143,36 +156,43 @@ impl Api {
     /// Gives the objects, and the version from which a watch can follow them.
     pub async fn list<T: Object>(&self, collection: &str) -> Result<(Vec<T>, String), ApiError> {
         let collection = request::Request::new(collection);
-        let mut params = ListParams {
-            field_selector: T::FIELDS.map(Into::into),
-            limit: Some(PAGE_SIZE),
-            ..ListParams::default()
-        };
-        let mut objects = Vec::new();
+        let params =
+            ListParams { field_selector: T::FIELDS.map(Into::into), ..ListParams::default() };
+        self.pages(params, |params| collection.list(params)).await
+    }
+
+    /// The metadata of the objects that `params` selects, as of now. When thousands of Apps go to
+    /// sleep at once these wait for each other, with no deadline, and for nothing else.
+    pub async fn list_metadata(
+        &self,
+        collection: &str,
+        params: ListParams,
+    ) -> Result<Vec<Meta>, ApiError> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: Meta,
+        }
+        let request = request::Request::new(collection);
+        let list = self.pages::<Item>(params, |params| request.list_metadata(params));
+        let (items, _) = self.confirming.run(&[namespace_in(collection)], list).await?;
+        Ok(items.into_iter().map(|item| item.metadata).collect())
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        params: ListParams,
+        request: impl Fn(&ListParams) -> Request,
+    ) -> Result<(Vec<T>, String), ApiError> {
+        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
             let read = async |client: Client, request| client.request(request).await;
-            let page: Page<T> = self.send(PAGE_DEADLINE, collection.list(&params), read).await?;
+            let page: Page<T> = self.send(PAGE_DEADLINE, request(&params), read).await?;
             objects.extend(page.items.unwrap_or_default());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok((objects, page.metadata.resource_version.unwrap_or_default()));
             }
         }
-    }
-
-    /// The metadata of the objects that `params` selects, as of now.
-    pub async fn list_metadata(
-        &self,
-        collection: &str,
-        params: &ListParams,
-    ) -> Result<Vec<Meta>, ApiError> {
-        #[derive(Deserialize)]
-        struct Item {
-            metadata: Meta,
-        }
-        let request = request::Request::new(collection).list_metadata(params);
-        let page: Page<Item> = self.call(request).await?;
-        Ok(page.items.into_iter().flatten().map(|item| item.metadata).collect())
     }
 
     /// Merges `patch` into an object.

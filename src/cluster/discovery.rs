@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::Limit;
 use super::{Api, ApiError};
 
 const LIFETIME: Duration = Duration::from_secs(5);
@@ -33,7 +34,7 @@ impl<T: DeserializeOwned> Cached<T> {
             if when.elapsed() < LIFETIME {
                 return answer.clone();
             }
-            api.retry_turn(&[""]).await;
+            api.turn(Limit::Discovery, &[]).await;
         }
         let answer = api.get(path).await.map(Rc::new);
         last.insert((Instant::now(), answer)).1.clone()

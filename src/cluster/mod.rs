@@ -18,7 +18,7 @@ mod write;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-pub(crate) use api::{Api, ApiError, MANAGER, Priority};
+pub(crate) use api::{Api, ApiError, Limit, MANAGER, Priority};
 pub(crate) use apps::Services;
 pub(crate) use kind::Resource;
 pub(crate) use lease::{Lease, Leases};
@@ -49,6 +49,7 @@ pub struct Cluster {
     workloads: WeakMap<Kind, Store<Workload>>,
     /// Set where Apps come from the cluster.
     apps: OnceCell<Rc<Store<AppObject>>>,
+    services: OnceCell<Services>,
 }
 
 impl Cluster {
@@ -68,6 +69,7 @@ impl Cluster {
             secrets: Store::new(&api, &discovery, Kind::new("v1", "Secret"), false),
             workloads: WeakMap::default(),
             apps: OnceCell::new(),
+            services: OnceCell::new(),
             discovery,
             namespaces,
             early_pod_address,

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::ApiError;
+use super::Limit;
 use super::api::DEADLINE;
 use super::objects::Object;
 use super::store::{Health, Scope, Store};
@@ -93,7 +94,11 @@ pub(super) async fn run<T: Object>(store: Rc<Store<T>>, scope: Scope, doubted: R
         watcher.store.report(&watcher.scope, health, false);
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         if error.is_refusal() {
-            watcher.store.api.retry_turn(&[watcher.scope.as_deref().unwrap_or_default()]).await;
+            watcher
+                .store
+                .api
+                .turn(Limit::Retries, &[watcher.scope.as_deref().unwrap_or_default()])
+                .await;
         }
         pause = if T::OPTIONAL { LONGEST_IDLE_PAUSE } else { LONGEST_PAUSE }.min(pause * 2);
     }

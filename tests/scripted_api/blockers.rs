@@ -102,6 +102,16 @@ pub const CASES: &[Case] = &[
         status: ("FailedStart", "would delete the volume claims of StatefulSet shop"),
     },
     Case {
+        name: "custom-claims-when-deleted",
+        safe: |tenant| tenant.herd("Retain"),
+        spoil: |tenant| {
+            let policy = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
+            tenant.patch("StatefulSet", "shop", json!({"spec": policy}));
+        },
+        mend: |tenant| tenant.herd("Retain"),
+        status: ("Awake", "would delete the volume claims of StatefulSet shop"),
+    },
+    Case {
         name: "unknown-claims",
         safe: |tenant| {
             tenant.pod("shop-0", &tenant.workload("Herd", &[]), &[]);

@@ -48,6 +48,8 @@ const CALLS: &[&str] = &[
 ];
 /// Several times the idle time, so that a scale-down that the fault lets through has happened.
 const FAULT_LASTS: Duration = Duration::from_secs(3);
+/// Longer than any deadline of a call, so that what wakegate does on a timeout is tried too.
+const SILENCE_LASTS: Duration = Duration::from_secs(17);
 const RUNS_AT_ONCE: usize = 10;
 
 struct Run<'a> {
@@ -74,7 +76,8 @@ impl<'a> Run<'a> {
     }
 
     async fn heal_and_judge(&self) {
-        let healed = Instant::now() + FAULT_LASTS;
+        let is_silent = self.api.state().faults.values().any(|fault| *fault == Fault::Silence);
+        let healed = Instant::now() + if is_silent { SILENCE_LASTS } else { FAULT_LASTS };
         let all_fell = || self.safe.iter().all(|tenant| !tenant.scale_downs().is_empty());
         until("the fault to end", async || all_fell() || Instant::now() > healed).await;
         self.api.heal();

@@ -110,8 +110,8 @@ async fn a_request_that_arrives_while_a_sleep_is_being_confirmed_calls_it_off() 
     until("the list", async || api.count("list services") > lists).await;
 
     let _reply = gate.get("store", "/").spawn();
-    gate.wait_for("store", |store| store.desired == 1).await;
-    api.heal();
     let _at_the_pod = tenant.backend.next().await;
+    // Had the request waited for the list to time out, that would count as a refused write.
+    assert_eq!(gate.metric("wakegate_scale_writes_total", &[("result", "refused")]).await, 0.0);
     assert!(tenant.scale_downs().is_empty());
 }

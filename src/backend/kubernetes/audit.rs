@@ -7,7 +7,7 @@ use k8s_openapi::List;
 use k8s_openapi::api::core::v1::Event;
 
 use super::{Flavor, Shared};
-use crate::cluster::{Object, Priority, Scale};
+use crate::cluster::{Limit, Object, Priority, Scale};
 
 const PERIOD: Duration = Duration::from_secs(3);
 
@@ -29,7 +29,7 @@ impl Shared {
         let (mut workload, mut marks) = (Suspicion::default(), Suspicion::default());
         loop {
             tokio::time::sleep(PERIOD).await;
-            self.cluster.api().routine_turn(&self.owner()).await;
+            self.cluster.api().turn(Limit::Audits, &self.owner()).await;
             if marks.confirms(self.leftover_marks()) {
                 self.clear_marks().await;
             }
@@ -65,7 +65,7 @@ impl Shared {
         let is_whole =
             members.len() == scale.replicas as usize && members.iter().all(|pod| pod.ready);
         if let Some(selector) = scale.selector.as_ref().filter(|_| !is_whole) {
-            self.cluster.api().routine_turn(&self.owner()).await;
+            self.cluster.api().turn(Limit::Audits, &self.owner()).await;
             let confirmation = self.pods.borrow().confirm_matching(selector);
             let _the_watch_reports_failures = confirmation.await;
         }

@@ -41,7 +41,10 @@ impl Claims {
         });
         let mut sets = all.objects();
         sets.retain(|set| may_belong(set, scale, pods));
-        if let Some(set) = sets.iter().find(|set| set.deletes_claims) {
+        // Some operators give each replica a StatefulSet, and scale down by deleting one.
+        if let Some(set) =
+            sets.iter().find(|set| set.deletes_claims || set.deletes_claims_with_itself)
+        {
             return Some(Blocker::DeletesClaims(format!("StatefulSet {}", set.meta().name)));
         }
         unless_live(all, "list and watch StatefulSets")

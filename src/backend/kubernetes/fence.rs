@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{Shared, State};
-use crate::cluster::{MANAGER, Priority, Scale};
+use crate::cluster::{Limit, MANAGER, Priority, Scale};
 use crate::sync::{Task, spawn_scoped};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl Shared {
                     Err(error) => tracing::debug!("cannot fence {}: {error}", self.title()),
                 }
                 sleep(RETRY).await;
-                api.retry_turn(&self.owner()).await;
+                api.turn(Limit::Retries, &self.owner()).await;
             }
         };
         let _either_way = timeout(PATIENCE, attempts).await;

@@ -46,13 +46,8 @@ impl Shared {
         self.members().iter().all(|pod| goes_first(pod) == is_among(victims, pod))
     }
 
-    /// Marks `victims` and no other pods, and waits until the watch shows that. It stops as soon as
-    /// `may_go_on` is false.
-    pub(super) async fn mark(
-        &self,
-        victims: &BTreeSet<PodId>,
-        may_go_on: impl Fn() -> bool,
-    ) -> Result<(), ScaleError> {
+    /// Marks `victims` and no other pods, and waits until the watch shows that.
+    pub(super) async fn mark(&self, victims: &BTreeSet<PodId>) -> Result<(), ScaleError> {
         let mut pods = self.members();
         let own_cost_is_lowest = |pod: &&Rc<Pod>| !is_marked(pod) && goes_first(pod);
         if let Some(pod) =
@@ -65,10 +60,7 @@ impl Shared {
         }
         pods.retain(|pod| is_among(victims, pod) || is_marked(pod));
         let marking = async {
-            let patch = async |pod: &Rc<Pod>| match may_go_on() {
-                true => self.set_mark(pod, is_among(victims, pod)).await,
-                false => Err(ScaleError::Conflict),
-            };
+            let patch = async |pod: &Rc<Pod>| self.set_mark(pod, is_among(victims, pod)).await;
             stream::iter(&pods).map(Ok).try_for_each_concurrent(AT_ONCE, patch).await?;
             while self.members().iter().any(|pod| is_among(victims, pod) != is_marked(pod)) {
                 sleep(Duration::from_millis(10)).await;
@@ -107,8 +99,8 @@ impl Shared {
     pub(super) fn leftover_marks(&self) -> Option<String> {
         let (fleet, members) = (self.fleet.borrow(), self.members());
         let is_idle = self.with_state(|state| {
-            state.authority.is_some_and(|authority| authority != Authority::None)
-                && state.writes == 0
+            state.authority != Authority::None
+                && state.plans.as_ref().is_none_or(|plans| plans.is_closed())
         })?;
         // A controller that has yet to remove its surplus pods still needs the marks.
         let is_over = !fleet.unsettled && Some(members.len() as u32) <= fleet.scale;

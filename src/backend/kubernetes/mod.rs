@@ -27,6 +27,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
+use tokio::sync::watch;
 
 use super::{Authority, Backend, OnChange, ScaleError};
 use crate::app::{self, Interner, PodId, Revision, RevisionId, ScaleChange, WorkloadState};
@@ -38,7 +39,7 @@ use fence::Fence;
 use owners::Owners;
 use scale::KnownScale;
 use tracked::Tracked;
-use write::Backoff;
+use write::Deferral;
 
 /// Nearly all sleeping revisions have the same one.
 static FLEETS: Interner<WorkloadState> = Interner::empty();
@@ -80,11 +81,10 @@ struct State {
     claims: Claims,
     /// The scale has been seen at zero, so no pod is from before wakegate had the workload.
     has_slept: bool,
-    /// `None` while a new plan is awaited.
-    authority: Option<Authority>,
-    /// How many lower scales are being written. A change of leader can leave two.
-    writes: u8,
-    backoff: Option<Box<Backoff>>,
+    authority: Authority,
+    /// Signals each new plan. Every lower scale that is being written holds a receiver.
+    plans: Option<watch::Sender<()>>,
+    backoff: Option<Box<Deferral>>,
     fence: Option<Box<Fence>>,
     audit: Option<Task>,
     /// Why a StatefulSet cannot create pods, which only its events tell.
@@ -211,7 +211,10 @@ impl Backend for Kubernetes {
 
     fn set_authority(&self, authority: Authority) {
         if let Ok(shared) = &self.0 {
-            shared.with_state(|state| state.authority = Some(authority));
+            shared.with_state(|state| {
+                state.authority = authority;
+                state.plans.as_ref().inspect(|plans| plans.send_replace(()));
+            });
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Flavor, Shared};
 use crate::app::Blocker;
-use crate::cluster::{ApiError, Meta, Owner, Pod, Resource, Workload};
+use crate::cluster::{ApiError, Limit, Meta, Owner, Pod, Resource, Workload};
 use crate::sync::{Task, spawn_scoped};
 
 const RIGHTS: &str = "get Deployments, ReplicaSets and StatefulSets";
@@ -105,7 +105,7 @@ impl Shared {
                 return;
             }
             tokio::time::sleep(RETRY).await;
-            self.cluster.api().retry_turn(&self.owner()).await;
+            self.cluster.api().turn(Limit::Retries, &self.owner()).await;
         }
     }
 

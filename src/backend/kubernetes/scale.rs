@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Flavor, Shared};
-use crate::cluster::{ApiError, Object, Priority, Scale, Workload};
+use crate::cluster::{ApiError, Limit, Object, Priority, Scale, Workload};
 use crate::sync::{Task, spawn_scoped};
 
 /// How long someone who changed the scale is named as a rival.
@@ -147,7 +147,7 @@ impl Shared {
             sleep(READ_RETRY).await;
             // An outage must not leave thousands of workloads waiting for their turn once it ends.
             if error.is_refusal() || error.code() == Some(500) {
-                self.cluster.api().retry_turn(&self.owner()).await;
+                self.cluster.api().turn(Limit::Retries, &self.owner()).await;
             }
         }
         self.with_state(|state| state.scale.reader = None);

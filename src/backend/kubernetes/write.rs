@@ -6,26 +6,27 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use serde_json::json;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Shared, State};
+use super::Shared;
 use crate::app::{PodId, Removal, ScaleChange};
 use crate::backend::{Authority, ScaleError};
-use crate::cluster::{ApiError, Confirmation, Pod, Priority};
+use crate::cluster::{ApiError, Confirmation, Limit, Pod, Priority};
 use crate::sync::{Task, spawn_scoped};
 
 /// Nothing tells when the controller's cache has the marks, so it gets this long after ours has.
 const PAUSE: Duration = Duration::from_secs(1);
-/// For confirming the watches, and for beginning another attempt after a conflict.
+/// No further attempt begins after this long.
 const DEADLINE: Duration = Duration::from_secs(6);
 /// A process that was frozen must not act on what it decided before: another replica may lead by
 /// now, and have put the victims back to work.
-const DECISION_LIFE: Duration = Duration::from_secs(8);
+const PLAN_LIFE: Duration = Duration::from_secs(8);
 /// Every status update changes the version too, so a few conflicts in a row mean nothing.
 const ATTEMPTS: usize = 5;
 
 /// A write that failed, and that is not sent again until its turn among all retries has come.
-pub(super) struct Backoff {
+pub(super) struct Deferral {
     raising: bool,
     error: ScaleError,
     _turn: Task,
@@ -44,9 +45,7 @@ impl Shared {
         if raising {
             return self.write_if(change, async || true).await;
         }
-        self.with_state(|state| state.writes += 1);
         let result = self.lower(change).await;
-        self.with_state(|state| state.writes -= 1);
         match &result {
             Err(ScaleError::Unanswered(_)) => self.fence(),
             Err(error @ ScaleError::Refused(_)) => self.back_off(false, error),
@@ -58,31 +57,39 @@ impl Shared {
     fn back_off(self: &Rc<Self>, raising: bool, error: &ScaleError) {
         let this = self.clone();
         let _turn = spawn_scoped(async move {
-            this.cluster.api().retry_turn(&this.owner()).await;
+            let limit = if raising { Limit::RefusedRaises } else { Limit::Retries };
+            this.cluster.api().turn(limit, &this.owner()).await;
             this.with_state(|state| state.backoff = None);
         });
-        let backoff = Backoff { raising, error: error.clone(), _turn };
+        let backoff = Deferral { raising, error: error.clone(), _turn };
         self.with_state(|state| state.backoff = Some(Box::new(backoff)));
     }
 
     async fn lower(self: &Rc<Self>, change: &ScaleChange) -> Result<(), ScaleError> {
-        let decided = Instant::now();
-        let is_allowed = || decided.elapsed() < DECISION_LIFE && self.may_lower_to(change.to);
+        let plans = self.with_state(|state| state.plans.get_or_insert_default().subscribe());
+        let mut plans = plans.ok_or(ScaleError::Conflict)?;
         let before = self.fleet.borrow().clone();
         let is_steered = before.removal == Removal::ByCost && change.to > 0;
         let victims: BTreeSet<_> = change.victims.iter().cloned().collect();
-        if is_steered && !victims.is_empty() {
-            self.mark(&victims, is_allowed).await?;
-            sleep(PAUSE).await;
+        let called_off = self.called_off(plans.clone(), change.to);
+        let prepared = async {
+            if is_steered && !victims.is_empty() {
+                self.mark(&victims).await?;
+                sleep(PAUSE).await;
+            }
+            try_join_all(self.confirmations()).await.map_err(|error| {
+                ScaleError::Refused(format!("cannot confirm that a lower scale is safe: {error}"))
+            })?;
+            // What the watches have just shown must also have gone into a plan.
+            plans.mark_unchanged();
+            (self.on_change)();
+            plans.changed().await.map_err(|_| ScaleError::Conflict)
+        };
+        tokio::select! {
+            biased;
+            () = called_off => return Err(ScaleError::Conflict),
+            prepared = prepared => prepared?,
         }
-        let confirmed = timeout(DEADLINE, try_join_all(self.confirmations())).await;
-        confirmed.unwrap_or_else(|_| Err(too_slow())).map_err(|error| {
-            ScaleError::Refused(format!("cannot confirm that a lower scale is safe: {error}"))
-        })?;
-
-        // What the watches have just shown must also have gone into a plan.
-        self.with_state(|state| state.authority = None);
-        (self.on_change)();
 
         // A pod that has lost its readiness since would go first, whatever it is doing.
         let was_confirmed =
@@ -94,12 +101,12 @@ impl Shared {
                 && kept.all(|pod| was_confirmed(&pod.id).is_some_and(|was| pod.confirmed || !was))
                 && (victims.is_empty() || self.shows_marks(&victims))
         };
+        let planned = Instant::now();
+        let is_allowed = || planned.elapsed() < PLAN_LIFE && self.may_lower_to(change.to);
         let still_right = async || {
             // The write is conditional on one version of the workload. Blockers such as the policy
             // for claims come from the watch, which must therefore have shown that version.
-            let is_behind =
-                |state: &mut State| state.authority.is_none() || !state.scale.is_watched();
-            while decided.elapsed() < DECISION_LIFE && self.with_state(is_behind) == Some(true) {
+            while is_allowed() && self.with_state(|state| state.scale.is_watched()) == Some(false) {
                 sleep(Duration::from_millis(10)).await;
             }
             is_allowed() && (!is_steered || takes_the_victims())
@@ -107,10 +114,21 @@ impl Shared {
         self.write_if(change, still_right).await
     }
 
+    /// Ends when a plan no longer allows `scale`, or when plans have stopped coming.
+    async fn called_off(&self, mut plans: watch::Receiver<()>, scale: u32) {
+        loop {
+            let since = Instant::now();
+            let planned = matches!(timeout(PLAN_LIFE, plans.changed()).await, Ok(Ok(())));
+            if !planned || since.elapsed() >= PLAN_LIFE || !self.may_lower_to(scale) {
+                return;
+            }
+        }
+    }
+
     /// The plan's authority lags behind the watches by one step, so the fleet is checked as well.
     fn may_lower_to(&self, scale: u32) -> bool {
         let (authority, fleet) = (self.with_state(|state| state.authority), self.fleet.borrow());
-        matches!(authority.flatten(), Some(Authority::DownTo(lowest)) if lowest <= scale)
+        matches!(authority, Some(Authority::DownTo(lowest)) if lowest <= scale)
             && !fleet.stale
             && fleet.blockers.is_empty()
     }
@@ -181,8 +199,4 @@ impl Shared {
     pub(super) fn members(&self) -> Vec<Rc<Pod>> {
         self.with_state(|state| state.members()).unwrap_or_default()
     }
-}
-
-fn too_slow() -> ApiError {
-    ApiError::Unusable("the cluster is too slow".into())
 }

@@ -39,6 +39,8 @@ pub struct Workload {
     pub first_ordinal: u32,
     /// A StatefulSet deletes the volume claims of the pods that a lower scale removes.
     pub deletes_claims: bool,
+    /// A StatefulSet deletes its volume claims when it is itself deleted.
+    pub deletes_claims_with_itself: bool,
     /// Why its controller cannot create pods, such as a quota.
     pub refusal: Option<Box<str>>,
 }
@@ -108,6 +110,10 @@ impl From<Value> for Workload {
         let refusal = refusal.and_then(|c| c["message"].as_str()).or(unborn.then_some(paused));
         let labels = spec["template"]["metadata"]["labels"].as_object().into_iter().flatten();
         let labels = labels.filter_map(|(key, value)| Some(label_key(key, value.as_str()?)));
+        let deletes_claims = |when: &str| {
+            spec["persistentVolumeClaimRetentionPolicy"][when] == "Delete"
+                && items(&spec["volumeClaimTemplates"]).next().is_some()
+        };
         Self {
             pod_labels: labels.map(|label| LABELS.intern(label.as_str())).collect(),
             template: fnv(spec["template"].to_string().as_bytes()),
@@ -122,8 +128,8 @@ impl From<Value> for Workload {
                 .is_some_and(|observed| Some(observed) < metadata["generation"].as_u64()),
             update_revision: status["updateRevision"].as_str().map(Into::into),
             first_ordinal: count(&spec["ordinals"]["start"]),
-            deletes_claims: spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
-                && items(&spec["volumeClaimTemplates"]).next().is_some(),
+            deletes_claims: deletes_claims("whenScaled"),
+            deletes_claims_with_itself: deletes_claims("whenDeleted"),
             refusal: refusal.map(Into::into),
             scale,
         }

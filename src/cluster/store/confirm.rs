@@ -34,7 +34,7 @@ impl<T: Object> Store<T> {
     ) -> Result<(), ApiError> {
         params.field_selector = params.field_selector.or(T::FIELDS.map(Into::into));
         let collection = self.collection(namespace).ok_or_else(|| self.behind())?;
-        let listed = self.api.list_metadata(&collection, &params).await?;
+        let listed = self.api.list_metadata(&collection, params).await?;
         let mut unlisted: HashMap<_, _> =
             known.iter().map(|old| (&old.meta().uid, old.meta())).collect();
         // An object that the store had, and has no longer, was deleted after it was listed.
@@ -63,13 +63,18 @@ impl<T: Object> Store<T> {
         }
     }
 
-    /// Confirms one object, and waits until the reader of the store's feed has it too.
-    pub fn confirm_name(self: &Rc<Self>, namespace: &str, name: &str) -> Confirmation {
-        let (store, namespace, name) = (self.clone(), namespace.to_owned(), name.to_owned());
+    /// Confirms the objects that have `key`, which are those that `params` selects. If the store
+    /// has a feed, this also waits until its reader has the object of that name.
+    pub fn confirm_key(
+        self: &Rc<Self>,
+        namespace: &str,
+        key: &str,
+        params: ListParams,
+    ) -> Confirmation {
+        let (store, namespace, key) = (self.clone(), namespace.to_owned(), key.to_owned());
         Box::pin(async move {
-            let params = ListParams::default().fields(&format!("metadata.name={name}"));
-            store.confirm(&namespace, params, store.objects(&namespace, &name)).await?;
-            while store.tap.get().is_some_and(|tap| tap.has_unread(&namespace, &name)) {
+            store.confirm(&namespace, params, store.objects(&namespace, &key)).await?;
+            while store.tap.get().is_some_and(|tap| tap.has_unread(&namespace, &key)) {
                 sleep(POLL).await;
             }
             Ok(())

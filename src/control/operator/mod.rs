@@ -30,7 +30,7 @@ pub use reading::Reader;
 use super::unit::pool::{Pool, Spec};
 use crate::app::AppId;
 use crate::autoscaler::Plan;
-use crate::cluster::{Cluster, Selector, Services};
+use crate::cluster::{Cluster, Selector};
 use crate::peers::LeaderState;
 use crate::status::Problem;
 use addresses::{Addresses, Replicas};
@@ -84,7 +84,6 @@ pub struct Operator {
     /// The address that traffic is served on.
     ip: IpAddr,
     cluster: Rc<Cluster>,
-    all_services: Services,
     replicas: Replicas,
     books: RefCell<Books>,
     statuses: Rc<Lane>,
@@ -115,7 +114,6 @@ impl Operator {
         let this = Rc::new(Self {
             config,
             ip,
-            all_services: cluster.services(),
             cluster,
             replicas,
             books: RefCell::new(books),

@@ -125,7 +125,7 @@ impl Operator {
             Rc::new(move || lanes.iter().for_each(|lane| lane.push(&app)));
         // A recorded port means that objects may be left from a version that had a Service.
         case.service = (name.is_some() || object.status.service_port.is_some())
-            .then(|| Box::new(View::new(&self.all_services, &object.meta, name, &on_change)));
+            .then(|| Box::new(View::new(self.cluster.services(), &object.meta, name, &on_change)));
         on_change();
     }
 }

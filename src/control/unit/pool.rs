@@ -275,13 +275,17 @@ impl Pool {
     /// Removing a revision is an order to stop it, so that one needs no way to be woken.
     fn app_blocker(&self) -> Option<Blocker> {
         self.workload.scale.filter(|scale| *scale > 0)?;
+        let is_local = self.spec.revision().process.is_some();
+        // A process that has been replaced gets no requests, and may have its successor's port.
+        if is_local && self.leaving.is_some() {
+            return None;
+        }
         let is_wakeable = self.spec.app.wakes_on_request(self.spec.revision())
             || self.ties.named_by_others
             || self.scheduled.is_some()
             || self.on_trial
             || self.leaving.is_some();
         // A local process was started under the last good version, which goes on in full.
-        let is_local = self.spec.revision().process.is_some();
         let fault = self.ties.blocker.as_deref().filter(|b| !is_local || **b != Blocker::Refused);
         fault.cloned().or((!is_wakeable).then_some(Blocker::Unwakeable))
     }

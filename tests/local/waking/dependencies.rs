@@ -157,3 +157,19 @@ async fn an_edit_to_a_dependency_with_a_fixed_port_fails_no_request() {
     query.await.ok();
     reply.await.ok();
 }
+
+#[tokio::test]
+async fn a_process_that_an_edit_replaces_frees_its_port_although_its_app_is_blocked() {
+    let tls = json!({"certFile": "missing.crt", "keyFile": "missing.key"});
+    let routes = json!([{"hosts": ["db.localhost"]}, {"hosts": ["tls.localhost"], "tls": tls}]);
+    let db = App::sample("db", &[]).revision("process.port", free_address().port());
+    let db = db.set("routes", routes);
+    let gate = Wakegate::start(&db).await;
+    gate.get("db", "/").await.ok();
+    gate.wait_for("db", |db| db.reason.contains("no scale-down while")).await;
+
+    gate.rewrite(db.revision("process.env.EDITED", "yes"));
+    gate.wait_for_line("reloaded").await;
+    gate.get("db", "/").await.ok();
+    gate.wait_for("db", |db| db.pods.len() == 1 && db.ready == 1).await;
+}
