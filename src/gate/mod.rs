@@ -3,7 +3,6 @@
 //! A request that finds nobody waiting and a permit free touches only atomics. Everything else goes
 //! through one lock, which keeps the queue in arrival order. Nothing here reads a clock.
 
-mod budget;
 mod choice;
 mod endpoint;
 mod histogram;
@@ -25,7 +24,6 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-pub use budget::{Budget, Claim, Full};
 pub use choice::{Affinity, Preference, affinity_of};
 pub use endpoint::{Endpoint, Permit};
 pub use histogram::{Bounds, Histogram};

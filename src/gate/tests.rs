@@ -1,10 +1,9 @@
 use std::sync::atomic::AtomicUsize;
-use std::task::{Context, Waker};
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::app::{Address, AppId, Hold, Pod, PodState, Protocol, Scaling};
+use crate::app::{Address, Hold, Pod, PodState, Protocol, Scaling};
 
 /// A gate with its supply, on a clock that moves by hand.
 struct Rig {
@@ -299,27 +298,6 @@ fn threads_racing_for_slots_keep_the_limit_and_strand_nobody() {
         }
     });
     assert_eq!(rig.gate.counts(), (0, 0));
-}
-
-#[test]
-fn a_full_budget_takes_from_the_largest_namespace_then_its_largest_app() {
-    let budget = Budget::new(10);
-    let claim = |namespace, name, amount| budget.claim(&AppId::new(namespace, name), amount);
-    let revoked =
-        |claim: &mut Claim| claim.poll_revoked(&mut Context::from_waker(Waker::noop())).is_ready();
-    let mut lone = claim("b", "lone", 4).unwrap();
-    let mut older = claim("a", "large", 2).unwrap();
-    let mut newer = claim("a", "large", 2).unwrap();
-    let mut small = claim("a", "small", 2).unwrap();
-    assert!(claim("a", "large", 1).is_err());
-
-    let guest = claim("c", "guest", 1).unwrap();
-    assert!(revoked(&mut newer));
-    assert!(!revoked(&mut older) && !revoked(&mut small) && !revoked(&mut lone));
-    assert_eq!(newer.grow(1), Err(Full));
-    assert_eq!(guest.grow(9), Err(Full));
-    drop((lone, older, small));
-    assert_eq!(budget.used(), 0);
 }
 
 #[derive(Clone, Debug)]

@@ -19,7 +19,8 @@ use super::login::Logins;
 use super::shared::{Entrance, Mode, Peer};
 use super::worker::Worker;
 use crate::app::AppId;
-use crate::gate::{Affinity, Claim, Preference};
+use crate::gate::{Affinity, Preference};
+use crate::proxy::budget::Claim;
 use crate::route::Table;
 use crate::upstream::Descriptor;
 

@@ -6,7 +6,8 @@ use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
 use super::grpc;
 use super::reply::Reply;
-use crate::gate::{Full, Outcome, Refusal};
+use crate::gate::{Outcome, Refusal};
+use crate::proxy::budget::Full;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Failure {

@@ -6,6 +6,7 @@
 mod abandoned;
 mod alarm;
 mod allowance;
+mod budget;
 mod call;
 mod client;
 mod destination;

@@ -14,7 +14,7 @@ use super::door::Private;
 use super::listener::Listener;
 use super::tls::Certificates;
 use super::{Config, Destination};
-use crate::gate::Budget;
+use crate::proxy::budget::Budget;
 use crate::route::Table;
 use crate::upstream::Descriptors;
 

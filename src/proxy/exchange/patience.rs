@@ -3,8 +3,9 @@
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use crate::gate::{Claim, Full, Permit};
+use crate::gate::Permit;
 use crate::proxy::alarm::Alarm;
+use crate::proxy::budget::{Claim, Full};
 use crate::proxy::destination::Timeouts;
 use crate::proxy::failure::Failure;
 use crate::proxy::upload::Upload;

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use super::failure::Failure;
 use crate::app::AppId;
-use crate::gate::{Budget, Claim};
+use crate::proxy::budget::{Budget, Claim};
 use crate::upstream::{BodyError, Inbound, STREAM_WINDOW};
 use kept::Kept;
 pub(super) use reader::Reader;

@@ -165,3 +165,32 @@ impl Drop for Claim {
         self.budget.lock().remove(&self.app, self.number);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn a_full_budget_takes_from_the_largest_namespace_then_its_largest_app() {
+        let budget = Budget::new(10);
+        let claim = |namespace, name, amount| budget.claim(&AppId::new(namespace, name), amount);
+        let revoked = |claim: &mut Claim| {
+            claim.poll_revoked(&mut Context::from_waker(Waker::noop())).is_ready()
+        };
+        let mut lone = claim("b", "lone", 4).unwrap();
+        let mut older = claim("a", "large", 2).unwrap();
+        let mut newer = claim("a", "large", 2).unwrap();
+        let mut small = claim("a", "small", 2).unwrap();
+        assert!(claim("a", "large", 1).is_err());
+
+        let guest = claim("c", "guest", 1).unwrap();
+        assert!(revoked(&mut newer));
+        assert!(!revoked(&mut older) && !revoked(&mut small) && !revoked(&mut lone));
+        assert_eq!(newer.grow(1), Err(Full));
+        assert_eq!(guest.grow(9), Err(Full));
+        drop((lone, older, small));
+        assert_eq!(budget.used(), 0);
+    }
+}
