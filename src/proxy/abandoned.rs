@@ -44,7 +44,7 @@ pub(super) async fn shield<T: 'static>(
 
 /// Reads an answer to its end. An endless one is given as long as an answer has to begin.
 pub(super) fn drain(mut exchange: Box<Exchange>) {
-    exchange.visit.outcome = Some(Outcome::Cancelled);
+    exchange.guard.outcome = Some(Outcome::Cancelled);
     let limit = exchange.timeouts().response_start;
     spawn_local(timeout(limit, async move {
         while let Some(Ok(_)) = poll_fn(|cx| exchange.poll_body(cx)).await {}

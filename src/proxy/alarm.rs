@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use tokio::time::{Sleep, sleep_until};
 
-const MOST_SPARE: usize = 256;
+const MAX_SPARE: usize = 256;
 
 thread_local! {
     /// Timers that are still running, for the next request to take over.
@@ -17,9 +17,9 @@ thread_local! {
 /// It is set again only when a deadline comes nearer or it rings too early, so a busy thread
 /// does no timer work for each request.
 #[derive(Default)]
-pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
+pub(super) struct LazyTimer(Option<Pin<Box<Sleep>>>);
 
-impl Alarm {
+impl LazyTimer {
     /// Ready once `deadline` has passed.
     pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         let deadline = deadline.into();
@@ -39,10 +39,10 @@ impl Alarm {
     }
 }
 
-impl Drop for Alarm {
+impl Drop for LazyTimer {
     fn drop(&mut self) {
         SPARE.with_borrow_mut(|spare| {
-            if spare.len() < MOST_SPARE {
+            if spare.len() < MAX_SPARE {
                 spare.extend(self.0.take());
             }
         });

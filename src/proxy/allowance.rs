@@ -7,9 +7,9 @@ const LINES_PER_SECOND: u32 = 20;
 
 /// Since when lines are being counted, and their count.
 #[derive(Default)]
-pub(super) struct Allowance(Cell<Option<(Instant, u32)>>);
+pub(super) struct LogLimiter(Cell<Option<(Instant, u32)>>);
 
-impl Allowance {
+impl LogLimiter {
     pub fn take(&self) -> bool {
         let counted = self.0.get().filter(|(since, _)| since.elapsed() < Duration::from_secs(1));
         let (since, count) = counted.unwrap_or_else(|| (Instant::now(), 0));

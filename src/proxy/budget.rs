@@ -15,11 +15,11 @@ use crate::sync::lock;
 
 pub struct Budget {
     total: u64,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Full;
+pub struct BudgetExceeded;
 
 /// What one user has in all, and its parts by name.
 #[derive(Default)]
@@ -32,7 +32,7 @@ type AppAccount = Account<BTreeMap<u64, Entry>>;
 type NamespaceAccount = Account<HashMap<Arc<str>, AppAccount>>;
 
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     all: Account<HashMap<Arc<str>, NamespaceAccount>>,
     issued: u64,
 }
@@ -45,52 +45,62 @@ struct Entry {
 
 impl Budget {
     pub fn new(total: u64) -> Arc<Self> {
-        Arc::new(Self { total, ledger: Mutex::default() })
+        Arc::new(Self { total, usage: Mutex::default() })
     }
 
     pub fn used(&self) -> u64 {
         self.lock().all.used
     }
 
-    pub fn claim(self: &Arc<Self>, app: &AppId, amount: u64) -> Result<Claim, Full> {
-        let claim = self.open(app);
-        claim.grow(amount).map(|()| claim)
+    pub fn reserve(
+        self: &Arc<Self>,
+        app: &AppId,
+        amount: u64,
+    ) -> Result<Reservation, BudgetExceeded> {
+        let reservation = self.open(app);
+        reservation.grow(amount).map(|()| reservation)
     }
 
     /// Claims one of something that cannot be taken back. Past the total, only the largest user is
     /// refused, so the caller must keep some in reserve for the others.
-    pub fn claim_for_good(self: &Arc<Self>, app: &AppId) -> Result<Claim, Full> {
-        let claim = self.open(app);
-        let mut ledger = self.lock();
-        ledger.add(app, claim.number, 1, u64::MAX)?;
-        let refused = ledger.all.used > self.total
-            && ledger.newest_of_largest(app).is_some_and(|(largest, _)| largest == *app);
-        drop(ledger);
-        if refused { Err(Full) } else { Ok(claim) }
+    pub fn claim_for_good(self: &Arc<Self>, app: &AppId) -> Result<Reservation, BudgetExceeded> {
+        let reservation = self.open(app);
+        let mut usage = self.lock();
+        usage.add(app, reservation.number, 1, u64::MAX)?;
+        let refused = usage.all.used > self.total
+            && usage.newest_of_largest(app).is_some_and(|(largest, _)| largest == *app);
+        drop(usage);
+        if refused { Err(BudgetExceeded) } else { Ok(reservation) }
     }
 
-    fn open(self: &Arc<Self>, app: &AppId) -> Claim {
+    fn open(self: &Arc<Self>, app: &AppId) -> Reservation {
         let (alive, revoked) = oneshot::channel();
-        let mut ledger = self.lock();
-        ledger.issued += 1;
-        let number = ledger.issued;
-        let namespace = ledger.all.parts.entry(app.namespace.clone()).or_default();
+        let mut usage = self.lock();
+        usage.issued += 1;
+        let number = usage.issued;
+        let namespace = usage.all.parts.entry(app.namespace.clone()).or_default();
         let account = namespace.parts.entry(app.name.clone()).or_default();
         account.parts.insert(number, Entry { amount: 0, _alive: alive });
-        Claim { budget: self.clone(), app: app.clone(), number, revoked }
+        Reservation { budget: self.clone(), app: app.clone(), number, revoked }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+    fn lock(&self) -> MutexGuard<'_, Usage> {
+        lock(&self.usage)
     }
 }
 
-impl Ledger {
+impl Usage {
     /// Grows a claim, at the cost of larger users if need be. A claim that cannot grow is removed.
-    fn add(&mut self, app: &AppId, number: u64, amount: u64, total: u64) -> Result<(), Full> {
-        let namespace = self.all.parts.get_mut(&app.namespace).ok_or(Full)?;
-        let account = namespace.parts.get_mut(&app.name).ok_or(Full)?;
-        account.parts.get_mut(&number).ok_or(Full)?.amount += amount;
+    fn add(
+        &mut self,
+        app: &AppId,
+        number: u64,
+        amount: u64,
+        total: u64,
+    ) -> Result<(), BudgetExceeded> {
+        let namespace = self.all.parts.get_mut(&app.namespace).ok_or(BudgetExceeded)?;
+        let account = namespace.parts.get_mut(&app.name).ok_or(BudgetExceeded)?;
+        account.parts.get_mut(&number).ok_or(BudgetExceeded)?.amount += amount;
         account.used += amount;
         namespace.used += amount;
         self.all.used += amount;
@@ -99,7 +109,7 @@ impl Ledger {
                 Some((largest, newest)) if largest != *app => self.remove(&largest, newest),
                 _ => {
                     self.remove(app, number);
-                    return Err(Full);
+                    return Err(BudgetExceeded);
                 }
             };
         }
@@ -139,28 +149,28 @@ fn largest<'a, Parts>(
 }
 
 /// A part of a budget, given back on drop.
-pub struct Claim {
+pub struct Reservation {
     budget: Arc<Budget>,
     app: AppId,
     number: u64,
     revoked: oneshot::Receiver<()>,
 }
 
-impl Claim {
-    pub fn grow(&self, amount: u64) -> Result<(), Full> {
+impl Reservation {
+    pub fn grow(&self, amount: u64) -> Result<(), BudgetExceeded> {
         self.budget.lock().add(&self.app, self.number, amount, self.budget.total)
     }
 
     /// Ready once a smaller user has been given what this claim had.
-    pub fn poll_revoked(&mut self, cx: &mut Context<'_>) -> Poll<Full> {
+    pub fn poll_revoked(&mut self, cx: &mut Context<'_>) -> Poll<BudgetExceeded> {
         if self.revoked.is_terminated() {
-            return Poll::Ready(Full);
+            return Poll::Ready(BudgetExceeded);
         }
-        Pin::new(&mut self.revoked).poll(cx).map(|_| Full)
+        Pin::new(&mut self.revoked).poll(cx).map(|_| BudgetExceeded)
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.lock().remove(&self.app, self.number);
     }
@@ -175,21 +185,22 @@ mod tests {
     #[test]
     fn a_full_budget_takes_from_the_largest_namespace_then_its_largest_app() {
         let budget = Budget::new(10);
-        let claim = |namespace, name, amount| budget.claim(&AppId::new(namespace, name), amount);
-        let revoked = |claim: &mut Claim| {
-            claim.poll_revoked(&mut Context::from_waker(Waker::noop())).is_ready()
+        let reserve =
+            |namespace, name, amount| budget.reserve(&AppId::new(namespace, name), amount);
+        let revoked = |reservation: &mut Reservation| {
+            reservation.poll_revoked(&mut Context::from_waker(Waker::noop())).is_ready()
         };
-        let mut lone = claim("b", "lone", 4).unwrap();
-        let mut older = claim("a", "large", 2).unwrap();
-        let mut newer = claim("a", "large", 2).unwrap();
-        let mut small = claim("a", "small", 2).unwrap();
-        assert!(claim("a", "large", 1).is_err());
+        let mut lone = reserve("b", "lone", 4).unwrap();
+        let mut older = reserve("a", "large", 2).unwrap();
+        let mut newer = reserve("a", "large", 2).unwrap();
+        let mut small = reserve("a", "small", 2).unwrap();
+        assert!(reserve("a", "large", 1).is_err());
 
-        let guest = claim("c", "guest", 1).unwrap();
+        let guest = reserve("c", "guest", 1).unwrap();
         assert!(revoked(&mut newer));
         assert!(!revoked(&mut older) && !revoked(&mut small) && !revoked(&mut lone));
-        assert_eq!(newer.grow(1), Err(Full));
-        assert_eq!(guest.grow(9), Err(Full));
+        assert_eq!(newer.grow(1), Err(BudgetExceeded));
+        assert_eq!(guest.grow(9), Err(BudgetExceeded));
         drop((lone, older, small));
         assert_eq!(budget.used(), 0);
     }

@@ -10,14 +10,14 @@ use http::Response;
 use http::header::SET_COOKIE;
 use hyper::body::Body;
 
-use super::client::Client;
-use super::destination::{Bond, Choice, Destination};
-use super::exchange::{Exchange, Setback};
-use super::failure::{Asker, Failure};
-use super::head::Head;
-use super::reply::Reply;
-use super::upload::Upload;
-use super::visit::Visit;
+use super::client::DownstreamConnection;
+use super::destination::{Destination, Selection, StickyKey};
+use super::exchange::{AttemptError, Exchange};
+use super::failure::{Failure, ResponseFormat};
+use super::guard::RequestGuard;
+use super::head::RequestHead;
+use super::reply::ResponseBody;
+use super::upload::ReplayBody;
 use super::{abandoned, grpc, hold, login};
 use crate::app::Protocol;
 use crate::gate::{Outcome, Preference, Refusal};
@@ -27,9 +27,9 @@ use crate::upstream::{Reuse, SendError};
 const MAX_REFUSALS: u32 = 12;
 
 fn boxed(
-    answer: impl Future<Output = Response<Reply>> + 'static,
+    answer: impl Future<Output = Response<ResponseBody>> + 'static,
     at_pod: Option<Rc<Cell<bool>>>,
-) -> LocalBoxFuture<'static, Response<Reply>> {
+) -> LocalBoxFuture<'static, Response<ResponseBody>> {
     match at_pod {
         Some(at_pod) => Box::pin(abandoned::shield(answer, at_pod)),
         None => Box::pin(answer),
@@ -37,40 +37,43 @@ fn boxed(
 }
 
 /// A request that has a revision and no answer yet.
-pub(super) struct Call {
-    pub head: Head,
+pub(super) struct ProxyRequest {
+    pub head: RequestHead,
     destination: Arc<Destination>,
-    bond: Option<Bond>,
+    sticky_key: Option<StickyKey>,
     preference: Option<Preference>,
     pub exchange: Box<Exchange>,
     /// Set while a pod has the request, where that decides whether it may be cancelled.
     at_pod: Option<Rc<Cell<bool>>>,
 }
 
-impl Call {
+impl ProxyRequest {
     pub fn new(
-        client: &Rc<Client>,
-        head: Head,
+        client: &Rc<DownstreamConnection>,
+        head: RequestHead,
         destination: Arc<Destination>,
-        Choice { target, preference }: Choice,
-        bond: Option<Bond>,
-        upload: Option<Upload>,
+        Selection { target, preference }: Selection,
+        sticky_key: Option<StickyKey>,
+        upload: Option<ReplayBody>,
     ) -> Box<Self> {
         client.apply_stall_timeout(destination.timeouts.stall);
         let at_pod = target.finish_abandoned.then(Rc::default);
-        let visit = Visit::begin(client.clone(), target, destination.passive);
-        let exchange = Box::new(Exchange::new(visit, upload, destination.timeouts));
-        Box::new(Self { head, destination, bond, preference, exchange, at_pod })
+        let guard = RequestGuard::begin(client.clone(), target, destination.passive);
+        let exchange = Box::new(Exchange::new(guard, upload, destination.timeouts));
+        Box::new(Self { head, destination, sticky_key, preference, exchange, at_pod })
     }
 
-    pub fn run(mut self: Box<Self>, asker: Asker) -> LocalBoxFuture<'static, Response<Reply>> {
+    pub fn run(
+        mut self: Box<Self>,
+        format: ResponseFormat,
+    ) -> LocalBoxFuture<'static, Response<ResponseBody>> {
         let at_pod = self.at_pod.clone();
-        if self.exchange.visit.target.detours.is_some() {
-            return boxed(self.answer_or_divert(asker), at_pod);
+        if self.exchange.guard.target.alternatives.is_some() {
+            return boxed(self.answer_or_divert(format), at_pod);
         }
         let answer = async move {
             let delivered = self.deliver().await;
-            self.conclude(delivered, asker)
+            self.conclude(delivered, format)
         };
         boxed(answer, at_pod)
     }
@@ -78,22 +81,22 @@ impl Call {
     pub fn conclude(
         mut self,
         delivered: Result<Response<()>, Failure>,
-        asker: Asker,
-    ) -> Response<Reply> {
+        format: ResponseFormat,
+    ) -> Response<ResponseBody> {
         match delivered {
             Ok(mut response) => {
-                if let Some(cookie) = self.bond.and_then(|bond| bond.set_cookie) {
+                if let Some(cookie) = self.sticky_key.and_then(|sticky_key| sticky_key.set_cookie) {
                     response.headers_mut().append(SET_COOKIE, cookie);
                 }
-                self.exchange.visit.status = Some(response.status());
-                response.map(|()| Reply::from_pod(self.exchange))
+                self.exchange.guard.status = Some(response.status());
+                response.map(|()| ResponseBody::from_pod(self.exchange))
             }
             Err(failure) => {
                 let response = match (failure, &self.destination.while_asleep) {
                     (Failure::Refused(Refusal::Asleep), Some(fixed)) => {
-                        fixed.to_response(failure, asker)
+                        fixed.to_response(failure, format)
                     }
-                    _ => failure.to_response(asker),
+                    _ => failure.to_response(format),
                 };
                 self.end_with(failure.outcome(), response)
             }
@@ -101,74 +104,79 @@ impl Call {
     }
 
     /// Ends it with an answer of wakegate's own.
-    pub fn end_with(mut self, outcome: Outcome, response: Response<Reply>) -> Response<Reply> {
-        let visit = &mut self.exchange.visit;
-        (visit.outcome, visit.status) = (Some(outcome), Some(response.status()));
-        visit.bytes = response.body().size_hint().lower();
+    pub fn end_with(
+        mut self,
+        outcome: Outcome,
+        response: Response<ResponseBody>,
+    ) -> Response<ResponseBody> {
+        let guard = &mut self.exchange.guard;
+        (guard.outcome, guard.status) = (Some(outcome), Some(response.status()));
+        guard.bytes = response.body().size_hint().lower();
         response
     }
 
     pub async fn deliver(&mut self) -> Result<Response<()>, Failure> {
-        let visit = &self.exchange.visit;
-        if !visit.client.admit(&visit.target.id.app) {
-            return Err(Failure::Crowded);
+        let guard = &self.exchange.guard;
+        if !guard.client.admit(&guard.target.id.app) {
+            return Err(Failure::TooManyConnections);
         }
-        if let Some(upload) = self.exchange.upload.as_ref().filter(|_| !self.head.expects) {
+        if let Some(upload) = self.exchange.upload.as_ref().filter(|_| !self.head.expects_continue)
+        {
             upload.check_start().await?;
         }
-        let visit = &mut self.exchange.visit;
-        visit.permit = visit.target.gate.try_acquire(self.preference);
-        if visit.permit.is_none() {
+        let guard = &mut self.exchange.guard;
+        guard.permit = guard.target.gate.try_acquire(self.preference);
+        if guard.permit.is_none() {
             Box::pin(self.wait()).await?;
         }
 
         let repeatable = self.head.parts.method.is_idempotent();
         let mut reuse = if repeatable { Reuse::Any } else { Reuse::Recent };
-        let mut setbacks = 0;
+        let mut retries = 0;
         loop {
             let error = match self.attempt(reuse).await {
                 Ok(response) => return Ok(response),
-                Err(Setback::Final(failure)) => return Err(failure),
-                Err(Setback::Send(error)) => error,
+                Err(AttemptError::Final(failure)) => return Err(failure),
+                Err(AttemptError::Send(error)) => error,
             };
             self.head.restore();
-            let intact = self.exchange.upload.as_ref().is_none_or(Upload::can_restart);
-            let maybe_processed = &mut self.exchange.visit.maybe_processed;
+            let intact = self.exchange.upload.as_ref().is_none_or(ReplayBody::can_replay);
+            let maybe_processed = &mut self.exchange.guard.maybe_processed;
             match error {
                 SendError::Stale(_) if intact && repeatable && !*maybe_processed => {
                     *maybe_processed = true;
                     reuse = Reuse::Never;
                 }
                 SendError::Unreachable(_) | SendError::Exhausted(_) if intact => {
-                    Box::pin(self.go_back(&error, setbacks)).await?;
+                    Box::pin(self.go_back(&error, retries)).await?;
                 }
-                SendError::NotTaken(_) if intact && setbacks < MAX_REFUSALS => {
-                    Box::pin(self.go_back(&error, setbacks)).await?;
+                SendError::NotTaken(_) if intact && retries < MAX_REFUSALS => {
+                    Box::pin(self.go_back(&error, retries)).await?;
                 }
                 SendError::Tls(_) => {
-                    self.exchange.blame_pod(&error);
+                    self.exchange.log_pod_failure(&error);
                     return Err(Failure::PodTls);
                 }
-                error => return Err(self.exchange.blame_pod(&error)),
+                error => return Err(self.exchange.log_pod_failure(&error)),
             }
-            setbacks += 1;
+            retries += 1;
         }
     }
 
-    async fn attempt(&mut self, mut reuse: Reuse) -> Result<Response<()>, Setback> {
-        let visit = &self.exchange.visit;
-        let endpoint = visit.permit.as_ref().ok_or(Failure::PodFailed)?.endpoint();
-        let mut pool_key = self.destination.pool_key(endpoint, visit.target.trust().await?)?;
+    async fn attempt(&mut self, mut reuse: Reuse) -> Result<Response<()>, AttemptError> {
+        let guard = &self.exchange.guard;
+        let endpoint = guard.permit.as_ref().ok_or(Failure::PodFailed)?.endpoint();
+        let mut pool_key = self.destination.pool_key(endpoint, guard.target.trust().await?)?;
         // Only HTTP/1.1 has upgrades, and servers that offer them speak it beside h2c.
         if self.head.hop.upgrade.is_some() {
             pool_key.protocol = Protocol::Http1;
         }
-        let pinned = visit.client.logins.connection_to(&pool_key).filter(|_| reuse != Reuse::Never);
+        let pinned = guard.client.logins.connection_to(&pool_key).filter(|_| reuse != Reuse::Never);
         let has_credentials = login::has_credentials(&self.head.parts.headers);
         match pool_key.protocol {
             // Other clients may have streams on any HTTP/2 connection that is in the pool.
             Protocol::H2c if has_credentials => reuse = Reuse::Never,
-            Protocol::H2c => pool_key.owner = visit.client.own_connections(&self.head),
+            Protocol::H2c => pool_key.owner = guard.client.own_connections(&self.head),
             Protocol::Http1 => {}
         }
         self.exchange.connect(&pool_key, pinned, reuse).await?;
@@ -186,22 +194,22 @@ impl Call {
     }
 
     /// Takes a request that was not processed to another pod, or back to its place in the queue.
-    async fn go_back(&mut self, error: &SendError, setbacks: u32) -> Result<(), Failure> {
-        let visit = &self.exchange.visit;
-        tracing::debug!(revision = %visit.target.id, pod = visit.pod(), "trying again: {error}");
-        match (error, &visit.permit) {
+    async fn go_back(&mut self, error: &SendError, retries: u32) -> Result<(), Failure> {
+        let guard = &self.exchange.guard;
+        tracing::debug!(revision = %guard.target.id, pod = guard.pod(), "trying again: {error}");
+        match (error, &guard.permit) {
             // A port that only one route uses does not take the pod out of service.
             (SendError::Unreachable(_), Some(permit))
                 if self.destination.uses_main_port(permit.endpoint()) =>
             {
                 permit.exclude_pod();
             }
-            _ if setbacks > 1 => {
-                tokio::time::sleep(Duration::from_millis(1 << setbacks.min(8))).await;
+            _ if retries > 1 => {
+                tokio::time::sleep(Duration::from_millis(1 << retries.min(8))).await;
             }
             _ => {}
         }
-        if visit.arrived.elapsed() >= visit.target.hold.timeout.0 {
+        if guard.arrived.elapsed() >= guard.target.hold.timeout.0 {
             return Err(Failure::HoldTimeout);
         }
         self.wait().await
@@ -210,24 +218,26 @@ impl Call {
     /// Waits for a permit. The wait comes out of a gRPC call's deadline.
     async fn wait(&mut self) -> Result<(), Failure> {
         self.head.compact();
-        let Exchange { visit, upload, .. } = &mut *self.exchange;
-        let deadline = grpc::timeout(&self.head.parts).map(|left| visit.released + left);
-        let (detours, gate, arrived) =
-            (visit.detours().cloned(), visit.target.gate.clone(), visit.arrived);
+        let Exchange { guard, upload, .. } = &mut *self.exchange;
+        let deadline = grpc::timeout(&self.head.parts).map(|left| guard.released + left);
+        let (alternatives, gate, arrived) =
+            (guard.alternatives().cloned(), guard.target.gate.clone(), guard.arrived);
         // No other App or page can stand in for the pod that the client is logged in to.
-        let detours = detours.filter(|_| !matches!(self.preference, Some(Preference::Pod(_))));
-        let detour = detours.as_ref().map(|detours| detours.due(&gate, &self.head, arrived));
+        let alternatives =
+            alternatives.filter(|_| !matches!(self.preference, Some(Preference::Pod(_))));
+        let detour =
+            alternatives.as_ref().map(|alternatives| alternatives.due(&gate, &self.head, arrived));
         let waited = tokio::select! {
             biased;
-            waited = hold::wait(visit, upload.as_ref(), self.preference, deadline) => waited,
+            waited = hold::wait(guard, upload.as_ref(), self.preference, deadline) => waited,
             Some(failure) = OptionFuture::from(detour) => Err(failure),
         };
-        visit.released = Instant::now();
+        guard.released = Instant::now();
         if let Some(deadline) = deadline {
-            grpc::set_timeout(&mut self.head.parts.headers, deadline - visit.released);
+            grpc::set_timeout(&mut self.head.parts.headers, deadline - guard.released);
         }
         // Reading ahead has told the client to go on.
-        self.head.expects &= upload.as_ref().is_some_and(Upload::is_untouched);
+        self.head.expects_continue &= upload.as_ref().is_some_and(ReplayBody::is_untouched);
         waited
     }
 }

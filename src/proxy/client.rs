@@ -10,17 +10,17 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-use super::alarm::Alarm;
-use super::destination::{Choice, Destination};
+use super::alarm::LazyTimer;
+use super::destination::{Destination, Selection};
 use super::door::Private;
-use super::forwarded::Origin;
-use super::head::Head;
+use super::forwarded::ClientInfo;
+use super::head::RequestHead;
 use super::login::Logins;
-use super::shared::{Entrance, Mode, Peer};
+use super::shared::{ListenerInfo, Mode, Peer};
 use super::worker::Worker;
 use crate::app::AppId;
 use crate::gate::{Affinity, Preference};
-use crate::proxy::budget::Claim;
+use crate::proxy::budget::Reservation;
 use crate::route::Table;
 use crate::upstream::Descriptor;
 
@@ -38,16 +38,16 @@ const SHARED_STREAMS: u32 = 16;
 /// well beyond their limit.
 const SHARED_HEAD_BYTES: usize = 8 << 10;
 
-pub(super) struct Client {
+pub(super) struct DownstreamConnection {
     pub worker: Rc<Worker>,
-    pub origin: Origin,
+    pub origin: ClientInfo,
     private: Option<Arc<Private>>,
     key: usize,
     /// Some connections to pods have its key as their owner.
     owns_connections: Cell<bool>,
     pub logins: Logins,
     /// Among the connections of the App that its first routed request was for.
-    place: OnceCell<Box<Claim>>,
+    place: OnceCell<Box<Reservation>>,
     cancellations: Cell<u32>,
     open_requests: Cell<u32>,
     /// When it was accepted, or its last request ended.
@@ -72,16 +72,16 @@ pub(super) struct Client {
     waker: Cell<Option<Waker>>,
 }
 
-impl Client {
+impl DownstreamConnection {
     pub fn new(worker: Rc<Worker>, peer: Peer) -> Rc<Self> {
-        let Peer { ip: peer, entrance: Entrance { tls, private } } = peer;
+        let Peer { ip: peer, entrance: ListenerInfo { tls, private } } = peer;
         let now = Instant::now();
         let trusted = worker.shared.trusted_proxies.iter().any(|net| net.contains(&peer));
         Rc::new_cyclic(|client| Self {
             key: worker.add_client(client.clone()),
             _descriptor: worker.shared.descriptors.take(),
             worker,
-            origin: Origin::new(peer, tls, trusted),
+            origin: ClientInfo::new(peer, tls, trusted),
             private,
             owns_connections: Cell::new(false),
             logins: Logins::default(),
@@ -115,18 +115,22 @@ impl Client {
     /// Counts this connection as `app`'s, unless it is new and `app` has too many.
     pub fn admit(&self, app: &AppId) -> bool {
         self.place.get().is_some() || {
-            let claim = self.worker.shared.app_connections.claim_for_good(app);
-            claim.is_ok_and(|claim| self.place.set(Box::new(claim)).is_ok())
+            let reservation = self.worker.shared.app_connections.claim_for_good(app);
+            reservation.is_ok_and(|reservation| self.place.set(Box::new(reservation)).is_ok())
         }
     }
 
     /// Picks the revision for a request. A login comes before the weights and the affinity.
-    pub fn choose(&self, destination: &Destination, affinity: Option<Affinity>) -> Option<Choice> {
-        if let Some(choice) = self.logins.find(destination) {
-            return Some(choice);
+    pub fn choose(
+        &self,
+        destination: &Destination,
+        affinity: Option<Affinity>,
+    ) -> Option<Selection> {
+        if let Some(selection) = self.logins.find(destination) {
+            return Some(selection);
         }
         let target = destination.target(affinity)?.clone();
-        Some(Choice { target, preference: affinity.map(Preference::from) })
+        Some(Selection { target, preference: affinity.map(Preference::from) })
     }
 
     pub fn count_cancellation(&self) {
@@ -136,7 +140,7 @@ impl Client {
     /// Set for a client that could make a pod close an HTTP/2 connection, by resetting many streams
     /// at once or by the size of `head`. It then gets connections of its own, and can break only its
     /// own requests.
-    pub fn own_connections(&self, head: &Head) -> Option<usize> {
+    pub fn own_connections(&self, head: &RequestHead) -> Option<usize> {
         let streams = self.cancellations.get().saturating_add(self.open_requests.get());
         if streams <= SHARED_STREAMS && head.list_size() <= SHARED_HEAD_BYTES {
             return None;
@@ -217,25 +221,25 @@ impl Client {
     /// Runs `serving` until it ends, or until the connection has been silent for too long.
     pub async fn supervise(&self, mut serving: Pin<&mut impl Future<Output = ()>>) {
         self.waker.set(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
-        let mut alarm = Alarm::default();
+        let mut alarm = LazyTimer::default();
         // While only the client's reading is awaited: when a byte last went either way.
-        let mut last_moved = None;
+        let mut last_activity = None;
         poll_fn(|cx| {
             if serving.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(());
             }
             if self.has_unsent() || self.tunnelling.get() {
                 if self.moved.take() {
-                    last_moved = None;
+                    last_activity = None;
                 }
-                let since = *last_moved.get_or_insert_with(Instant::now);
+                let since = *last_activity.get_or_insert_with(Instant::now);
                 // Each HTTP/2 stream has its own App's timeouts, which reset only that stream.
                 if self.is_http2.get() && !self.is_vacant() {
                     return Poll::Pending;
                 }
                 return alarm.poll_until(cx, since + self.stall.get()).map(|()| self.cut());
             }
-            if last_moved.take().is_some() {
+            if last_activity.take().is_some() {
                 self.touch(Instant::now());
             }
             // Open requests keep their own time.
@@ -244,7 +248,7 @@ impl Client {
         .await;
     }
 
-    fn poll_idle(&self, cx: &mut Context<'_>, alarm: &mut Alarm) -> Poll<()> {
+    fn poll_idle(&self, cx: &mut Context<'_>, alarm: &mut LazyTimer) -> Poll<()> {
         let head_since = self.head_since.get();
         let since = head_since.unwrap_or(self.last_request.get());
         match (self.mode(), head_since) {
@@ -259,7 +263,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for DownstreamConnection {
     fn drop(&mut self) {
         if self.owns_connections.get() {
             self.worker.pool.close_owned(self.key);

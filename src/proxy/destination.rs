@@ -7,9 +7,9 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::watch;
 
-use super::detour::Detours;
+use super::detour::Alternatives;
 use super::failure::Failure;
-use super::fixed::Fixed;
+use super::fixed::FixedResponse;
 use super::headers;
 use crate::app::{
     self, Address, App, Hold, Port, PortRef, Protocol, Revision, RevisionId, Route, Span,
@@ -23,7 +23,7 @@ pub struct Target {
     pub(super) gate: Arc<Gate>,
     pub(super) hold: Hold,
     pub(super) finish_abandoned: bool,
-    pub(super) detours: Option<Arc<Detours>>,
+    pub(super) alternatives: Option<Arc<Alternatives>>,
     weight: u32,
     /// `None` where the pods speak no TLS.
     trust: Option<PodTrust>,
@@ -39,7 +39,7 @@ impl Target {
         revision: &Revision,
         gate: Arc<Gate>,
         trust: Option<PodTrust>,
-        detours: Option<Arc<Detours>>,
+        alternatives: Option<Arc<Alternatives>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             id: app.id.revision(&revision.name),
@@ -48,7 +48,7 @@ impl Target {
             finish_abandoned: revision.finish_abandoned,
             weight: revision.weight.unwrap_or(1),
             trust,
-            detours,
+            alternatives,
         })
     }
 
@@ -78,18 +78,18 @@ pub struct Destination {
     pub(super) strip_prefix: bool,
     /// Its requests neither wake a revision nor keep it up.
     pub(super) passive: bool,
-    pub(super) while_asleep: Option<Box<Fixed>>,
+    pub(super) while_asleep: Option<Box<FixedResponse>>,
     pub(super) timeouts: Timeouts,
 }
 
 /// The revision that a request goes to, and which of its pods should get it.
-pub(super) struct Choice {
+pub(super) struct Selection {
     pub target: Arc<Target>,
     pub preference: Option<Preference>,
 }
 
 /// What keeps a client's requests together.
-pub(super) struct Bond {
+pub(super) struct StickyKey {
     pub affinity: Affinity,
     /// For a client that has no cookie yet.
     pub set_cookie: Option<HeaderValue>,
@@ -114,7 +114,7 @@ impl Destination {
             protocol: route.protocol,
             strip_prefix: route.strip_prefix,
             passive: !route.wakes(),
-            while_asleep: route.while_asleep.as_deref().map(Fixed::new).map(Box::new),
+            while_asleep: route.while_asleep.as_deref().map(FixedResponse::new).map(Box::new),
             timeouts: Timeouts {
                 response_start: pick(own.response_start, apps.response_start, 300),
                 stall: pick(own.stall, apps.stall, 3600),
@@ -123,8 +123,8 @@ impl Destination {
         })
     }
 
-    pub(super) fn bond(&self, headers: &HeaderMap, tls: bool) -> Option<Bond> {
-        let known = |value: &[u8]| Bond { affinity: affinity_of(value), set_cookie: None };
+    pub(super) fn sticky_key(&self, headers: &HeaderMap, tls: bool) -> Option<StickyKey> {
+        let known = |value: &[u8]| StickyKey { affinity: affinity_of(value), set_cookie: None };
         let app::Affinity { header, cookie } = self.affinity.as_deref()?;
         if let Some(header) = header {
             return Some(known(headers.get(header)?.as_bytes()));
@@ -134,7 +134,7 @@ impl Destination {
             let value = format!("{:016x}", fastrand::u64(..));
             let secure = if tls { "; Secure" } else { "" };
             let line = format!("{name}={value}; Path=/; HttpOnly; SameSite=Lax{secure}");
-            Some(Bond { set_cookie: line.try_into().ok(), ..known(value.as_bytes()) })
+            Some(StickyKey { set_cookie: line.try_into().ok(), ..known(value.as_bytes()) })
         })
     }
 

@@ -5,20 +5,20 @@ use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETR
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
 use super::grpc;
-use super::reply::Reply;
+use super::reply::ResponseBody;
 use crate::gate::{Outcome, Refusal};
-use crate::proxy::budget::Full;
+use crate::proxy::budget::BudgetExceeded;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Failure {
     Malformed(&'static str),
-    HeadTooLarge,
+    HeadersTooLarge,
     TargetTooLong,
     Connect,
     NoRoute,
     Refused(Refusal),
     /// This App has the most connections, and they are running out.
-    Crowded,
+    TooManyConnections,
     HoldTimeout,
     /// A browser has waited long enough for the waiting page.
     Starting,
@@ -40,24 +40,24 @@ impl From<Refusal> for Failure {
     }
 }
 
-impl From<Full> for Failure {
-    fn from(_: Full) -> Self {
+impl From<BudgetExceeded> for Failure {
+    fn from(_: BudgetExceeded) -> Self {
         Self::Refused(Refusal::QueueFull)
     }
 }
 
 /// What an answer must know of its request.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Asker {
-    grpc: Option<grpc::Flavour>,
+pub(super) struct ResponseFormat {
+    grpc: Option<grpc::ContentType>,
     head_only: bool,
     http1: bool,
 }
 
-impl Asker {
+impl ResponseFormat {
     pub fn of(head: &http::request::Parts) -> Self {
         Self {
-            grpc: grpc::flavour(head),
+            grpc: grpc::content_type(head),
             head_only: head.method == Method::HEAD,
             http1: head.version < Version::HTTP_2,
         }
@@ -67,14 +67,15 @@ impl Asker {
         self.grpc.is_some()
     }
 
-    pub fn set_body(self, response: &mut Response<Reply>, body: Bytes) {
+    pub fn set_body(self, response: &mut Response<ResponseBody>, body: Bytes) {
         if matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
             response.headers_mut().remove(CONTENT_LENGTH);
         } else {
             response.headers_mut().insert(CONTENT_LENGTH, body.len().into());
         }
         let is_sent = !self.head_only && !body.is_empty();
-        *response.body_mut() = if is_sent { Reply::own(body) } else { Reply::default() };
+        *response.body_mut() =
+            if is_sent { ResponseBody::own(body) } else { ResponseBody::default() };
     }
 }
 
@@ -89,14 +90,16 @@ impl Failure {
             Self::Connect => (405, "http_request_error", "CONNECT is not supported"),
             Self::SlowUpload => (408, "http_request_error", "the request's body came too slowly"),
             Self::TargetTooLong => (414, "http_request_error", "the request's target is too long"),
-            Self::HeadTooLarge => (431, "http_request_error", "the request's head is too large"),
+            Self::HeadersTooLarge => (431, "http_request_error", "the request's head is too large"),
             Self::PodFailed => (502, "http_response_incomplete", "the app gave no valid answer"),
             Self::PodTls => (502, "tls_protocol_error", "the app could not be verified"),
             Self::Misconfigured => (502, "proxy_configuration_error", "the app is misconfigured"),
             Self::Refused(QueueFull) => {
                 (503, "connection_limit_reached", "too many requests are waiting for this app")
             }
-            Self::Crowded => (503, "connection_limit_reached", "this app has too many connections"),
+            Self::TooManyConnections => {
+                (503, "connection_limit_reached", "this app has too many connections")
+            }
             Self::Refused(FailedStart) => {
                 (503, "destination_unavailable", "the app failed to start")
             }
@@ -116,11 +119,11 @@ impl Failure {
     pub fn outcome(self) -> Outcome {
         match self {
             Self::Malformed(_)
-            | Self::HeadTooLarge
+            | Self::HeadersTooLarge
             | Self::TargetTooLong
             | Self::Connect
             | Self::NoRoute => Outcome::BadRequest,
-            Self::Refused(Refusal::QueueFull) | Self::Crowded => Outcome::QueueFull,
+            Self::Refused(Refusal::QueueFull) | Self::TooManyConnections => Outcome::QueueFull,
             Self::Refused(Refusal::FailedStart) => Outcome::FailedStart,
             Self::Refused(Refusal::Removed) => Outcome::Removed,
             Self::Refused(Refusal::Asleep) => Outcome::Asleep,
@@ -134,10 +137,10 @@ impl Failure {
         }
     }
 
-    pub fn to_response(self, asker: Asker) -> Response<Reply> {
+    pub fn to_response(self, format: ResponseFormat) -> Response<ResponseBody> {
         let (status, error, text) = self.describe();
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let mut response = Response::new(Reply::default());
+        let mut response = Response::new(ResponseBody::default());
         let headers = response.headers_mut();
         if let Ok(value) = HeaderValue::try_from(format!("wakegate; error={error}")) {
             headers.insert(HeaderName::from_static("proxy-status"), value);
@@ -146,23 +149,26 @@ impl Failure {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
         }
         // After these, what follows on the connection cannot be trusted, or is not wanted.
-        if asker.http1 && matches!(self, Self::Malformed(_) | Self::SlowUpload | Self::Crowded) {
+        if format.http1
+            && matches!(self, Self::Malformed(_) | Self::SlowUpload | Self::TooManyConnections)
+        {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        if let Some(flavour) = asker.grpc {
-            grpc::set_status(headers, flavour, status, text);
+        if let Some(content_type) = format.grpc {
+            grpc::set_status(headers, content_type, status, text);
             return response;
         }
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         *response.status_mut() = status;
-        asker.set_body(&mut response, format!("{text}\n").into());
+        format.set_body(&mut response, format!("{text}\n").into());
         response
     }
 
     /// The whole answer, for a connection that hyper has given up on.
     pub fn to_http1(self) -> String {
-        let response = self.to_response(Asker { grpc: None, head_only: true, http1: false });
+        let response =
+            self.to_response(ResponseFormat { grpc: None, head_only: true, http1: false });
         let mut text = format!("HTTP/1.1 {}\r\nconnection: close\r\n", response.status());
         for (name, value) in response.headers() {
             text += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());

@@ -4,18 +4,29 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
+<<<<<<< HEAD
 use super::failure::{Asker, Failure};
 use super::reply::Reply;
 use crate::app::FixedResponse;
+=======
+use super::failure::{Failure, ResponseFormat};
+use super::reply::ResponseBody;
+use crate::app::FixedAnswer;
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
 
-pub(super) struct Fixed {
+pub(super) struct FixedResponse {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
 }
 
+<<<<<<< HEAD
 impl Fixed {
     pub fn new(answer: &FixedResponse) -> Self {
+=======
+impl FixedResponse {
+    pub fn new(answer: &FixedAnswer) -> Self {
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
         let header = |(name, value): (&String, &String)| {
             Some((name.parse::<HeaderName>().ok()?, HeaderValue::try_from(value).ok()?))
         };
@@ -27,9 +38,9 @@ impl Fixed {
     }
 
     /// Stands in for the answer to `failure`.
-    pub fn to_response(&self, failure: Failure, asker: Asker) -> Response<Reply> {
-        let mut response = failure.to_response(asker);
-        if asker.is_grpc() {
+    pub fn to_response(&self, failure: Failure, format: ResponseFormat) -> Response<ResponseBody> {
+        let mut response = failure.to_response(format);
+        if format.is_grpc() {
             return response;
         }
         if self.status != response.status() {
@@ -37,7 +48,7 @@ impl Fixed {
             response.headers_mut().insert("proxy-status", HeaderValue::from_static("wakegate"));
         }
         *response.status_mut() = self.status;
-        asker.set_body(&mut response, self.body.clone());
+        format.set_body(&mut response, self.body.clone());
         response.headers_mut().extend(self.headers.clone());
         response
     }

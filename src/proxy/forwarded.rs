@@ -16,17 +16,17 @@ const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// The other end of a connection.
-pub(super) struct Origin {
+pub(super) struct ClientInfo {
     pub peer: IpAddr,
     pub tls: bool,
     /// Whether what it says of earlier hops is believed.
     trusted: bool,
     /// The requests on a connection mostly name the same host.
-    last_site: RefCell<Option<Rc<Site>>>,
+    last_site: RefCell<Option<Rc<RequestHost>>>,
 }
 
 /// A host as one connection named it, with the header values that follow from that.
-pub(super) struct Site {
+pub(super) struct RequestHost {
     /// `None` where an HTTP/1.0 client named no host.
     pub authority: Option<Authority>,
     pub host: HeaderValue,
@@ -37,9 +37,9 @@ pub(super) struct Site {
     forwarded: HeaderValue,
 }
 
-impl Site {
+impl RequestHost {
     /// Names this connection as the first hop.
-    pub fn stamp(&self, headers: &mut HeaderMap) {
+    pub fn set_forwarded_headers(&self, headers: &mut HeaderMap) {
         // A map that is nearly full would otherwise grow more than once.
         _ = headers.try_reserve(5);
         headers.insert(FOR, self.peer.clone());
@@ -51,7 +51,7 @@ impl Site {
     }
 }
 
-impl Origin {
+impl ClientInfo {
     pub fn new(peer: IpAddr, tls: bool, trusted: bool) -> Self {
         Self { peer, tls, trusted, last_site: RefCell::default() }
     }
@@ -65,7 +65,7 @@ impl Origin {
     }
 
     /// `None` unless `host` is empty or a host with an optional port.
-    pub fn site(&self, host: &[u8]) -> Option<Rc<Site>> {
+    pub fn site(&self, host: &[u8]) -> Option<Rc<RequestHost>> {
         let mut last = self.last_site.borrow_mut();
         if last.as_ref().is_none_or(|site| site.host != *host) {
             let authority = match host {
@@ -73,7 +73,7 @@ impl Origin {
                 _ => Some(Authority::try_from(host).ok().filter(is_host_and_port)?),
             };
             let element = element(Some(self.peer), Some((host, self.scheme().as_bytes())));
-            *last = Some(Rc::new(Site {
+            *last = Some(Rc::new(RequestHost {
                 name: authority.as_ref().map_or("", Authority::host).into(),
                 authority,
                 host: HeaderValue::from_bytes(host).ok()?,
@@ -87,21 +87,26 @@ impl Origin {
 
     /// Adds this hop to what a trusted peer said of earlier ones, and removes what any other said.
     /// Tells whether that left the headers complete; if not, they need [`Site::stamp`].
-    pub fn screen(&self, site: &Site, headers: &mut HeaderMap) -> bool {
-        if !headers.keys().any(is_claim) {
+    pub fn sanitize(&self, site: &RequestHost, headers: &mut HeaderMap) -> bool {
+        if !headers.keys().any(is_forwarding_header) {
             return false;
         }
         if self.trusted {
             self.extend(site, headers);
         } else {
-            for name in headers.keys().filter(|name| is_claim(name)).cloned().collect::<Vec<_>>() {
+            for name in headers
+                .keys()
+                .filter(|name| is_forwarding_header(name))
+                .cloned()
+                .collect::<Vec<_>>()
+            {
                 headers.remove(name);
             }
         }
         self.trusted
     }
 
-    fn extend(&self, site: &Site, headers: &mut HeaderMap) {
+    fn extend(&self, site: &RequestHost, headers: &mut HeaderMap) {
         headers.entry(PROTO).or_insert_with(|| site.scheme.clone());
         if site.authority.is_some() {
             headers.entry(HOST).or_insert_with(|| site.host.clone());
@@ -126,7 +131,7 @@ fn is_host_and_port(authority: &Authority) -> bool {
 }
 
 /// Whether a header speaks of earlier hops. CGI and WSGI servers read `_` in a name as `-`.
-fn is_claim(name: &HeaderName) -> bool {
+fn is_forwarding_header(name: &HeaderName) -> bool {
     match name.as_str().as_bytes() {
         [b'x', b'-' | b'_', rest @ ..] => {
             matches!(rest.strip_prefix(b"forwarded"), Some([b'-' | b'_', ..]))

@@ -21,17 +21,19 @@ const UNITS: [(char, u64); 6] = [
 const MAX_AMOUNT: u32 = 99_999_999;
 
 /// The content type of a call, without the name of its codec.
-pub(super) type Flavour = &'static str;
+pub(super) type ContentType = &'static str;
 
 /// `None` for a request that is not a gRPC call.
-pub(super) fn flavour(head: &Parts) -> Option<Flavour> {
+pub(super) fn content_type(head: &Parts) -> Option<ContentType> {
     let given = (head.method == Method::POST).then(|| head.headers.get(CONTENT_TYPE))??;
-    let flavours = ["application/grpc-web-text", "application/grpc-web", "application/grpc"];
-    flavours.into_iter().find(|flavour| given.as_bytes().starts_with(flavour.as_bytes()))
+    let content_types = ["application/grpc-web-text", "application/grpc-web", "application/grpc"];
+    content_types
+        .into_iter()
+        .find(|content_type| given.as_bytes().starts_with(content_type.as_bytes()))
 }
 
 pub(super) fn timeout(head: &Parts) -> Option<Duration> {
-    let text = flavour(head).and(head.headers.get(TIMEOUT))?.to_str().ok()?;
+    let text = content_type(head).and(head.headers.get(TIMEOUT))?.to_str().ok()?;
     let (digits, nanos) =
         UNITS.iter().find_map(|(unit, nanos)| Some((text.strip_suffix(*unit)?, *nanos)))?;
     let amount = digits.parse().ok().filter(|amount| *amount <= MAX_AMOUNT)?;
@@ -52,7 +54,7 @@ pub(super) fn set_timeout(headers: &mut HeaderMap, timeout: Duration) {
 /// Makes `headers` a complete answer to a call, to be sent with status 200.
 pub(super) fn set_status(
     headers: &mut HeaderMap,
-    flavour: Flavour,
+    content_type: ContentType,
     status: StatusCode,
     message: &'static str,
 ) {
@@ -62,7 +64,7 @@ pub(super) fn set_status(
         502 | 503 => "14", // UNAVAILABLE
         _ => "13",         // INTERNAL
     };
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(flavour));
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert("grpc-status", HeaderValue::from_static(code));
     headers.insert("grpc-message", HeaderValue::from_static(message));
 }

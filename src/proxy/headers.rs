@@ -8,12 +8,12 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// What the hop-by-hop headers of a message said.
 #[derive(Default)]
-pub(super) struct Hop {
+pub(super) struct HopByHop {
     /// The protocols of an `Upgrade` that `Connection` named.
     pub upgrade: Option<HeaderValue>,
-    pub takes_trailers: bool,
+    pub accepts_trailers: bool,
     /// The body has a transfer coding other than chunked, which would be lost with the header.
-    pub is_coded: bool,
+    pub has_unsupported_coding: bool,
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
@@ -37,16 +37,16 @@ fn has_item(headers: &HeaderMap, name: &HeaderName, wanted: &[u8]) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted))
 }
 
-pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) -> Hop {
-    let mut hop = Hop::default();
-    let mut doomed: Vec<HeaderName> = Vec::new();
+pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) -> HopByHop {
+    let mut hop = HopByHop::default();
+    let mut to_remove: Vec<HeaderName> = Vec::new();
     for name in headers.keys().filter(|name| is_hop_by_hop(name)) {
         match *name {
             CONNECTION => {
                 let named = items(headers, name)
                     .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
                     .filter_map(|item| HeaderName::from_bytes(item).ok());
-                doomed.extend(named);
+                to_remove.extend(named);
             }
             // An upgrade to h2c would open a path to the pod that nothing routes or counts.
             UPGRADE if has_item(headers, &CONNECTION, b"upgrade") => {
@@ -57,17 +57,17 @@ pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) -> Hop {
                 hop.upgrade =
                     headers.get(name).filter(|_| !items(headers, name).any(is_http2)).cloned();
             }
-            TE => hop.takes_trailers = has_item(headers, name, b"trailers"),
+            TE => hop.accepts_trailers = has_item(headers, name, b"trailers"),
             TRANSFER_ENCODING => {
                 let mut codings = items(headers, name);
                 let chunked = codings.next().is_some_and(|c| c.eq_ignore_ascii_case(b"chunked"));
-                hop.is_coded = !chunked || codings.next().is_some();
+                hop.has_unsupported_coding = !chunked || codings.next().is_some();
             }
             _ => {}
         }
-        doomed.push(name.clone());
+        to_remove.push(name.clone());
     }
-    for name in doomed {
+    for name in to_remove {
         headers.remove(name);
     }
     hop
@@ -79,7 +79,7 @@ pub(super) fn set_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
 }
 
 /// Removes `Expect: 100-continue`, and tells whether it was there.
-pub(super) fn take_expectation(headers: &mut HeaderMap) -> bool {
+pub(super) fn take_expect_continue(headers: &mut HeaderMap) -> bool {
     has_item(headers, &EXPECT, b"100-continue") && headers.remove(EXPECT).is_some()
 }
 

@@ -8,33 +8,33 @@ use std::time::Instant;
 use tokio::time::sleep_until;
 
 use super::failure::Failure;
-use super::upload::Upload;
-use super::visit::Visit;
+use super::guard::RequestGuard;
+use super::upload::ReplayBody;
 use crate::gate::Preference;
 
 /// Gives `visit` a permit, in place of the one it has if it has one. `call_deadline` is when its
 /// client stops waiting.
 pub(super) async fn wait(
-    visit: &mut Visit,
-    upload: Option<&Upload>,
+    guard: &mut RequestGuard,
+    upload: Option<&ReplayBody>,
     preference: Option<Preference>,
     call_deadline: Option<Instant>,
 ) -> Result<(), Failure> {
-    let (target, shared) = (&visit.target, &visit.client.worker.shared);
-    let mut ticket = match visit.permit.take() {
-        _ if visit.passive => target.gate.hold_passive(visit.arrived, preference)?,
-        Some(permit) => target.gate.hold_again(permit, visit.arrived, preference),
-        None => target.gate.hold(visit.arrived, preference)?,
+    let (target, shared) = (&guard.target, &guard.client.worker.shared);
+    let mut ticket = match guard.permit.take() {
+        _ if guard.passive => target.gate.hold_passive(guard.arrived, preference)?,
+        Some(permit) => target.gate.hold_again(permit, guard.arrived, preference),
+        None => target.gate.hold(guard.arrived, preference)?,
     };
     if let Some(verdict) = ticket.try_take() {
-        visit.permit = Some(verdict?);
+        guard.permit = Some(verdict?);
         return Ok(());
     }
-    visit.was_held = true;
+    guard.was_held = true;
     let app = &target.id.app;
-    let mut place = shared.held_requests.claim(app, 1)?;
+    let mut place = shared.held_requests.reserve(app, 1)?;
 
-    let own_deadline = visit.arrived + target.hold.timeout.0;
+    let own_deadline = guard.arrived + target.hold.timeout.0;
     let (deadline, too_late) = match call_deadline {
         Some(deadline) if deadline < own_deadline => (deadline, Failure::Deadline),
         _ => (own_deadline, Failure::HoldTimeout),
@@ -55,6 +55,6 @@ pub(super) async fn wait(
             _ => Err(too_late),
         })
     });
-    visit.permit = Some(permit.await?);
+    guard.permit = Some(permit.await?);
     Ok(())
 }

@@ -16,46 +16,49 @@ use hyper::body::Body;
 use tokio::sync::Semaphore;
 use tokio::task::{spawn_local, yield_now};
 
-use super::client::Client;
-use super::reply::Reply;
+use super::client::DownstreamConnection;
+use super::reply::ResponseBody;
 use super::shared::Mode;
 use super::socket::Socket;
 use super::{headers, request};
 use crate::upstream::{
-    Backlog, Corked, MAX_FRAME, MAX_HEAD_BYTES, MAX_QUEUED, PipeError, Place, Received,
-    STREAM_WINDOW, give_way, pipe,
+    Corked, Http2Body, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, PipeError, STREAM_WINDOW,
+    WindowBudget, WindowShare, pipe, yield_poll,
 };
 
 /// An ingress in front puts many held requests on one connection.
 const MAX_STREAMS: u32 = 1024;
 /// How many of a connection's streams begin, or are cancelled, before other connections get a turn.
 /// Either can open or close a connection to a pod, and one packet can ask for a thousand.
-const FEWEST_PER_TURN: usize = 4;
+const MIN_BATCH: usize = 4;
 /// Longer turns put more frames in each write. A client earns them by waiting for its answers.
-const MOST_PER_TURN: usize = 64;
+const MAX_BATCH: usize = 64;
 
 /// What the streams of one connection share.
 struct Session {
-    backlog: Rc<Backlog>,
-    begun_per_turn: Cell<usize>,
+    window_budget: Rc<WindowBudget>,
+    batch_size: Cell<usize>,
     cancelling: Semaphore,
 }
 
-pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
+pub(super) async fn serve(client: &Rc<DownstreamConnection>, socket: Socket) {
     let socket = Corked::new(socket);
     if let Err(error) = socket.drive(accept_all(client, socket.clone())).await {
         tracing::debug!("an HTTP/2 connection ended: {error}");
     }
 }
 
-async fn accept_all(client: &Rc<Client>, socket: Corked<Socket>) -> Result<(), h2::Error> {
-    let backlog = Backlog::of_client();
+async fn accept_all(
+    client: &Rc<DownstreamConnection>,
+    socket: Corked<Socket>,
+) -> Result<(), h2::Error> {
+    let window_budget = WindowBudget::downstream();
     let mut connection = Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .max_header_list_size(MAX_HEADER_BYTES as u32)
         .max_frame_size(MAX_FRAME)
         .max_send_buffer_size(MAX_QUEUED)
-        .initial_window_size(backlog.window)
+        .initial_window_size(window_budget.window)
         // Room for every stream to be full, so that a held one never stalls the others.
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
         // An ingress may cancel all of its requests at once.
@@ -68,19 +71,19 @@ async fn accept_all(client: &Rc<Client>, socket: Corked<Socket>) -> Result<(), h
 
     let (mut used, mut leaving, mut has_more) = (false, false, false);
     let session = Rc::new(Session {
-        backlog,
-        begun_per_turn: Cell::new(FEWEST_PER_TURN),
-        cancelling: Semaphore::new(FEWEST_PER_TURN),
+        window_budget,
+        batch_size: Cell::new(MIN_BATCH),
+        cancelling: Semaphore::new(MIN_BATCH),
     });
     poll_fn(|cx| {
         // A stream that was reset counts against no limit while it waits to be cancelled.
         if Rc::strong_count(&session) > 2 * MAX_STREAMS as usize {
-            return give_way(cx);
+            return yield_poll(cx);
         }
         if std::mem::take(&mut has_more) {
             socket.read_no_more();
         }
-        for _ in 0..session.begun_per_turn.get() {
+        for _ in 0..session.batch_size.get() {
             let mode = client.mode();
             if !leaving && (mode == Mode::Closing || mode == Mode::Reconnecting && used) {
                 leaving = true;
@@ -98,22 +101,23 @@ async fn accept_all(client: &Rc<Client>, socket: Corked<Socket>) -> Result<(), h
             spawn_local(respond(client, session.clone(), request, responder));
         }
         has_more = true;
-        give_way(cx)
+        yield_poll(cx)
     })
     .await
 }
 
 fn respond(
-    client: &Rc<Client>,
+    client: &Rc<DownstreamConnection>,
     session: Rc<Session>,
     mut request: Request<RecvStream>,
     mut responder: SendResponse<Bytes>,
 ) -> impl Future<Output = Result<(), PipeError>> + use<> {
-    let expects = headers::take_expectation(request.headers_mut());
-    let request = request.map(|stream| Received::body(stream, Place::new(&session.backlog)));
+    let expects_continue = headers::take_expect_continue(request.headers_mut());
+    let request =
+        request.map(|stream| Http2Body::body(stream, WindowShare::new(&session.window_budget)));
     let mut answer = request::answer(client, request, None);
     async move {
-        if expects && matches!(answer, Either::Right(_)) {
+        if expects_continue && matches!(answer, Either::Right(_)) {
             let mut go_on = Response::new(());
             *go_on.status_mut() = StatusCode::CONTINUE;
             responder.send_informational(go_on)?;
@@ -124,16 +128,16 @@ fn respond(
             Poll::Pending => answer.poll_unpin(cx).map(Some),
         });
         let Some((head, mut body)) = response.await.map(Response::into_parts) else {
-            session.begun_per_turn.update(|count| (count / 2).max(FEWEST_PER_TURN));
+            session.batch_size.update(|count| (count / 2).max(MIN_BATCH));
             let _turn = Box::pin(session.cancelling.acquire()).await;
             drop((answer, responder));
             yield_now().await;
             return Err(PipeError);
         };
         drop(answer);
-        session.begun_per_turn.update(|count| (count + 1).min(MOST_PER_TURN));
+        session.batch_size.update(|count| (count + 1).min(MAX_BATCH));
         let empty = body.is_end_stream();
         let mut stream = responder.send_response(Response::from_parts(head, ()), empty)?;
-        if empty { Ok(()) } else { pipe(&mut body, &mut stream, Reply::poll_stalled).await }
+        if empty { Ok(()) } else { pipe(&mut body, &mut stream, ResponseBody::poll_stalled).await }
     }
 }

@@ -11,9 +11,9 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpStream;
 
 use super::StartError;
-use super::shared::{Entrance, Mode, Peer};
+use super::shared::{ListenerInfo, Mode, Peer};
 use super::worker::Worker;
-use crate::upstream::keep_alive;
+use crate::upstream::set_socket_options;
 
 /// The wait for room when there is none. New connections stay in the kernel's queue meanwhile.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -25,7 +25,7 @@ pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Star
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
         // Accepted sockets inherit these.
-        keep_alive(SockRef::from(&socket))?;
+        set_socket_options(SockRef::from(&socket))?;
         socket.bind(&address.into())?;
         // The kernel lowers this to its own maximum.
         socket.listen(i32::MAX)?;
@@ -46,14 +46,14 @@ fn bind_error(address: SocketAddr, flag: &'static str, source: io::Error) -> Sta
 pub(super) struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
-    pub entrance: Entrance,
+    pub entrance: ListenerInfo,
 }
 
 impl Listener {
     pub fn bind(address: SocketAddr, flag: &'static str, tls: bool) -> Result<Self, StartError> {
         let socket = bind(address, flag)?;
         let address = socket.local_addr().map_err(|source| bind_error(address, flag, source))?;
-        Ok(Self { socket, address, entrance: Entrance { tls, private: None } })
+        Ok(Self { socket, address, entrance: ListenerInfo { tls, private: None } })
     }
 
     pub async fn run(self, worker: Rc<Worker>) {
@@ -78,7 +78,7 @@ impl Listener {
         let socket = socket.into_std()?;
         while let Ok((stream, peer)) = socket.accept() {
             stream.set_nonblocking(true)?;
-            worker.deal(TcpStream::from_std(stream)?, Peer::new(peer, &self.entrance));
+            worker.dispatch(TcpStream::from_std(stream)?, Peer::new(peer, &self.entrance));
         }
         dismissed.inspect(|private| private.dismiss_clients(&worker.shared));
         Ok(())
@@ -91,7 +91,11 @@ fn register(socket: TcpListener, address: SocketAddr) -> tokio::net::TcpListener
         .unwrap_or_else(|error| panic!("cannot accept connections on {address}: {error}"))
 }
 
-async fn accept_all(socket: &tokio::net::TcpListener, entrance: &Entrance, worker: &Rc<Worker>) {
+async fn accept_all(
+    socket: &tokio::net::TcpListener,
+    entrance: &ListenerInfo,
+    worker: &Rc<Worker>,
+) {
     let shared = &worker.shared;
     loop {
         let accepted = match shared.connections() < shared.max_connections {
@@ -100,7 +104,7 @@ async fn accept_all(socket: &tokio::net::TcpListener, entrance: &Entrance, worke
         };
         match accepted {
             Ok((stream, peer)) => {
-                worker.deal(stream, Peer::new(peer, entrance));
+                worker.dispatch(stream, Peer::new(peer, entrance));
                 if shared.is_crowded() {
                     worker.ask_all_to_shed();
                 }

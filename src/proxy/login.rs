@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 use http::header::{AUTHORIZATION, PROXY_AUTHENTICATE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName};
 
-use super::destination::{Choice, Destination, Target};
+use super::destination::{Destination, Selection, Target};
 use super::headers::items;
-use super::upload::Reader;
+use super::upload::ReplayReader;
 use crate::gate::{Endpoint, Gate, Preference};
 use crate::upstream::{Pinned, PoolKey};
 
@@ -44,7 +44,7 @@ struct Login {
     gate: Weak<Gate>,
     endpoint: Arc<Endpoint>,
     pool_key: PoolKey,
-    connection: Pinned<Reader>,
+    connection: Pinned<ReplayReader>,
 }
 
 impl Logins {
@@ -53,7 +53,7 @@ impl Logins {
         target: &Target,
         endpoint: Arc<Endpoint>,
         pool_key: PoolKey,
-        connection: Pinned<Reader>,
+        connection: Pinned<ReplayReader>,
     ) {
         let mut logins = self.0.borrow_mut();
         logins.retain(|login| login.pool_key != pool_key);
@@ -62,18 +62,18 @@ impl Logins {
 
     /// The revision and the pod where the client is logged in, among those of `destination`. A
     /// login ends here if its connection has closed or its pod gets no new requests.
-    pub fn find(&self, destination: &Destination) -> Option<Choice> {
+    pub fn find(&self, destination: &Destination) -> Option<Selection> {
         let mut logins = self.0.borrow_mut();
         logins.retain(|login| login.endpoint.is_open() && login.connection.is_alive());
         logins.iter().rev().find_map(|Login { gate, endpoint, pool_key, .. }| {
             let target = destination.targets().find(|t| Arc::as_ptr(&t.gate) == gate.as_ptr())?;
             let is_same_port = destination.pool_key(endpoint, None).ok()?.socket == pool_key.socket;
             let preference = Some(Preference::Pod(endpoint.serial));
-            is_same_port.then(|| Choice { target: target.clone(), preference })
+            is_same_port.then(|| Selection { target: target.clone(), preference })
         })
     }
 
-    pub fn connection_to(&self, pool_key: &PoolKey) -> Option<Pinned<Reader>> {
+    pub fn connection_to(&self, pool_key: &PoolKey) -> Option<Pinned<ReplayReader>> {
         let logins = self.0.borrow();
         let login = logins.iter().find(|login| login.pool_key == *pool_key)?;
         Some(login.connection.clone())

@@ -17,6 +17,7 @@ mod failure;
 mod fixed;
 mod forwarded;
 mod grpc;
+mod guard;
 mod head;
 mod headers;
 mod hold;
@@ -30,7 +31,6 @@ mod shared;
 mod socket;
 mod tls;
 mod upload;
-mod visit;
 mod worker;
 
 use std::io;
@@ -45,7 +45,7 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::oneshot;
 
 pub use destination::{Destination, Target};
-pub use detour::Detours;
+pub use detour::Alternatives;
 pub use door::ServiceListener;
 #[cfg(fuzzing)]
 pub use head::rules::assert_head_rules;

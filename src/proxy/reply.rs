@@ -12,7 +12,7 @@ use super::http1::Tunnel;
 use crate::upstream::BodyError;
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct ResponseBody {
     own: Option<Bytes>,
     /// Its request is in flight for as long as this is here.
     exchange: Option<Box<Exchange>>,
@@ -20,13 +20,13 @@ pub(super) struct Reply {
     error: Option<BodyError>,
 }
 
-impl Reply {
+impl ResponseBody {
     pub fn own(body: Bytes) -> Self {
         Self { own: Some(body), exchange: None, error: None }
     }
 
     pub fn from_pod(exchange: Box<Exchange>) -> Self {
-        Self { own: None, exchange: Some(exchange).filter(|e| !e.is_over()), error: None }
+        Self { own: None, exchange: Some(exchange).filter(|e| !e.has_ended()), error: None }
     }
 
     pub fn take_tunnel(&mut self) -> Option<Tunnel> {
@@ -39,7 +39,7 @@ impl Reply {
     }
 }
 
-impl Body for Reply {
+impl Body for ResponseBody {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -66,7 +66,7 @@ impl Body for Reply {
     fn is_end_stream(&self) -> bool {
         self.own.is_none()
             && self.error.is_none()
-            && self.exchange.as_ref().is_none_or(|e| e.is_whole())
+            && self.exchange.as_ref().is_none_or(|e| e.is_complete())
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -77,9 +77,9 @@ impl Body for Reply {
     }
 }
 
-impl Drop for Reply {
+impl Drop for ResponseBody {
     fn drop(&mut self) {
-        let to_finish = |e: &mut Box<Exchange>| e.visit.target.finish_abandoned && !e.is_over();
+        let to_finish = |e: &mut Box<Exchange>| e.guard.target.finish_abandoned && !e.has_ended();
         if let Some(exchange) = self.exchange.take_if(to_finish) {
             abandoned::drain(exchange);
         }

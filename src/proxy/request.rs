@@ -7,6 +7,7 @@ use futures_util::future::{Either, LocalBoxFuture, Ready, ready};
 use http::{Request, Response};
 use hyper::body::Body;
 
+<<<<<<< HEAD
 use super::call::Call;
 use super::client::Client;
 use super::failure::{Asker, Failure};
@@ -16,41 +17,64 @@ use super::upload::Upload;
 use crate::route::Miss;
 use crate::telemetry::{RequestEnd, RequestTelemetry};
 use crate::upstream::Inbound;
+=======
+use super::call::ProxyRequest;
+use super::client::DownstreamConnection;
+use super::failure::{Failure, ResponseFormat};
+use super::head::RequestHead;
+use super::reply::ResponseBody;
+use super::upload::ReplayBody;
+use crate::route::NoMatch;
+use crate::telemetry::{Ending, Note};
+use crate::upstream::IncomingBody;
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
 
-type Answer = Either<Ready<Response<Reply>>, LocalBoxFuture<'static, Response<Reply>>>;
+type Answer =
+    Either<Ready<Response<ResponseBody>>, LocalBoxFuture<'static, Response<ResponseBody>>>;
 
 /// Dropping the future cancels the request. `fault` is what its connection found wrong with it.
 pub(super) fn answer(
-    client: &Rc<Client>,
-    request: Request<Inbound>,
+    client: &Rc<DownstreamConnection>,
+    request: Request<IncomingBody>,
     fault: Option<&'static str>,
 ) -> Answer {
     let (mut parts, body) = request.into_parts();
+<<<<<<< HEAD
     let note = RequestTelemetry::begin(|| client.origin.caller(), Some(&mut parts));
     let asker = Asker::of(&parts);
     let upload = Upload::new(body, &parts.headers);
+=======
+    let note = Note::begin(|| client.origin.caller(), Some(&mut parts));
+    let format = ResponseFormat::of(&parts);
+    let upload = ReplayBody::new(body, &parts.headers);
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
     let checked = match fault {
         Some(why) => Err(Failure::Malformed(why)),
-        None => Head::check(parts, &client.origin),
+        None => RequestHead::check(parts, &client.origin),
     };
     let mut call = match checked.and_then(|head| route(client, head, upload)) {
         Ok(call) => call,
         Err(failure) => {
-            let response = failure.to_response(asker);
+            let response = failure.to_response(format);
             unrouted(client, failure, &response, note);
             return Either::Left(ready(response));
         }
     };
-    call.exchange.visit.note = note;
-    Either::Right(call.run(asker))
+    call.exchange.guard.note = note;
+    Either::Right(call.run(format))
 }
 
 /// Counts a request that fails before it belongs to an App.
 pub(super) fn unrouted(
-    client: &Client,
+    client: &DownstreamConnection,
     failure: Failure,
+<<<<<<< HEAD
     answer: &Response<Reply>,
     note: Option<Box<RequestTelemetry>>,
+=======
+    answer: &Response<ResponseBody>,
+    note: Option<Box<Note>>,
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
 ) {
     client.worker.shared.unrouted.fetch_add(1, Relaxed);
     if let Some(note) = note {
@@ -68,26 +92,27 @@ pub(super) fn unrouted(
 }
 
 fn route(
-    client: &Rc<Client>,
-    mut head: Head,
-    upload: Option<Upload>,
-) -> Result<Box<Call>, Failure> {
+    client: &Rc<DownstreamConnection>,
+    mut head: RequestHead,
+    upload: Option<ReplayBody>,
+) -> Result<Box<ProxyRequest>, Failure> {
     let routes = client.routes().load();
     let parts = &head.parts;
     let path = if parts.uri.path() == "*" { "/" } else { parts.uri.path() };
     let found = routes.find(&head.site.name, path, &parts.method, &parts.headers);
-    let found = found.map_err(|miss| match miss {
-        Miss::NoRoute => Failure::NoRoute,
-        Miss::Ambiguous => Failure::Malformed("the path can be read in more than one way"),
+    let found = found.map_err(|no_match| match no_match {
+        NoMatch::NoRoute => Failure::NoRoute,
+        NoMatch::Ambiguous => Failure::Malformed("the path can be read in more than one way"),
     })?;
     let (destination, rest) = (found.target.clone(), found.rest.len());
-    let bond = destination.bond(&parts.headers, client.origin.tls);
-    let choice = client.choose(&destination, bond.as_ref().map(|bond| bond.affinity));
-    let choice = choice.ok_or(Failure::NoRoute)?;
+    let sticky_key = destination.sticky_key(&parts.headers, client.origin.tls);
+    let selection =
+        client.choose(&destination, sticky_key.as_ref().map(|sticky_key| sticky_key.affinity));
+    let selection = selection.ok_or(Failure::NoRoute)?;
 
-    head.is_stamped = client.origin.screen(&head.site, &mut head.parts.headers);
+    head.has_forwarded_headers = client.origin.sanitize(&head.site, &mut head.parts.headers);
     if destination.strip_prefix {
         head.strip_prefix(rest)?;
     }
-    Ok(Call::new(client, head, destination, choice, bond, upload))
+    Ok(ProxyRequest::new(client, head, destination, selection, sticky_key, upload))
 }

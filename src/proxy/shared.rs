@@ -19,9 +19,9 @@ use crate::route::Table;
 use crate::upstream::Descriptors;
 
 /// At about 16 KiB for each idle connection, 1.6 GB.
-const MOST_CONNECTIONS: usize = 100_000;
+const DEFAULT_MAX_CONNECTIONS: usize = 100_000;
 /// A small `--hold-memory` must not cut off streams that merely pause.
-const LEAST_JAMMED_BYTES: u64 = 256 << 20;
+const MIN_BACKPRESSURED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -45,18 +45,18 @@ pub(super) enum Command {
 /// The far end of a connection, and the listener that it came to.
 pub(super) struct Peer {
     pub ip: IpAddr,
-    pub entrance: Entrance,
+    pub entrance: ListenerInfo,
 }
 
 #[derive(Clone)]
-pub(super) struct Entrance {
+pub(super) struct ListenerInfo {
     pub tls: bool,
     /// Set where the listener belongs to one App.
     pub private: Option<Arc<Private>>,
 }
 
 impl Peer {
-    pub fn new(address: SocketAddr, entrance: &Entrance) -> Self {
+    pub fn new(address: SocketAddr, entrance: &ListenerInfo) -> Self {
         Self { ip: address.ip().to_canonical(), entrance: entrance.clone() }
     }
 }
@@ -89,12 +89,12 @@ pub(super) struct Shared {
     pub held_requests: Arc<Budget>,
     pub held_bytes: Arc<Budget>,
     /// The windows of HTTP/2 streams whose receivers have stopped reading.
-    pub jammed_bytes: Arc<Budget>,
+    pub backpressured_bytes: Arc<Budget>,
     pub unrouted: AtomicU64,
 }
 
 /// A third of the descriptors is kept for connections to pods, whatever is asked for.
-fn most_connections(asked: Option<usize>, descriptors: u64) -> usize {
+fn connection_limit(asked: Option<usize>, descriptors: u64) -> usize {
     let room = usize::try_from(descriptors / 3 * 2).unwrap_or(usize::MAX).max(1);
     if asked.is_some_and(|asked| asked > room) {
         tracing::warn!(
@@ -102,7 +102,7 @@ fn most_connections(asked: Option<usize>, descriptors: u64) -> usize {
              above {descriptors}"
         );
     }
-    asked.unwrap_or(MOST_CONNECTIONS).clamp(1, room)
+    asked.unwrap_or(DEFAULT_MAX_CONNECTIONS).clamp(1, room)
 }
 
 impl Shared {
@@ -112,7 +112,7 @@ impl Shared {
             .map(|(inbox, receiver)| (Thread { inbox, connections: AtomicUsize::new(0) }, receiver))
             .unzip();
         let descriptors = Descriptors::new(config.threads.get());
-        let max_connections = most_connections(config.max_connections, descriptors.limit());
+        let max_connections = connection_limit(config.max_connections, descriptors.limit());
         let certificates = Arc::new(Certificates::default());
         let shared = Self {
             threads,
@@ -127,7 +127,7 @@ impl Shared {
             // Sleeping Apps must leave connections for those that are awake.
             held_requests: Budget::new((max_connections - max_connections / 8) as u64),
             held_bytes: Budget::new(config.hold_memory),
-            jammed_bytes: Budget::new(config.hold_memory.max(LEAST_JAMMED_BYTES)),
+            backpressured_bytes: Budget::new(config.hold_memory.max(MIN_BACKPRESSURED_BYTES)),
             unrouted: AtomicU64::new(0),
         };
         Ok((Arc::new(shared), inboxes))
@@ -162,8 +162,8 @@ mod tests {
 
     #[test]
     fn clients_never_get_the_descriptors_that_pods_need() {
-        let limits = |asked| [3000, u64::MAX].map(|files| most_connections(asked, files));
-        assert_eq!(limits(None), [2000, MOST_CONNECTIONS]);
+        let limits = |asked| [3000, u64::MAX].map(|files| connection_limit(asked, files));
+        assert_eq!(limits(None), [2000, DEFAULT_MAX_CONNECTIONS]);
         assert_eq!(limits(Some(200_000)), [2000, 200_000]);
         assert_eq!(limits(Some(16)), [16, 16]);
     }

@@ -13,13 +13,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
-use super::client::Client;
+use super::client::DownstreamConnection;
 use super::{http1, http2};
-use crate::upstream::{Stream, write_together};
+use crate::upstream::{Stream, poll_write_coalesced};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-pub(super) async fn serve(client: Rc<Client>, tcp: TcpStream) {
+pub(super) async fn serve(client: Rc<DownstreamConnection>, tcp: TcpStream) {
     let serving = pin!(async {
         match Box::pin(open(&client, tcp)).await {
             Ok(socket) if socket.unread.starts_with(HTTP2_PREFACE) => {
@@ -33,7 +33,7 @@ pub(super) async fn serve(client: Rc<Client>, tcp: TcpStream) {
 }
 
 /// Does the TLS handshake, if any, and reads enough to tell the protocol.
-async fn open(client: &Rc<Client>, tcp: TcpStream) -> io::Result<Socket> {
+async fn open(client: &Rc<DownstreamConnection>, tcp: TcpStream) -> io::Result<Socket> {
     let mut stream = match client.origin.tls {
         true => {
             let handshake = Box::pin(client.worker.shared.tls.accept(tcp));
@@ -54,7 +54,7 @@ pub(super) struct Socket {
     stream: Stream,
     /// Read from the stream, and to be read again.
     pub unread: Bytes,
-    client: Rc<Client>,
+    client: Rc<DownstreamConnection>,
 }
 
 impl Drop for Socket {
@@ -154,7 +154,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = write_together(&mut self.stream, cx, bufs);
+        let written = poll_write_coalesced(&mut self.stream, cx, bufs);
         self.note_write(written)
     }
 

@@ -14,11 +14,11 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
-use super::allowance::Allowance;
-use super::client::Client;
+use super::allowance::LogLimiter;
+use super::client::DownstreamConnection;
 use super::shared::{Command, Inbox, Mode, Peer, Shared, Thread};
 use super::socket;
-use super::upload::Reader;
+use super::upload::ReplayReader;
 use crate::panics::OnPanic;
 use crate::upstream::Pool;
 
@@ -31,14 +31,14 @@ const SHED_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Worker {
     pub shared: Arc<Shared>,
-    pub pool: Pool<Reader>,
-    pub cancellation_lines: Allowance,
-    pub failure_lines: Allowance,
+    pub pool: Pool<ReplayReader>,
+    pub cancellation_lines: LogLimiter,
+    pub failure_lines: LogLimiter,
     index: usize,
     last_shed: Cell<Option<Instant>>,
     mode: Cell<Mode>,
     mode_changed: Notify,
-    clients: RefCell<Slab<Weak<Client>>>,
+    clients: RefCell<Slab<Weak<DownstreamConnection>>>,
 }
 
 pub(super) fn spawn(index: usize, shared: Arc<Shared>, inbox: Inbox) -> io::Result<()> {
@@ -77,8 +77,8 @@ impl Worker {
         Rc::new(Self {
             pool: Pool::new(shared.descriptors.clone()),
             shared,
-            cancellation_lines: Allowance::default(),
-            failure_lines: Allowance::default(),
+            cancellation_lines: LogLimiter::default(),
+            failure_lines: LogLimiter::default(),
             index,
             last_shed: Cell::new(None),
             mode: Cell::new(Mode::Serving),
@@ -115,7 +115,7 @@ impl Worker {
     }
 
     /// Hands a new connection to the thread that has the fewest.
-    pub fn deal(self: &Rc<Self>, stream: TcpStream, peer: Peer) {
+    pub fn dispatch(self: &Rc<Self>, stream: TcpStream, peer: Peer) {
         let count = |thread: &Thread| thread.connections.load(Relaxed);
         let own = &self.shared.threads[self.index];
         let emptiest = self.shared.threads.iter().min_by_key(|thread| count(thread));
@@ -134,7 +134,7 @@ impl Worker {
     }
 
     fn serve(self: &Rc<Self>, stream: TcpStream, peer: Peer) {
-        spawn_local(socket::serve(Client::new(self.clone(), peer), stream));
+        spawn_local(socket::serve(DownstreamConnection::new(self.clone(), peer), stream));
     }
 
     async fn expire_pool(self: Rc<Self>) {
@@ -155,7 +155,7 @@ impl Worker {
         }
     }
 
-    pub fn add_client(&self, client: Weak<Client>) -> usize {
+    pub fn add_client(&self, client: Weak<DownstreamConnection>) -> usize {
         self.clients.borrow_mut().insert(client)
     }
 
@@ -168,7 +168,7 @@ impl Worker {
         self.shared.threads[self.index].connections.fetch_sub(1, Relaxed);
     }
 
-    fn clients(&self) -> Vec<Rc<Client>> {
+    fn clients(&self) -> Vec<Rc<DownstreamConnection>> {
         self.clients.borrow().iter().filter_map(|(_, client)| client.upgrade()).collect()
     }
 

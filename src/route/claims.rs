@@ -111,10 +111,10 @@ impl Claims {
                     keys.push(Key::Host(host.as_str().into()));
                 }
                 for path in route.prefixes() {
-                    let place: Box<str> = [host, path].concat().into();
+                    let host_path: Box<str> = [host, path].concat().into();
                     let key = match conditions.clone() {
-                        Some(all) => Key::ConditionalRoute(Box::new((place, all))),
-                        None => Key::Route(place),
+                        Some(all) => Key::ConditionalRoute(Box::new((host_path, all))),
+                        None => Key::Route(host_path),
                     };
                     if let Some(holder) = self.holder(&key, |holder| *holder != app.id) {
                         return Err(conflict(format!(
@@ -181,28 +181,34 @@ impl Claims {
         let Some((index, first)) = dependencies.find(|(_, id)| leads_to.contains_key(id)) else {
             return Ok(());
         };
+<<<<<<< HEAD
         let way = std::iter::successors(Some(&first), |id| leads_to.get(id).copied());
         let way: Vec<&str> = way.take(16).map(|id| &*id.name).collect();
         Err(FieldError {
+=======
+        let chain = std::iter::successors(Some(&first), |id| leads_to.get(id).copied());
+        let chain: Vec<&str> = chain.take(16).map(|id| &*id.name).collect();
+        Err(Problem {
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
             field: format!("spec.dependsOn[{index}]"),
             message: format!(
                 "closes a cycle, {} -> {}; remove one of these dependencies",
                 app.id.name,
-                way.join(" -> ")
+                chain.join(" -> ")
             ),
         })
     }
 
     /// An App of another namespace with a pattern that equals `host`, covers it or falls under it.
     fn overlap(&self, host: &str, claimant: &AppId) -> Option<&AppId> {
-        let is_rival = |holder: &AppId| holder.namespace != claimant.namespace;
+        let conflicts = |holder: &AppId| holder.namespace != claimant.namespace;
         let mut patterns = covering(host).chain([host.into()]);
-        (patterns.find_map(|pattern| self.holder(&Key::Host(pattern), is_rival)))
-            .or_else(|| rival(self.under.get(host)?.iter(), is_rival))
+        (patterns.find_map(|pattern| self.holder(&Key::Host(pattern), conflicts)))
+            .or_else(|| find_conflict(self.under.get(host)?.iter(), conflicts))
     }
 
-    fn holder(&self, key: &Key, is_rival: impl Fn(&AppId) -> bool) -> Option<&AppId> {
-        rival(self.holders(key), is_rival)
+    fn holder(&self, key: &Key, conflicts: impl Fn(&AppId) -> bool) -> Option<&AppId> {
+        find_conflict(self.holders(key), conflicts)
     }
 
     fn holders<'a>(&'a self, key: &Key) -> impl DoubleEndedIterator<Item = &'a AppId> + use<'a> {
@@ -213,11 +219,11 @@ impl Claims {
 }
 
 /// Ids sort by namespace and then name, so if any is a rival, one at either end is.
-fn rival<'a>(
+fn find_conflict<'a>(
     mut sorted: impl DoubleEndedIterator<Item = &'a AppId>,
-    is_rival: impl Fn(&AppId) -> bool,
+    conflicts: impl Fn(&AppId) -> bool,
 ) -> Option<&'a AppId> {
-    sorted.next().into_iter().chain(sorted.next_back()).find(|id| is_rival(id))
+    sorted.next().into_iter().chain(sorted.next_back()).find(|id| conflicts(id))
 }
 
 fn covering(host: &str) -> impl Iterator<Item = Box<str>> {

@@ -30,7 +30,7 @@ impl Condition {
         Ok(all)
     }
 
-    pub fn holds(&self, method: &Method, headers: &HeaderMap) -> bool {
+    pub fn matches(&self, method: &Method, headers: &HeaderMap) -> bool {
         let values = |name| headers.get_all(name).into_iter().map(|value| value.as_bytes());
         match self {
             Self::Equals(name, wanted) => values(name).any(|value| value == &**wanted),

@@ -22,7 +22,7 @@ impl<T> Default for Hosts<T> {
 impl<T> Hosts<T> {
     /// Replaces any earlier value of the same pattern.
     pub fn insert(&mut self, pattern: &str, value: T) {
-        let (map, key) = self.place(pattern);
+        let (map, key) = self.map_and_key(pattern);
         map.insert(key, value);
     }
 
@@ -32,7 +32,7 @@ impl<T> Hosts<T> {
     }
 
     pub(super) fn get_or_insert_with(&mut self, pattern: &str, new: impl FnOnce() -> T) -> &mut T {
-        let (map, key) = self.place(pattern);
+        let (map, key) = self.map_and_key(pattern);
         map.entry(key).or_insert_with(new)
     }
 
@@ -42,7 +42,7 @@ impl<T> Hosts<T> {
         self.exact.get(host).into_iter().chain(wildcards)
     }
 
-    fn place(&mut self, pattern: &str) -> (&mut HashMap<Box<str>, T>, Box<str>) {
+    fn map_and_key(&mut self, pattern: &str) -> (&mut HashMap<Box<str>, T>, Box<str>) {
         let pattern = canonical(pattern);
         match pattern.strip_prefix('*') {
             Some(suffix) => (&mut self.wildcards, suffix.into()),

@@ -3,12 +3,12 @@
 mod claims;
 mod condition;
 mod hosts;
+mod normalize;
 mod paths;
-mod readings;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub use claims::Claims;
 pub use hosts::Hosts;
-pub use table::{Miss, Table};
+pub use table::{NoMatch, Table};

@@ -78,28 +78,29 @@ impl<T> Paths<T> {
         headers: &HeaderMap,
     ) -> Option<&T> {
         let mut node = self;
-        let mut best = node.here(method, headers);
+        let mut best = node.find_here(method, headers);
         while let Some(specific) = &node.specific
             && let Some(child) = segments.next().and_then(|segment| specific.children.get(segment))
         {
             node = child;
-            best = node.here(method, headers).or(best);
+            best = node.find_here(method, headers).or(best);
         }
         best
     }
 
-    fn here(&self, method: &Method, headers: &HeaderMap) -> Option<&T> {
+    fn find_here(&self, method: &Method, headers: &HeaderMap) -> Option<&T> {
         let Some(specific) = &self.specific else { return self.unconditional.as_ref() };
         let conditional = specific.conditional.iter().find_map(|((_, lookup), group)| {
-            let fitting = |value: &[u8]| {
+            let matching_route = |value: &[u8]| {
                 let mut routes = group.get(value)?.iter();
-                routes.find(|(others, _)| others.iter().all(|other| other.holds(method, headers)))
+                routes.find(|(others, _)| others.iter().all(|other| other.matches(method, headers)))
             };
             match lookup {
-                Lookup::Header(name) => {
-                    headers.get_all(&**name).iter().find_map(|value| fitting(value.as_bytes()))
-                }
-                Lookup::None => fitting(b""),
+                Lookup::Header(name) => headers
+                    .get_all(&**name)
+                    .iter()
+                    .find_map(|value| matching_route(value.as_bytes())),
+                Lookup::None => matching_route(b""),
             }
         });
         conditional.map(|(_, value)| value).or(self.unconditional.as_ref())

@@ -4,8 +4,8 @@ use http::{HeaderMap, Method};
 
 use super::condition::Condition;
 use super::hosts::{Hosts, canonical};
+use super::normalize::{self, segments};
 use super::paths::Paths;
-use super::readings::{self, segments};
 use crate::app::Route;
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub struct Match<'t, 'p, T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Miss {
+pub enum NoMatch {
     NoRoute,
     /// Servers could read the path as belonging to another route, or as leaving a stripped prefix.
     Ambiguous,
@@ -70,10 +70,10 @@ impl<T> Table<T> {
         path: &'p str,
         method: &Method,
         headers: &HeaderMap,
-    ) -> Result<Match<'_, 'p, T>, Miss> {
+    ) -> Result<Match<'_, 'p, T>, NoMatch> {
         let host = canonical(host);
         // Most hosts have no route by path, and then the path need not be looked at.
-        let first = self.hosts.matching(&host).next().ok_or(Miss::NoRoute)?;
+        let first = self.hosts.matching(&host).next().ok_or(NoMatch::NoRoute)?;
         if !first.branches()
             && let Some(entry) = first.find(std::iter::empty(), method, headers)
         {
@@ -83,16 +83,16 @@ impl<T> Table<T> {
         let lookup = |path: &[u8]| {
             self.hosts.matching(&host).find_map(|paths| paths.find(segments(path), method, headers))
         };
-        let entry = lookup(&readings::literal(path)).ok_or(Miss::NoRoute)?;
+        let entry = lookup(&normalize::literal(path)).ok_or(NoMatch::NoRoute)?;
         let rest = match entry.depth {
             0 => path,
             depth => path.match_indices('/').nth(depth).map_or("", |(at, _)| &path[at..]),
         };
-        if !readings::is_plain(path) {
+        if !normalize::is_plain(path) {
             let same_route = |path: &[u8], _| lookup(path).is_some_and(|e| e.route == entry.route);
-            let stays_inside = || !entry.strips || readings::all(rest, |_, climbed| !climbed);
-            if !(readings::all(path, same_route) && stays_inside()) {
-                return Err(Miss::Ambiguous);
+            let stays_inside = || !entry.strips || normalize::all(rest, |_, climbed| !climbed);
+            if !(normalize::all(path, same_route) && stays_inside()) {
+                return Err(NoMatch::Ambiguous);
             }
         }
         Ok(Match { target: &entry.target, rest })

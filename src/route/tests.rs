@@ -30,7 +30,7 @@ fn find<'p>(
     host: &str,
     path: &'p str,
     headers: &[(&str, &str)],
-) -> Result<(usize, &'p str), Miss> {
+) -> Result<(usize, &'p str), NoMatch> {
     let headers: HeaderMap = (headers.iter())
         .map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap()))
         .collect();
@@ -74,7 +74,7 @@ fn a_prefix_matches_whole_segments_and_leaves_the_raw_rest() {
     ] {
         assert_eq!(find(&table, "a", path, &[]), Ok(found), "{path}");
     }
-    assert_eq!(find(&table, "b", "/", &[]), Err(Miss::NoRoute));
+    assert_eq!(find(&table, "b", "/", &[]), Err(NoMatch::NoRoute));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_path_cannot_reach_one_route_while_meaning_another() {
         "/admin%3Bx",
         "/x/..;%2fy/admin",
     ] {
-        assert_eq!(find(&table, "a", path, &[]), Err(Miss::Ambiguous), "{path}");
+        assert_eq!(find(&table, "a", path, &[]), Err(NoMatch::Ambiguous), "{path}");
         assert_eq!(find(&table, "b", path, &[]), Ok((2, path)), "{path}");
     }
 }
@@ -106,7 +106,7 @@ fn a_path_cannot_climb_out_of_a_stripped_prefix() {
     let table = table(&[Route { strip_prefix: true, ..route("a", "/api", &[]) }]);
     assert_eq!(find(&table, "a", "/api/x/../y", &[]), Ok((0, "/x/../y")));
     for path in ["/api/../x", "/api/../api/x", "/api/%2e%2e%2fapi/x"] {
-        assert_eq!(find(&table, "a", path, &[]), Err(Miss::Ambiguous), "{path}");
+        assert_eq!(find(&table, "a", path, &[]), Err(NoMatch::Ambiguous), "{path}");
     }
 }
 
@@ -165,8 +165,8 @@ fn a_workload_has_one_app_whatever_its_api_version() {
     claims.claim(&app("n", "one", &[], json!({"name": "w"}))).unwrap();
     claims.claim(&app("m", "one", &[], json!({"name": "w"}))).unwrap();
     claims.claim(&app("n", "two", &[], json!({"name": "w", "kind": "StatefulSet"}))).unwrap();
-    let rival = app("n", "three", &[], json!({"name": "w", "apiVersion": "apps/v2"}));
-    assert_eq!(claims.claim(&rival).unwrap_err().field, "spec.revisions[0].workload");
+    let find_conflict = app("n", "three", &[], json!({"name": "w", "apiVersion": "apps/v2"}));
+    assert_eq!(claims.claim(&find_conflict).unwrap_err().field, "spec.revisions[0].workload");
 }
 
 #[test]
@@ -220,7 +220,7 @@ proptest! {
             matches.then(|| (pattern == host, pattern.len(), prefix.len(), route.headers.len()))
         };
         let found = find(&table(&routes), host, &path, &sent).map(|(index, _)| rank(&routes[index]));
-        prop_assert_eq!(found, routes.iter().filter_map(rank).max().map(Some).ok_or(Miss::NoRoute));
+        prop_assert_eq!(found, routes.iter().filter_map(rank).max().map(Some).ok_or(NoMatch::NoRoute));
     }
 
     #[test]

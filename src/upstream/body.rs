@@ -8,17 +8,17 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::Received;
+use super::Http2Body;
 use super::driver::Driver;
 
 #[derive(Default)]
-pub enum Inbound {
+pub enum IncomingBody {
     #[default]
     Empty,
     Http1(Incoming),
     /// A pod's answer over HTTP/1, with the connection that has to be run for it.
     Driven(Incoming, Rc<Driver>),
-    Http2(Received),
+    Http2(Http2Body),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +49,7 @@ impl BodyError {
     }
 }
 
-impl Body for Inbound {
+impl Body for IncomingBody {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -60,10 +60,10 @@ impl Body for Inbound {
         match self.get_mut() {
             Self::Empty => Poll::Ready(None),
             Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(BodyError::from),
-            Self::Driven(body, driver) => {
-                driver.attend(cx, |cx| Pin::new(&mut *body).poll_frame(cx)).map_err(BodyError::from)
-            }
-            Self::Http2(received) => received.poll_frame(cx),
+            Self::Driven(body, driver) => driver
+                .poll_with(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
+                .map_err(BodyError::from),
+            Self::Http2(http2_body) => http2_body.poll_frame(cx),
         }
     }
 
@@ -71,7 +71,7 @@ impl Body for Inbound {
         match self {
             Self::Empty => true,
             Self::Http1(body) | Self::Driven(body, _) => body.is_end_stream(),
-            Self::Http2(received) => received.has_ended,
+            Self::Http2(http2_body) => http2_body.has_ended,
         }
     }
 

@@ -17,14 +17,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::poll_write_all;
 
 /// The most that is gathered.
-const ENOUGH: usize = 128 << 10;
+const MAX_BUFFERED: usize = 128 << 10;
 /// A write above this is worth a call of its own.
 const LARGE: usize = 48 << 10;
 /// After reading this much it lets other tasks run, while the bytes are still in the CPU's cache.
 const READ_PER_POLL: usize = 256 << 10;
 
 /// Has the task polled again, once the others have run and the sockets have been checked.
-pub fn give_way<T>(cx: &mut Context<'_>) -> Poll<T> {
+pub fn yield_poll<T>(cx: &mut Context<'_>) -> Poll<T> {
     _ = pin!(tokio::task::yield_now()).poll(cx);
     Poll::Pending
 }
@@ -34,7 +34,7 @@ pub struct Corked<S>(Rc<RefCell<Inner<S>>>);
 
 struct Inner<S> {
     stream: S,
-    gathered: Vec<u8>,
+    buffer: Vec<u8>,
     written: usize,
     unflushed: bool,
     read: usize,
@@ -50,7 +50,7 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
     pub fn new(stream: S) -> Self {
         Self(Rc::new(RefCell::new(Inner {
             stream,
-            gathered: Vec::new(),
+            buffer: Vec::new(),
             written: 0,
             unflushed: false,
             read: 0,
@@ -78,11 +78,11 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
 
 impl<S: AsyncWrite + Unpin> Inner<S> {
     fn poll_write_out(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut rest = &self.gathered[self.written..];
+        let mut rest = &self.buffer[self.written..];
         let outcome = poll_write_all(cx, Pin::new(&mut self.stream), &mut rest);
-        self.written = self.gathered.len() - rest.len();
+        self.written = self.buffer.len() - rest.len();
         ready!(outcome)?;
-        self.gathered.clear();
+        self.buffer.clear();
         self.written = 0;
         Poll::Ready(Ok(()))
     }
@@ -91,7 +91,7 @@ impl<S: AsyncWrite + Unpin> Inner<S> {
         if self.unflushed {
             ready!(self.poll_write_out(cx))?;
             // An idle connection keeps no buffer.
-            self.gathered = Vec::new();
+            self.buffer = Vec::new();
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
             self.unflushed = false;
         }
@@ -107,7 +107,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Corked<S> {
     ) -> Poll<io::Result<()>> {
         let inner = &mut *self.0.borrow_mut();
         if inner.read >= READ_PER_POLL {
-            return give_way(cx);
+            return yield_poll(cx);
         }
         let before = buf.filled().len();
         ready!(Pin::new(&mut inner.stream).poll_read(cx, buf))?;
@@ -132,7 +132,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
     ) -> Poll<io::Result<usize>> {
         let inner = &mut *self.0.borrow_mut();
         let total = bufs.iter().map(|buf| buf.len()).sum();
-        if inner.gathered.len() + total > ENOUGH || total > LARGE {
+        if inner.buffer.len() + total > MAX_BUFFERED || total > LARGE {
             ready!(inner.poll_write_out(cx))?;
         }
         inner.unflushed = true;
@@ -140,10 +140,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
             return Pin::new(&mut inner.stream).poll_write_vectored(cx, bufs);
         }
         // Growing in small steps would copy everything again at each.
-        if inner.gathered.len() + total > 8 << 10 {
-            inner.gathered.reserve(ENOUGH - inner.gathered.len());
+        if inner.buffer.len() + total > 8 << 10 {
+            inner.buffer.reserve(MAX_BUFFERED - inner.buffer.len());
         }
-        bufs.iter().for_each(|buf| inner.gathered.extend_from_slice(buf));
+        bufs.iter().for_each(|buf| inner.buffer.extend_from_slice(buf));
         Poll::Ready(Ok(total))
     }
 

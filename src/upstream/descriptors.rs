@@ -31,7 +31,7 @@ impl Descriptors {
 
     /// Whether a pod that has `own` connections from this thread may have another. The more it
     /// has, the more it must leave free, so the largest user is always the first to wait.
-    pub(super) fn has_room_beside(&self, own: u32) -> bool {
+    pub(super) fn has_room_for(&self, own: u32) -> bool {
         let free = self.limit.saturating_sub(self.used.load(Relaxed));
         own == 0 || free > RESERVED.min(self.limit / 8) + u64::from(own) * self.threads / 16
     }

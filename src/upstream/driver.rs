@@ -20,43 +20,43 @@ use tokio::task::spawn_local;
 pub struct Driver {
     /// `None` once it has ended.
     connection: RefCell<Option<LocalBoxFuture<'static, ()>>>,
-    bell: Arc<Bell>,
-    ring: Waker,
+    state: Arc<DriverWaker>,
+    waker: Waker,
 }
 
 /// Only its own thread rings it; it is atomic because a waker has to be.
 #[derive(Default)]
-struct Bell {
-    rung: AtomicBool,
+struct DriverWaker {
+    woken: AtomicBool,
     /// The connection is about to be run, so nobody needs waking.
     muted: AtomicBool,
     awaited: AtomicBool,
     user: AtomicWaker,
-    keeper: AtomicWaker,
+    background: AtomicWaker,
 }
 
-impl Wake for Bell {
+impl Wake for DriverWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.rung.store(true, Relaxed);
+        self.woken.store(true, Relaxed);
         if !self.muted.load(Relaxed) {
-            if self.awaited.load(Relaxed) { &self.user } else { &self.keeper }.wake();
+            if self.awaited.load(Relaxed) { &self.user } else { &self.background }.wake();
         }
     }
 }
 
 impl Driver {
     pub(super) fn start(connection: impl Future<Output = ()> + 'static) -> Rc<Self> {
-        let bell = Arc::new(Bell { rung: true.into(), ..Bell::default() });
+        let state = Arc::new(DriverWaker { woken: true.into(), ..DriverWaker::default() });
         let connection = RefCell::new(Some(connection.boxed_local()));
-        let driver = Rc::new(Self { connection, ring: bell.clone().into(), bell });
+        let driver = Rc::new(Self { connection, waker: state.clone().into(), state });
         let kept = driver.clone();
         spawn_local(poll_fn(move |cx| {
-            kept.bell.keeper.register(cx.waker());
-            kept.catch_up();
+            kept.state.background.register(cx.waker());
+            kept.poll_now();
             if kept.connection.borrow().is_some() { Poll::Pending } else { Poll::Ready(()) }
         }));
         driver
@@ -64,12 +64,12 @@ impl Driver {
 
     /// Saves waking the keeper, for a caller whose next step is [`Driver::attend`].
     pub(super) fn mute(&self) {
-        self.bell.muted.store(true, Relaxed);
+        self.state.muted.store(true, Relaxed);
     }
 
     /// Runs the connection until `outcome`, which only the connection may bring about, is ready.
     /// What taking that outcome sets off waits for the next call, so nothing is read ahead.
-    pub(super) fn attend<T>(
+    pub(super) fn poll_with<T>(
         &self,
         cx: &Context<'_>,
         mut outcome: impl FnMut(&mut Context<'_>) -> Poll<T>,
@@ -78,38 +78,38 @@ impl Driver {
         let outcome = loop {
             self.run();
             let outcome = outcome(&mut Context::from_waker(Waker::noop()));
-            if outcome.is_ready() || !self.bell.rung.load(Relaxed) {
+            if outcome.is_ready() || !self.state.woken.load(Relaxed) {
                 break outcome;
             }
         };
         if outcome.is_pending() {
-            self.bell.user.register(cx.waker());
+            self.state.user.register(cx.waker());
         }
-        self.bell.awaited.store(outcome.is_pending(), Relaxed);
-        self.bell.muted.store(false, Relaxed);
+        self.state.awaited.store(outcome.is_pending(), Relaxed);
+        self.state.muted.store(false, Relaxed);
         outcome
     }
 
     /// Does whatever the connection can do now.
-    pub(super) fn catch_up(&self) {
+    pub(super) fn poll_now(&self) {
         self.mute();
         self.run();
-        self.bell.muted.store(false, Relaxed);
+        self.state.muted.store(false, Relaxed);
     }
 
     fn run(&self) {
-        while self.bell.rung.load(Relaxed) {
-            self.bell.rung.store(false, Relaxed);
-            let ring = &mut Context::from_waker(&self.ring);
+        while self.state.woken.load(Relaxed) {
+            self.state.woken.store(false, Relaxed);
+            let waker = &mut Context::from_waker(&self.waker);
             let mut connection = self.connection.borrow_mut();
-            if connection.take_if(|running| running.poll_unpin(ring).is_ready()).is_some() {
-                self.bell.keeper.wake();
+            if connection.take_if(|running| running.poll_unpin(waker).is_ready()).is_some() {
+                self.state.background.wake();
             }
         }
     }
 
     pub(super) fn stop(&self) {
         self.connection.take();
-        self.bell.keeper.wake();
+        self.state.background.wake();
     }
 }

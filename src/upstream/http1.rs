@@ -14,10 +14,10 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
 
+use super::dial_limiter::DialPermit;
 use super::driver::Driver;
-use super::turns::DialPermit;
-use super::witness::{Evidence, Witness};
-use super::{BodyError, Inbound, MAX_HEADERS, SendError, Stream};
+use super::tracked_io::{IoFlags, TrackedIo};
+use super::{BodyError, IncomingBody, MAX_HEADERS, SendError, Stream};
 
 /// The most that is buffered each way, and so the limit on an answer's head.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
@@ -25,7 +25,7 @@ const MAX_BUFFER_BYTES: usize = 128 << 10;
 /// Dropping it closes the socket, whatever is under way.
 pub(super) struct Connection<B> {
     sender: RefCell<SendRequest<B>>,
-    evidence: Arc<Evidence>,
+    flags: Arc<IoFlags>,
     driver: Rc<Driver>,
     reused: Cell<bool>,
     _permit: DialPermit,
@@ -33,8 +33,8 @@ pub(super) struct Connection<B> {
 
 impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Connection<B> {
     pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
-        let evidence = Arc::new(Evidence::default());
-        let io = TokioIo::new(Witness { stream, evidence: evidence.clone() });
+        let flags = Arc::new(IoFlags::default());
+        let io = TokioIo::new(TrackedIo { stream, flags: flags.clone() });
         let (sender, connection) = Builder::new()
             .max_buf_size(MAX_BUFFER_BYTES)
             .max_headers(MAX_HEADERS)
@@ -44,13 +44,13 @@ impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Connection<B> {
         // Its errors reach whoever is waiting on the connection.
         let driver = Driver::start(async move { _ = connection.with_upgrades().await });
         permit.end_dial();
-        Ok(Self { sender: sender.into(), evidence, driver, reused: false.into(), _permit: permit })
+        Ok(Self { sender: sender.into(), flags, driver, reused: false.into(), _permit: permit })
     }
 
     /// Whether it can take a request now.
     pub fn is_free(&self) -> bool {
         self.sender.borrow().is_ready() || {
-            self.driver.catch_up();
+            self.driver.poll_now();
             self.sender.borrow().is_ready()
         }
     }
@@ -60,38 +60,38 @@ impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Connection<B> {
     }
 
     /// Waits for the end of an upload, and tells whether the connection is then free.
-    pub async fn comes_free(&mut self) -> bool {
+    pub async fn wait_until_free(&mut self) -> bool {
         self.sender.get_mut().ready().await.is_ok()
     }
 
     /// Whether any of the latest request has been written.
     pub fn has_written(&self) -> bool {
-        self.evidence.wrote.load(Relaxed)
+        self.flags.wrote.load(Relaxed)
     }
 
     /// The request is written when the future is first polled.
     pub fn send(
         &self,
         request: Request<B>,
-    ) -> impl Future<Output = Result<Response<Inbound>, SendError>> {
-        let Self { evidence, driver, .. } = self;
-        evidence.clear();
+    ) -> impl Future<Output = Result<Response<IncomingBody>, SendError>> {
+        let Self { flags, driver, .. } = self;
+        flags.clear();
         let reused = self.reused.replace(true);
         driver.mute();
         // Within tokio's budget it could ask for a wake-up, which the driver does not pass on.
-        let answer = unconstrained(self.sender.borrow_mut().send_request(request));
+        let response = unconstrained(self.sender.borrow_mut().send_request(request));
         async move {
-            let mut answer = pin!(answer);
-            let answer = poll_fn(|cx| driver.attend(cx, |cx| answer.as_mut().poll(cx)));
-            let response = answer.await.map_err(|error| {
-                match (evidence.wrote.load(Relaxed), evidence.read.load(Relaxed)) {
+            let mut response = pin!(response);
+            let response = poll_fn(|cx| driver.poll_with(cx, |cx| response.as_mut().poll(cx)));
+            let response = response.await.map_err(|error| {
+                match (flags.wrote.load(Relaxed), flags.read.load(Relaxed)) {
                     (false, _) => SendError::NotTaken(error.into()),
                     (true, false) if reused => SendError::Stale(error.into()),
                     (true, _) => SendError::Broken(error.into()),
                 }
             })?;
-            evidence.upgraded.store(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
-            Ok(response.map(|body| Inbound::Driven(body, driver.clone())))
+            flags.upgraded.store(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
+            Ok(response.map(|body| IncomingBody::Driven(body, driver.clone())))
         }
     }
 }

@@ -13,10 +13,10 @@ use http::{Request, Response};
 use hyper::body::Body;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::turns::DialPermit;
+use super::dial_limiter::DialPermit;
 use super::{
-    Backlog, BodyError, Corked, Inbound, MAX_FRAME, MAX_HEAD_BYTES, MAX_QUEUED, Place, Received,
-    STREAM_WINDOW, SendError, Stream, pipe,
+    BodyError, Corked, Http2Body, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED,
+    STREAM_WINDOW, SendError, Stream, WindowBudget, WindowShare, pipe,
 };
 
 /// Beyond this, or the pod's own limit, another connection is opened.
@@ -26,7 +26,7 @@ const MAX_STREAMS: usize = 256;
 pub(super) struct Connection {
     sender: RefCell<SendRequest<Bytes>>,
     reused: Cell<bool>,
-    backlog: Rc<Backlog>,
+    window_budget: Rc<WindowBudget>,
 }
 
 impl Connection {
@@ -35,11 +35,11 @@ impl Connection {
             true => SendError::NotTaken(error.into()),
             false => SendError::Broken(error.into()),
         };
-        let (corked, backlog) = (Corked::new(stream), Backlog::of_pod());
+        let (corked, window_budget) = (Corked::new(stream), WindowBudget::upstream());
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
-            .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .initial_window_size(backlog.window)
+            .max_header_list_size(MAX_HEADER_BYTES as u32)
+            .initial_window_size(window_budget.window)
             // Room for every stream to be full, so that no slow client stalls or ends the others.
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .data_frame_budget(1 << 30)
@@ -66,7 +66,7 @@ impl Connection {
             _ = corked.drive(connection).await;
             drop(permit);
         });
-        Ok(Self { sender: RefCell::new(sender), reused: Cell::new(false), backlog })
+        Ok(Self { sender: RefCell::new(sender), reused: Cell::new(false), window_budget })
     }
 
     /// Whether it takes new streams: it has not failed, nor been told to go away.
@@ -83,7 +83,7 @@ impl Connection {
     pub fn send<B>(
         &self,
         request: Request<B>,
-    ) -> Result<(impl Answer + use<B>, Option<JoinHandle<()>>), SendError>
+    ) -> Result<(impl ResponseFuture + use<B>, Option<JoinHandle<()>>), SendError>
     where
         B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static,
     {
@@ -91,7 +91,7 @@ impl Connection {
         let empty = body.is_end_stream();
         // A handle can have only one stream waiting to open, so each request takes its own.
         let mut sender = self.sender.borrow().clone();
-        let (answer, mut stream) = sender
+        let (response, mut stream) = sender
             .send_request(Request::from_parts(head, ()), empty)
             .map_err(|error| SendError::NotTaken(error.into()))?;
         // A failure resets the stream, which is how the request learns of it.
@@ -102,19 +102,22 @@ impl Connection {
         let upload = sending.and_then(|mut sending| {
             (&mut sending).now_or_never().is_none().then(|| spawn_local(sending))
         });
-        let (reused, place) = (self.reused.replace(true), Place::new(&self.backlog));
-        let answer = async move {
-            let response = answer.await.map_err(|error| judge(error, reused))?;
-            Ok(response.map(|stream| Received::body(stream, place)))
+        let (reused, share) = (self.reused.replace(true), WindowShare::new(&self.window_budget));
+        let response = async move {
+            let response = response.await.map_err(|error| classify(error, reused))?;
+            Ok(response.map(|stream| Http2Body::body(stream, share)))
         };
-        Ok((answer, upload))
+        Ok((response, upload))
     }
 }
 
-pub(super) trait Answer: Future<Output = Result<Response<Inbound>, SendError>> {}
-impl<F: Future<Output = Result<Response<Inbound>, SendError>>> Answer for F {}
+pub(super) trait ResponseFuture:
+    Future<Output = Result<Response<IncomingBody>, SendError>>
+{
+}
+impl<F: Future<Output = Result<Response<IncomingBody>, SendError>>> ResponseFuture for F {}
 
-fn judge(error: h2::Error, reused: bool) -> SendError {
+fn classify(error: h2::Error, reused: bool) -> SendError {
     // h2 gives a pod's GOAWAY only to the streams above its last one.
     let refused = error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
     if error.is_remote() && refused {

@@ -1,42 +1,42 @@
 //! Connections to a pod, for traffic and for probes.
 
-mod backlog;
 mod body;
 mod cork;
 mod descriptors;
+mod dial_limiter;
 mod driver;
 mod http1;
 mod http2;
-mod lease;
+mod http2_body;
 mod pinned;
 mod pipe;
 mod pool;
+mod pooled;
 pub mod probe;
-mod received;
 mod stream;
+mod tracked_io;
 mod trust;
-mod turns;
-mod witness;
+mod window_budget;
 
 use std::io;
 use std::net::SocketAddr;
 
-pub use backlog::{Backlog, Place};
-pub use body::{BodyError, Inbound};
-pub use cork::{Corked, give_way};
+pub use body::{BodyError, IncomingBody};
+pub use cork::{Corked, yield_poll};
 pub use descriptors::{Descriptor, Descriptors, raise_file_limit};
-pub use lease::Lease;
+pub use http2_body::Http2Body;
 pub use pinned::Pinned;
 pub use pipe::{PipeError, pipe};
 pub use pool::{Pool, Reuse};
-pub use received::Received;
-pub use stream::{Stream, keep_alive, poll_write_all, write_together};
+pub use pooled::Pooled;
+pub use stream::{Stream, poll_write_all, poll_write_coalesced, set_socket_options};
 pub use trust::Trust;
+pub use window_budget::{WindowBudget, WindowShare};
 
 use crate::app::Protocol;
 
 /// The most that a message's head may take, in either direction.
-pub const MAX_HEAD_BYTES: usize = 96 << 10;
+pub const MAX_HEADER_BYTES: usize = 96 << 10;
 pub const MAX_HEADERS: usize = 1000;
 /// The largest HTTP/2 frame that a peer may send. Fewer frames cost less.
 pub const MAX_FRAME: u32 = 128 << 10;

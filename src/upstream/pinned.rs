@@ -9,7 +9,7 @@ use hyper::body::Body;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::BodyError;
-use super::pool::{Link, Peer};
+use super::pool::{Connection, EndpointPool};
 
 /// The connection closes once this is dropped and its request, if it has one, has ended.
 ///
@@ -21,9 +21,9 @@ pub struct Pinned<B>(Arc<Mutex<State<B>>>);
 pub(super) type Guard<B> = OwnedMutexGuard<State<B>>;
 
 pub(super) struct State<B> {
-    peer: Rc<Peer<B>>,
+    endpoint: Rc<EndpointPool<B>>,
     /// The connection and the time of its last use; `None` while it is in use or once it is lost.
-    pub idle: Option<(Instant, Link<B>)>,
+    pub idle: Option<(Instant, Connection<B>)>,
 }
 
 impl<B> Clone for Pinned<B> {
@@ -36,14 +36,14 @@ impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Pinned<B> {
     /// Whether the connection is in use, or can be used again.
     pub fn is_alive(&self) -> bool {
         let Ok(state) = self.0.try_lock() else { return true };
-        state.idle.as_ref().is_some_and(|(_, link)| link.is_open())
+        state.idle.as_ref().is_some_and(|(_, connection)| connection.is_open())
     }
 
     /// Waits until the connection is free, and takes it unless it has closed.
-    pub(super) async fn take(self) -> Option<(Link<B>, Guard<B>)> {
+    pub(super) async fn take(self) -> Option<(Connection<B>, Guard<B>)> {
         let mut guard = self.0.lock_owned().await;
-        let (_, link) = guard.idle.take()?;
-        link.is_open().then_some((link, guard))
+        let (_, connection) = guard.idle.take()?;
+        connection.is_open().then_some((connection, guard))
     }
 }
 
@@ -56,8 +56,8 @@ impl<B: Body<Data = Bytes, Error = BodyError> + 'static> PinnedSet<B> {
     }
 
     /// Makes the entry for a connection to `peer` that is in use.
-    pub fn add(&mut self, peer: Rc<Peer<B>>) -> Option<(Pinned<B>, Guard<B>)> {
-        let state = Arc::new(Mutex::new(State { peer, idle: None }));
+    pub fn add(&mut self, endpoint: Rc<EndpointPool<B>>) -> Option<(Pinned<B>, Guard<B>)> {
+        let state = Arc::new(Mutex::new(State { endpoint, idle: None }));
         self.0.push(Arc::downgrade(&state));
         Some((Pinned(state.clone()), state.try_lock_owned().ok()?))
     }
@@ -68,8 +68,10 @@ impl<B: Body<Data = Bytes, Error = BodyError> + 'static> PinnedSet<B> {
         self.0.retain(|entry| {
             let Some(entry) = entry.upgrade() else { return false };
             let Ok(mut state) = entry.try_lock() else { return true };
-            let may_stay = state.peer.turns.has_descriptors();
-            state.idle.take_if(|(used, link)| !link.is_open() || *used <= cutoff && !may_stay);
+            let may_stay = state.endpoint.dial_limiter.has_descriptors();
+            state.idle.take_if(|(used, connection)| {
+                !connection.is_open() || *used <= cutoff && !may_stay
+            });
             state.idle.is_some()
         });
     }

@@ -11,10 +11,10 @@ use foldhash::HashMap;
 use hyper::body::Body;
 use tokio::time::timeout;
 
+use super::dial_limiter::{DialLimiter, DialPermit};
 use super::pinned::{Pinned, PinnedSet};
 use super::stream::dial;
-use super::turns::{DialPermit, Turns};
-use super::{BodyError, Descriptors, Lease, PoolKey, SendError, http1, http2};
+use super::{BodyError, Descriptors, PoolKey, Pooled, SendError, http1, http2};
 use crate::app::Protocol;
 
 /// Long enough for a full listen queue to drop the first few attempts.
@@ -22,7 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Connections being opened to one endpoint. The rest of a burst takes whichever is free first.
 const MAX_DIALS: u32 = 32;
 /// Some servers close an idle connection after 2 s. One idle for less is not being closed.
-const SURELY_OPEN: Duration = Duration::from_secs(1);
+const RECENTLY_USED: Duration = Duration::from_secs(1);
 
 /// Which existing connections a request may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,88 +35,92 @@ pub enum Reuse {
 }
 
 pub struct Pool<B> {
-    peers: RefCell<HashMap<PoolKey, Rc<Peer<B>>>>,
+    endpoints: RefCell<HashMap<PoolKey, Rc<EndpointPool<B>>>>,
     pinned: RefCell<PinnedSet<B>>,
     descriptors: Arc<Descriptors>,
 }
 
 /// The connections to one endpoint.
-pub(super) struct Peer<B> {
+pub(super) struct EndpointPool<B> {
     /// The most recently used is last.
     idle: RefCell<Vec<(Instant, Box<http1::Connection<B>>)>>,
     shared: RefCell<Vec<(Instant, Rc<http2::Connection>)>>,
-    pub turns: Rc<Turns>,
+    pub dial_limiter: Rc<DialLimiter>,
 }
 
 impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pool<B> {
     pub fn new(descriptors: Arc<Descriptors>) -> Self {
-        Self { peers: RefCell::default(), pinned: PinnedSet::new().into(), descriptors }
+        Self { endpoints: RefCell::default(), pinned: PinnedSet::new().into(), descriptors }
     }
 
     /// Takes the client's `pinned` connection if it is still open, and else one that `reuse` allows.
-    pub async fn lease(
+    pub async fn checkout(
         &self,
         pool_key: &PoolKey,
         pinned: Option<Pinned<B>>,
         reuse: Reuse,
         now: Instant,
-    ) -> Result<Lease<B>, SendError> {
-        let peer = self.peer(pool_key);
+    ) -> Result<Pooled<B>, SendError> {
+        let endpoint = self.endpoint(pool_key);
         if let Some(pinned) = pinned
-            && let Some((link, guard)) = Box::pin(pinned.take()).await
+            && let Some((connection, guard)) = Box::pin(pinned.take()).await
         {
-            return Ok(Lease::new(peer, link, Some(guard), Instant::now()));
+            return Ok(Pooled::new(endpoint, connection, Some(guard), Instant::now()));
         }
-        let (link, since) = match peer.existing(pool_key.protocol, reuse, now) {
-            Some(link) => (link, now),
-            None => (Box::pin(peer.next(pool_key, reuse)).await?, Instant::now()),
+        let (connection, since) = match endpoint.existing(pool_key.protocol, reuse, now) {
+            Some(connection) => (connection, now),
+            None => (Box::pin(endpoint.next(pool_key, reuse)).await?, Instant::now()),
         };
-        Ok(Lease::new(peer, link, None, since))
+        Ok(Pooled::new(endpoint, connection, None, since))
     }
 
     /// Takes the connection of `lease` out of the pool for good. Gives it to the caller to keep,
     /// unless it is pinned already or other requests are using it.
-    pub fn pin(&self, lease: &mut Lease<B>) -> Option<Pinned<B>> {
-        lease.pin(&mut self.pinned.borrow_mut())
+    pub fn pin(&self, pooled: &mut Pooled<B>) -> Option<Pinned<B>> {
+        pooled.pin(&mut self.pinned.borrow_mut())
     }
 
     /// Closes the connections of the endpoints that have this owner.
     pub fn close_owned(&self, owner: usize) {
-        self.peers.borrow_mut().retain(|pool_key, _| pool_key.owner != Some(owner));
+        self.endpoints.borrow_mut().retain(|pool_key, _| pool_key.owner != Some(owner));
     }
 
     /// Closes the connections that have not been used since `cutoff`.
     pub fn expire(&self, cutoff: Instant) {
         self.pinned.borrow_mut().expire(cutoff);
-        self.peers.borrow_mut().retain(|_, peer| {
-            let (mut idle, mut shared) = (peer.idle.borrow_mut(), peer.shared.borrow_mut());
+        self.endpoints.borrow_mut().retain(|_, endpoint| {
+            let (mut idle, mut shared) = (endpoint.idle.borrow_mut(), endpoint.shared.borrow_mut());
             idle.retain(|(used, connection)| *used > cutoff && !connection.is_closed());
             shared.retain(|(used, connection)| *used > cutoff || Rc::strong_count(connection) > 1);
-            Rc::strong_count(peer) > 1 || !idle.is_empty() || !shared.is_empty()
+            Rc::strong_count(endpoint) > 1 || !idle.is_empty() || !shared.is_empty()
         });
     }
 
-    fn peer(&self, pool_key: &PoolKey) -> Rc<Peer<B>> {
-        let mut peers = self.peers.borrow_mut();
-        if let Some(peer) = peers.get(pool_key) {
-            return peer.clone();
+    fn endpoint(&self, pool_key: &PoolKey) -> Rc<EndpointPool<B>> {
+        let mut endpoints = self.endpoints.borrow_mut();
+        if let Some(endpoint) = endpoints.get(pool_key) {
+            return endpoint.clone();
         }
         let (idle, shared) = Default::default();
-        let peer = Rc::new(Peer { idle, shared, turns: Turns::new(self.descriptors.clone()) });
-        peers.insert(pool_key.clone(), peer.clone());
-        peer
+        let endpoint = Rc::new(EndpointPool {
+            idle,
+            shared,
+            dial_limiter: DialLimiter::new(self.descriptors.clone()),
+        });
+        endpoints.insert(pool_key.clone(), endpoint.clone());
+        endpoint
     }
 }
 
-impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
-    fn existing(&self, protocol: Protocol, reuse: Reuse, now: Instant) -> Option<Link<B>> {
+impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> EndpointPool<B> {
+    fn existing(&self, protocol: Protocol, reuse: Reuse, now: Instant) -> Option<Connection<B>> {
         match (protocol, reuse) {
             (_, Reuse::Never) => None,
             (Protocol::Http1, _) => loop {
                 let (used, connection) = self.idle.borrow_mut().pop()?;
                 if connection.is_free() {
-                    let usable = reuse == Reuse::Any || now - used < SURELY_OPEN;
-                    return usable.then_some(Link::Http1(connection));
+                    let usable = reuse == Reuse::Any || now - used < RECENTLY_USED;
+                    return usable.then_some(Connection::Http1(connection));
                 }
             },
             // A pod announces the end of an HTTP/2 connection, and says what it did not process.
@@ -130,7 +134,7 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
                     let (used, connection) = &mut shared[index];
                     if connection.is_open() {
                         *used = now;
-                        return Some(Link::Http2(connection.clone()));
+                        return Some(Connection::Http2(connection.clone()));
                     }
                     shared.remove(index);
                 }
@@ -139,44 +143,48 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
     }
 
     /// Waits for a turn to dial, or for a connection to come free.
-    async fn next(&self, pool_key: &PoolKey, reuse: Reuse) -> Result<Link<B>, SendError> {
+    async fn next(&self, pool_key: &PoolKey, reuse: Reuse) -> Result<Connection<B>, SendError> {
         let max_dials = if pool_key.protocol == Protocol::H2c { 1 } else { MAX_DIALS };
         let permit = loop {
-            if let Some(permit) = self.turns.permit(max_dials) {
+            if let Some(permit) = self.dial_limiter.permit(max_dials) {
                 break permit;
             }
-            if timeout(CONNECT_TIMEOUT, self.turns.changed()).await.is_err() {
+            if timeout(CONNECT_TIMEOUT, self.dial_limiter.changed()).await.is_err() {
                 return Err(SendError::Exhausted(io::ErrorKind::QuotaExceeded.into()));
             }
-            if let Some(link) = self.existing(pool_key.protocol, reuse, Instant::now()) {
+            if let Some(connection) = self.existing(pool_key.protocol, reuse, Instant::now()) {
                 // The next in line may find room too.
-                self.turns.wake_next();
-                return Ok(link);
+                self.dial_limiter.wake_next();
+                return Ok(connection);
             }
         };
         let opened = timeout(CONNECT_TIMEOUT, self.open(pool_key, permit)).await;
         opened.map_err(|_| SendError::Unreachable(io::ErrorKind::TimedOut.into()))?
     }
 
-    async fn open(&self, pool_key: &PoolKey, permit: DialPermit) -> Result<Link<B>, SendError> {
+    async fn open(
+        &self,
+        pool_key: &PoolKey,
+        permit: DialPermit,
+    ) -> Result<Connection<B>, SendError> {
         let stream = dial(pool_key).await?;
         Ok(match pool_key.protocol {
             Protocol::Http1 => {
-                Link::Http1(Box::new(http1::Connection::open(stream, permit).await?))
+                Connection::Http1(Box::new(http1::Connection::open(stream, permit).await?))
             }
             Protocol::H2c => {
                 let connection = Rc::new(Box::pin(http2::Connection::open(stream, permit)).await?);
                 self.shared.borrow_mut().push((Instant::now(), connection.clone()));
-                Link::Http2(connection)
+                Connection::Http2(connection)
             }
         })
     }
 
-    pub fn take_back(&self, link: Link<B>, now: Instant) {
+    pub fn put(&self, connection: Connection<B>, now: Instant) {
         // An HTTP/2 connection stays in the pool while it is used.
-        if let Link::Http1(connection) = link {
+        if let Connection::Http1(connection) = connection {
             self.idle.borrow_mut().push((now, connection));
-            self.turns.wake_next();
+            self.dial_limiter.wake_next();
         }
     }
 
@@ -185,12 +193,12 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Peer<B> {
     }
 }
 
-pub(super) enum Link<B> {
+pub(super) enum Connection<B> {
     Http1(Box<http1::Connection<B>>),
     Http2(Rc<http2::Connection>),
 }
 
-impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Link<B> {
+impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Connection<B> {
     /// Whether a connection that has no request can take one.
     pub fn is_open(&self) -> bool {
         match self {

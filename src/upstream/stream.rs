@@ -19,24 +19,24 @@ use super::{PoolKey, SendError};
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// Sends small writes at once, and notices within two minutes a peer that vanished without a word.
-pub fn keep_alive(socket: SockRef<'_>) -> io::Result<()> {
+pub fn set_socket_options(socket: SockRef<'_>) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     let probes = TcpKeepalive::new().with_time(Duration::from_secs(30));
     socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)))
 }
 
 pub(super) async fn dial(pool_key: &PoolKey) -> Result<Stream, SendError> {
-    let tcp = TcpStream::connect(pool_key.socket).await.map_err(blame)?;
-    keep_alive(SockRef::from(&tcp)).map_err(blame)?;
+    let tcp = TcpStream::connect(pool_key.socket).await.map_err(classify)?;
+    set_socket_options(SockRef::from(&tcp)).map_err(classify)?;
     let Some(trust) = &pool_key.trust else { return Ok(Either::Left(tcp)) };
     match Box::pin(trust.connect(pool_key.protocol, tcp)).await {
         Ok(tls) => Ok(Either::Right(Box::new(tls))),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(SendError::Tls(error)),
-        Err(error) => Err(blame(error)),
+        Err(error) => Err(classify(error)),
     }
 }
 
-fn blame(error: io::Error) -> SendError {
+fn classify(error: io::Error) -> SendError {
     match Errno::from_io_error(&error) {
         Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::ADDRNOTAVAIL) => {
             SendError::Exhausted(error)
@@ -62,7 +62,7 @@ pub fn poll_write_all(
 
 /// Writes several buffers at once. Small ones are joined first, since the kernel takes one buffer
 /// more cheaply than a list; large ones are not copied.
-pub fn write_together(
+pub fn poll_write_coalesced(
     stream: &mut Stream,
     cx: &mut Context<'_>,
     bufs: &[IoSlice<'_>],

@@ -33,7 +33,7 @@ pub async fn until_failing(ip: IpAddr, probes: &[Probe]) -> ProbeError {
         tokio::time::sleep(PERIOD).await;
         match check_all(ip, probes).await {
             Ok(()) => silences = 0,
-            Err(error) if error.is_answer() || silences + 1 == SILENCES => return error,
+            Err(error) if error.is_response() || silences + 1 == SILENCES => return error,
             Err(_) => silences += 1,
         }
     }

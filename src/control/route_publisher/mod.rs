@@ -11,7 +11,7 @@ use self::app_tls::AppTls;
 use self::tls_store::TlsStore;
 use crate::app::{App, AppId, Route};
 use crate::gate::Gate;
-use crate::proxy::{Destination, Detours, Proxy, ServiceListener, Target};
+use crate::proxy::{Destination, Alternatives, Proxy, ServiceListener, Target};
 use crate::route::{Hosts, Table};
 use crate::status::Problem;
 
@@ -24,7 +24,7 @@ struct PublishedApp {
     destinations: Vec<Arc<Destination>>,
     app_tls: Option<Box<AppTls>>,
     service: ServiceEntry,
-    detours: Option<Arc<Detours>>,
+    alternatives: Option<Arc<Alternatives>>,
 }
 
 /// The way in through an App's Service.
@@ -57,7 +57,7 @@ impl PublishedApp {
         if !trusts_anew && (!self.destinations.is_empty() || self.service.catch_all.is_some()) {
             return false;
         }
-        let targets = self.targets(self.detours.as_ref());
+        let targets = self.targets(self.alternatives.as_ref());
         self.destinations =
             app.spec.routes.iter().map(|route| Destination::new(app, route, &targets)).collect();
         self.service.catch_all = app.spec.service.as_ref().map(|_| {
@@ -68,13 +68,13 @@ impl PublishedApp {
         true
     }
 
-    fn targets(&self, detours: Option<&Arc<Detours>>) -> Vec<Arc<Target>> {
+    fn targets(&self, alternatives: Option<&Arc<Alternatives>>) -> Vec<Arc<Target>> {
         let app = &*self.app;
         (app.spec.revisions.iter().zip(&self.gates))
             .map(|(revision, gate)| {
                 let app_tls = revision.tls.as_ref().and(self.app_tls.as_ref());
                 let trust = app_tls.map(|app_tls| app_tls.trust(&revision.name));
-                Target::new(app, revision, gate.clone(), trust, detours.cloned())
+                Target::new(app, revision, gate.clone(), trust, alternatives.cloned())
             })
             .collect()
     }
@@ -122,8 +122,8 @@ impl RoutePublisher {
             .map(|old| (old.app_tls, ServiceEntry { catch_all: None, ..old.service }))
             .unwrap_or_default();
         let app_tls = AppTls::of(&app, &mut self.tls_store, earlier);
-        let (id, detours) = (app.id.clone(), Detours::new(&app));
-        let new = PublishedApp { app, gates, destinations: Vec::new(), app_tls, service, detours };
+        let (id, alternatives) = (app.id.clone(), Alternatives::new(&app));
+        let new = PublishedApp { app, gates, destinations: Vec::new(), app_tls, service, alternatives };
         self.apps.insert(id, Box::new(new));
     }
 
@@ -171,7 +171,7 @@ impl RoutePublisher {
     /// Joins each App to its fallback, and reports the Apps that are named but do not exist.
     fn link(&self, report: &mut PublishReport) {
         for (id, published) in &self.apps {
-            let PublishedApp { app, detours, .. } = &**published;
+            let PublishedApp { app, alternatives, .. } = &**published;
             if app.spec.fallback.is_none() && app.spec.depends_on.is_empty() {
                 continue;
             }
@@ -181,9 +181,9 @@ impl RoutePublisher {
             let namespace = self.apps.range(id.sibling("")..).map(|(id, _)| id);
             let broken = app.broken_references(find, namespace, report.problems.len()).into_iter();
             report.problems.extend(broken.map(|fault| Problem::new(Some(id), fault.to_string())));
-            if let Some((detours, fallback)) = detours.as_ref().zip(app.spec.fallback.as_ref()) {
+            if let Some((alternatives, fallback)) = alternatives.as_ref().zip(app.spec.fallback.as_ref()) {
                 let other = self.apps.get(&id.sibling(&fallback.app));
-                detours.fall_back_to(other.map(|other| (&*other.app, other.targets(None))));
+                alternatives.fall_back_to(other.map(|other| (&*other.app, other.targets(None))));
             }
         }
     }

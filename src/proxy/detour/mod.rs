@@ -11,12 +11,12 @@ use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Response};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::call::Call;
-use super::destination::{Choice, Destination, Target};
-use super::failure::{Asker, Failure};
-use super::head::Head;
+use super::call::ProxyRequest;
+use super::destination::{Destination, Selection, Target};
+use super::failure::{Failure, ResponseFormat};
+use super::head::RequestHead;
 use super::hold;
-use super::reply::Reply;
+use super::reply::ResponseBody;
 use crate::app::{App, Route};
 use crate::gate::{Availability, Gate, Outcome, Refusal};
 use page::Page;
@@ -29,13 +29,13 @@ const HANDOVER: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(10);
 
 /// Those of one App.
-pub struct Detours {
+pub struct Alternatives {
     page: Option<Page>,
     fallback_after: Option<Duration>,
     fallback: ArcSwapOption<Destination>,
 }
 
-impl Detours {
+impl Alternatives {
     /// `None` for an App that has neither.
     pub fn new(app: &App) -> Option<Arc<Self>> {
         let (page, fallback) = (app.spec.waiting_page.as_deref(), app.spec.fallback.as_ref());
@@ -57,7 +57,7 @@ impl Detours {
 
     /// Ends when a request that has been waiting since `arrived` is to stop, with what
     /// [`Call::divert`] then acts on.
-    pub(super) async fn due(&self, gate: &Gate, head: &Head, arrived: Instant) -> Failure {
+    pub(super) async fn due(&self, gate: &Gate, head: &RequestHead, arrived: Instant) -> Failure {
         let page = async {
             let Some(page) = self.page_for(head) else { return pending().await };
             sleep_until((arrived + page.after).into()).await;
@@ -80,80 +80,89 @@ impl Detours {
         }
     }
 
-    fn page_for(&self, head: &Head) -> Option<&Page> {
+    fn page_for(&self, head: &RequestHead) -> Option<&Page> {
         self.page.as_ref().filter(|_| page::is_navigation(head))
     }
 }
 
-impl Call {
+impl ProxyRequest {
     /// For an App that has detours.
-    pub(super) async fn answer_or_divert(mut self: Box<Self>, asker: Asker) -> Response<Reply> {
+    pub(super) async fn answer_or_divert(
+        mut self: Box<Self>,
+        format: ResponseFormat,
+    ) -> Response<ResponseBody> {
         // A poll has other headers than its navigation, and may be on a route that does not wake.
-        let detours = self.exchange.visit.target.detours.as_ref();
-        if detours.is_some_and(|detours| detours.page.is_some()) && page::is_poll(&self.head) {
-            return Box::pin(self.poll(asker)).await;
+        let alternatives = self.exchange.guard.target.alternatives.as_ref();
+        if alternatives.is_some_and(|alternatives| alternatives.page.is_some())
+            && page::is_poll(&self.head)
+        {
+            return Box::pin(self.poll(format)).await;
         }
         match self.deliver().await {
-            Err(failure) => Box::pin(self.divert(failure, asker)).await,
-            delivered => self.conclude(delivered, asker),
+            Err(failure) => Box::pin(self.divert(failure, format)).await,
+            delivered => self.conclude(delivered, format),
         }
     }
 
     /// A poll is held like any request, and so is demand, but it never reaches a pod: the address
     /// that it names may be good for one use only.
-    async fn poll(mut self: Box<Self>, asker: Asker) -> Response<Reply> {
-        let visit = &mut self.exchange.visit;
-        if !visit.client.admit(&visit.target.id.app) {
-            return self.conclude(Err(Failure::Crowded), asker);
+    async fn poll(mut self: Box<Self>, format: ResponseFormat) -> Response<ResponseBody> {
+        let guard = &mut self.exchange.guard;
+        if !guard.client.admit(&guard.target.id.app) {
+            return self.conclude(Err(Failure::TooManyConnections), format);
         }
-        if visit.target.gate.availability() != Availability::Serving {
-            let _the_gate_tells = timeout(LONGEST_POLL, hold::wait(visit, None, None, None)).await;
-            visit.permit = None;
+        if guard.target.gate.availability() != Availability::Serving {
+            let _the_gate_tells = timeout(LONGEST_POLL, hold::wait(guard, None, None, None)).await;
+            guard.permit = None;
         }
-        let response = page::poll_answer(visit.target.gate.availability());
+        let response = page::poll_response(guard.target.gate.availability());
         self.end_with(Outcome::WaitingPage, response)
     }
 
     /// Answers a request that has met with `failure`, by a detour if there is one for it.
-    async fn divert(self: Box<Self>, failure: Failure, asker: Asker) -> Response<Reply> {
+    async fn divert(
+        self: Box<Self>,
+        failure: Failure,
+        format: ResponseFormat,
+    ) -> Response<ResponseBody> {
         use Failure::{HoldTimeout, Refused, Starting};
-        let (visit, failed) = (&self.exchange.visit, failure == Refused(Refusal::FailedStart));
+        let (guard, failed) = (&self.exchange.guard, failure == Refused(Refusal::FailedStart));
         let had_no_pod = failed || matches!(failure, Starting | HoldTimeout);
-        let Some(detours) = visit.detours().filter(|_| had_no_pod).cloned() else {
-            return self.conclude(Err(failure), asker);
+        let Some(alternatives) = guard.alternatives().filter(|_| had_no_pod).cloned() else {
+            return self.conclude(Err(failure), format);
         };
-        let gate = &visit.target.gate;
+        let gate = &guard.target.gate;
         gate.call_for_pods(Instant::now());
 
-        if let Some(fallback) = detours.fallback.load_full().filter(|_| failure != Starting)
-            && let Some(choice) = visit.client.choose(&fallback, None)
+        if let Some(fallback) = alternatives.fallback.load_full().filter(|_| failure != Starting)
+            && let Some(selection) = guard.client.choose(&fallback, None)
         {
-            let mut response = self.hand_over(fallback, choice).run(asker).await;
+            let mut response = self.hand_over(fallback, selection).run(format).await;
             // It bears this App's address, and must not be kept as this App's answer.
             response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
             return response;
         }
         let is_overloaded = failure == HoldTimeout && gate.availability() == Availability::Serving;
-        let Some(page) = detours.page_for(&self.head).filter(|_| !is_overloaded) else {
-            return self.conclude(Err(failure), asker);
+        let Some(page) = alternatives.page_for(&self.head).filter(|_| !is_overloaded) else {
+            return self.conclude(Err(failure), format);
         };
         let (shown, availability) = if failed {
             (failure, Availability::Failed)
         } else {
             (Starting, Availability::Unready)
         };
-        let mut response = shown.to_response(asker);
-        page.put_in(&mut response, asker, &self.head, availability);
+        let mut response = shown.to_response(format);
+        page.set_as_body(&mut response, format, &self.head, availability);
         self.end_with(shown.outcome(), response)
     }
 
     /// The same request, with all of its body, as a call on another App.
-    fn hand_over(self, destination: Arc<Destination>, choice: Choice) -> Box<Self> {
+    fn hand_over(self, destination: Arc<Destination>, selection: Selection) -> Box<Self> {
         let Self { head, mut exchange, .. } = self;
-        let (upload, visit) = (exchange.upload.take(), &mut exchange.visit);
-        let mut call = Self::new(&visit.client, head, destination, choice, None, upload);
-        visit.outcome = Some(Outcome::Fallback);
-        call.exchange.visit.note = visit.note.take();
+        let (upload, guard) = (exchange.upload.take(), &mut exchange.guard);
+        let mut call = Self::new(&guard.client, head, destination, selection, None, upload);
+        guard.outcome = Some(Outcome::Fallback);
+        call.exchange.guard.note = guard.note.take();
         call
     }
 }

@@ -8,10 +8,10 @@ use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use crate::app::WaitingPage;
 use crate::gate::Availability;
-use crate::proxy::failure::Asker;
-use crate::proxy::head::Head;
+use crate::proxy::failure::ResponseFormat;
+use crate::proxy::head::RequestHead;
 use crate::proxy::headers::items;
-use crate::proxy::reply::Reply;
+use crate::proxy::reply::ResponseBody;
 
 const BUILT_IN: &str = include_str!("page.html");
 /// Added to every page. It knows the two headers below.
@@ -21,7 +21,7 @@ const STATE: HeaderName = HeaderName::from_static("wakegate-state");
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1);
 /// Of a host or a path. Escaping makes a text up to six times as long.
-const MOST_CHARACTERS: usize = 1024;
+const MAX_CHARACTERS: usize = 1024;
 
 pub(super) struct Page {
     pub after: Duration,
@@ -36,11 +36,11 @@ impl Page {
     }
 
     /// Makes this page the body of one of wakegate's own answers.
-    pub fn put_in(
+    pub fn set_as_body(
         &self,
-        response: &mut Response<Reply>,
-        asker: Asker,
-        head: &Head,
+        response: &mut Response<ResponseBody>,
+        format: ResponseFormat,
+        head: &RequestHead,
         now: Availability,
     ) {
         let (host, state) = (&*head.site.name, state(now));
@@ -51,7 +51,7 @@ impl Page {
             ("{{state}}", state),
         ];
         let page = fill(self.html.as_deref().unwrap_or(BUILT_IN), &values) + &fill(RELOAD, &values);
-        asker.set_body(response, page.into());
+        format.set_body(response, page.into());
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
         headers.insert("x-robots-tag", HeaderValue::from_static("noindex"));
@@ -83,7 +83,7 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
 
 /// Leaves nothing that could end a text, an attribute with or without quotes, or a script's string.
 fn escape(text: &str, page: &mut String) {
-    for character in text.chars().take(MOST_CHARACTERS) {
+    for character in text.chars().take(MAX_CHARACTERS) {
         if character.is_alphanumeric() || "-._/".contains(character) {
             page.push(character);
         } else {
@@ -93,7 +93,7 @@ fn escape(text: &str, page: &mut String) {
 }
 
 /// Whether a person would see the answer. Browsers say so themselves, except over plain HTTP.
-pub(super) fn is_navigation(head: &Head) -> bool {
+pub(super) fn is_navigation(head: &RequestHead) -> bool {
     let headers = &head.parts.headers;
     let is_html = |item: &[u8]| {
         let media_type = item.split(|byte| *byte == b';').next().unwrap_or_default();
@@ -106,12 +106,12 @@ pub(super) fn is_navigation(head: &Head) -> bool {
     asks_for_a_page && head.parts.method == Method::GET && head.hop.upgrade.is_none()
 }
 
-pub(super) fn is_poll(head: &Head) -> bool {
+pub(super) fn is_poll(head: &RequestHead) -> bool {
     head.parts.method == Method::GET && head.parts.headers.contains_key(POLL)
 }
 
-pub(super) fn poll_answer(now: Availability) -> Response<Reply> {
-    let mut response = Response::new(Reply::default());
+pub(super) fn poll_response(now: Availability) -> Response<ResponseBody> {
+    let mut response = Response::new(ResponseBody::default());
     *response.status_mut() = StatusCode::NO_CONTENT;
     let headers = response.headers_mut();
     headers.insert(STATE, HeaderValue::from_static(state(now)));

@@ -14,8 +14,8 @@ use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Uri, Version};
 
 use super::failure::Failure;
-use super::forwarded::{Origin, Site};
-use super::headers::{self, Hop};
+use super::forwarded::{ClientInfo, RequestHost};
+use super::headers::{self, HopByHop};
 use crate::app::Protocol;
 use crate::upstream::PoolKey;
 use copy::HeaderCopy;
@@ -23,19 +23,19 @@ use copy::HeaderCopy;
 const PREFIX: &str = "x-forwarded-prefix";
 
 /// Kept until the answer begins, since the request may have to be sent again.
-pub(super) struct Head {
+pub(super) struct RequestHead {
     pub parts: Parts,
-    pub site: Rc<Site>,
-    pub hop: Hop,
+    pub site: Rc<RequestHost>,
+    pub hop: HopByHop,
     /// The client is waiting for `100 Continue`.
-    pub expects: bool,
+    pub expects_continue: bool,
     /// The forwarding headers are there already.
-    pub is_stamped: bool,
+    pub has_forwarded_headers: bool,
     copy: Option<HeaderCopy>,
 }
 
-impl Head {
-    pub fn check(mut parts: Parts, origin: &Origin) -> Result<Self, Failure> {
+impl RequestHead {
+    pub fn check(mut parts: Parts, origin: &ClientInfo) -> Result<Self, Failure> {
         if parts.method == Method::CONNECT {
             return Err(Failure::Connect);
         }
@@ -45,15 +45,15 @@ impl Head {
             return Err(Failure::Malformed("the path does not start with a slash"));
         }
         let mut hop = headers::strip_hop_by_hop(&mut parts.headers);
-        if hop.is_coded {
+        if hop.has_unsupported_coding {
             return Err(Failure::Malformed("the only transfer coding supported is chunked"));
         }
         let is_http11 = parts.version == Version::HTTP_11;
         hop.upgrade.take_if(|_| !is_http11);
-        let expects = headers::take_expectation(&mut parts.headers) && is_http11;
+        let expects_continue = headers::take_expect_continue(&mut parts.headers) && is_http11;
         // Only hyper's own notes are there, such as its handle on an upgrade.
         parts.extensions.clear();
-        Ok(Self { parts, site, hop, expects, is_stamped: false, copy: None })
+        Ok(Self { parts, site, hop, expects_continue, has_forwarded_headers: false, copy: None })
     }
 
     /// Copies what points into the connection's read buffer, so that a long wait does not keep it.
@@ -94,15 +94,20 @@ impl Head {
     }
 
     /// The request to send to `endpoint`. It takes the headers, until [`Head::restore`].
-    pub fn for_pod<B>(&mut self, pool_key: &PoolKey, body: B, has_body: bool) -> Request<B> {
+    pub fn to_upstream_request<B>(
+        &mut self,
+        pool_key: &PoolKey,
+        body: B,
+        has_body: bool,
+    ) -> Request<B> {
         self.copy = Some(HeaderCopy::of(&self.parts.headers));
         let mut request = Request::new(body);
         *request.method_mut() = self.parts.method.clone();
         std::mem::swap(request.headers_mut(), &mut self.parts.headers);
-        if !self.is_stamped {
-            self.site.stamp(request.headers_mut());
+        if !self.has_forwarded_headers {
+            self.site.set_forwarded_headers(request.headers_mut());
         }
-        if self.hop.takes_trailers {
+        if self.hop.accepts_trailers {
             request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
         }
         let path = self.parts.uri.path_and_query().cloned();
@@ -152,7 +157,7 @@ impl Head {
         if has_body && (!headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRAILER)) {
             headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        if self.hop.takes_trailers {
+        if self.hop.accepts_trailers {
             headers.insert(CONNECTION, HeaderValue::from_static("TE"));
         }
         if let Some(protocols) = &self.hop.upgrade {

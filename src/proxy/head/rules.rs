@@ -6,14 +6,14 @@ use http::header::{CONNECTION, COOKIE, FORWARDED, HOST, TE, TRANSFER_ENCODING, U
 use http::request::Parts;
 use http::{HeaderMap, Request};
 
-use super::Head;
+use super::RequestHead;
 use crate::app::Protocol;
-use crate::proxy::forwarded::Origin;
+use crate::proxy::forwarded::ClientInfo;
 use crate::proxy::grpc;
 use crate::upstream::PoolKey;
 
 const PEER: &str = "192.0.2.7";
-const ONE_HOP: [&str; 8] = [
+const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
     "proxy-authenticate",
@@ -26,9 +26,9 @@ const ONE_HOP: [&str; 8] = [
 
 /// Panics if a rule is broken. Gives false if the request was refused.
 pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
-    let origin = Origin::new(IpAddr::from([192, 0, 2, 7]), false, trusted);
-    let Ok(mut head) = Head::check(sent.clone(), &origin) else { return false };
-    head.is_stamped = origin.screen(&head.site, &mut head.parts.headers);
+    let origin = ClientInfo::new(IpAddr::from([192, 0, 2, 7]), false, trusted);
+    let Ok(mut head) = RequestHead::check(sent.clone(), &origin) else { return false };
+    head.has_forwarded_headers = origin.sanitize(&head.site, &mut head.parts.headers);
     head.compact();
     let in_uri = sent.uri.authority().map(|authority| authority.as_str().as_bytes());
     let host = in_uri.or(lines(&sent.headers, HOST).pop()).filter(|host| !host.is_empty());
@@ -36,7 +36,7 @@ pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
     for protocol in [Protocol::Http1, Protocol::H2c, Protocol::Http1] {
         let socket = (Ipv4Addr::LOCALHOST, 9).into();
         let pool_key = PoolKey { pod: 0, socket, protocol, trust: None, owner: None };
-        let got = head.for_pod(&pool_key, (), true);
+        let got = head.to_upstream_request(&pool_key, (), true);
         head.restore();
         assert_eq!((got.method(), got.uri().path()), (&sent.method, sent.uri.path()));
         assert_eq!(got.uri().query(), sent.uri.query());
@@ -62,7 +62,7 @@ fn is_named_by_connection(headers: &HeaderMap, name: &str) -> bool {
     list.split(|byte| *byte == b',').any(|n| n.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
 }
 
-fn speaks_of_hops(name: &str) -> bool {
+fn is_forwarding_header(name: &str) -> bool {
     let name = name.replace('_', "-");
     name.starts_with("x-forwarded-") || name == "forwarded" || name == "x-real-ip"
 }
@@ -77,7 +77,10 @@ fn one_host(named: Option<&[u8]>, got: &Request<()>, protocol: Protocol) {
 
 fn end_to_end_headers_pass(sent: &HeaderMap, got: &HeaderMap) {
     for name in sent.keys().chain(got.keys()).map(|name| name.as_str()) {
-        if ONE_HOP.contains(&name) || speaks_of_hops(name) || matches!(name, "host" | "expect") {
+        if HOP_BY_HOP.contains(&name)
+            || is_forwarding_header(name)
+            || matches!(name, "host" | "expect")
+        {
             continue;
         }
         if is_named_by_connection(sent, name) {
@@ -91,7 +94,7 @@ fn end_to_end_headers_pass(sent: &HeaderMap, got: &HeaderMap) {
 }
 
 fn hop_by_hop_headers_stop(got: &HeaderMap, protocol: Protocol) {
-    for (name, value) in got.iter().filter(|(name, _)| ONE_HOP.contains(&name.as_str())) {
+    for (name, value) in got.iter().filter(|(name, _)| HOP_BY_HOP.contains(&name.as_str())) {
         let is_our_own = match *name {
             TE => value == "trailers",
             _ if protocol == Protocol::H2c => false,
@@ -108,22 +111,22 @@ fn hop_by_hop_headers_stop(got: &HeaderMap, protocol: Protocol) {
 }
 
 fn this_hop_is_named(sent: &HeaderMap, got: &HeaderMap, host: Option<&[u8]>, trusted: bool) {
-    let believed = |name: &str| {
+    let trusted_lines = |name: &str| {
         if trusted && !is_named_by_connection(sent, name) { lines(sent, name) } else { Vec::new() }
     };
-    let chain = [believed("x-forwarded-for"), vec![PEER.as_bytes()]].concat().join(&b", "[..]);
+    let chain = [trusted_lines("x-forwarded-for"), vec![PEER.as_bytes()]].concat().join(&b", "[..]);
     assert_eq!(lines(got, "x-forwarded-for"), [chain]);
     let forwarded = String::from_utf8_lossy(&lines(got, FORWARDED).concat()).into_owned();
     let last_hop = forwarded.rsplit(", ").next();
     assert!(last_hop.is_some_and(|hop| hop.starts_with(&format!("for={PEER}"))), "{forwarded}");
 
     let names = sent.keys().chain(got.keys()).map(|name| name.as_str());
-    for name in names.filter(|name| speaks_of_hops(name)) {
-        let wanted = match (name, believed(name)) {
+    for name in names.filter(|name| is_forwarding_header(name)) {
+        let wanted = match (name, trusted_lines(name)) {
             ("x-forwarded-for" | "forwarded", _) => continue,
             ("x-forwarded-proto", none) if none.is_empty() => vec![&b"http"[..]],
             ("x-forwarded-host", none) if none.is_empty() => Vec::from_iter(host),
-            (_, believed) => believed,
+            (_, trusted_lines) => trusted_lines,
         };
         assert_eq!(lines(got, name), wanted, "{name}");
     }

@@ -72,8 +72,8 @@ proptest! {
             request(Version::HTTP_11, "/", &lines)
         };
         let host = format!("{name}{port}");
-        let origin = Origin::new(Ipv6Addr::LOCALHOST.into(), false, false);
-        let head = Head::check(with(std::slice::from_ref(&host)), &origin).unwrap();
+        let origin = ClientInfo::new(Ipv6Addr::LOCALHOST.into(), false, false);
+        let head = RequestHead::check(with(std::slice::from_ref(&host)), &origin).unwrap();
         prop_assert_eq!(&*head.site.name, &name);
         prop_assert!(!assert_head_rules(&with(&[host.clone(), host]), false));
         let mut pieces = vec![&*name, &*port];

@@ -27,13 +27,13 @@ enum Part {
 const NEW_CHUNK: Part = Part::Size { size: 0, in_digits: true };
 
 #[derive(Default)]
-pub(super) struct Framing {
+pub(super) struct FramingTracker {
     part: Part,
     /// What has been read past the latest request. hyper has the same bytes, and bounds them.
     ahead: BytesMut,
 }
 
-impl Framing {
+impl FramingTracker {
     pub fn ahead(&self) -> &[u8] {
         &self.ahead
     }
@@ -49,7 +49,7 @@ impl Framing {
     pub fn begin(&mut self, length: Option<u64>) -> bool {
         let mut ahead = std::mem::take(&mut self.ahead);
         let (head, rest) = ahead.split_at(head_length(&ahead));
-        let two_lengths = length.is_none() && has_content_length(head);
+        let ambiguous_length = length.is_none() && has_content_length(head);
         self.part = match length {
             Some(0) => Part::Head,
             Some(length) => Part::Body(length),
@@ -60,7 +60,7 @@ impl Framing {
             ahead.advance(used);
             self.ahead = ahead;
         }
-        two_lengths
+        ambiguous_length
     }
 
     /// Gives how many of `bytes` belong to the latest request.
@@ -131,12 +131,17 @@ mod tests {
         let wire: String =
             requests.iter().map(|(head, body, ..)| [&**head, body].concat()).collect();
         for piece in 1..=wire.len() {
-            let (mut framing, mut pieces) = (Framing::default(), wire.as_bytes().chunks(piece));
-            for (head, _, length, two_lengths) in &requests {
+            let (mut framing, mut pieces) =
+                (FramingTracker::default(), wire.as_bytes().chunks(piece));
+            for (head, _, length, ambiguous_length) in &requests {
                 while !framing.ahead().starts_with(head.as_bytes()) {
                     framing.read(pieces.next().unwrap());
                 }
-                assert_eq!(framing.begin(*length), *two_lengths, "{head:?} in pieces of {piece}");
+                assert_eq!(
+                    framing.begin(*length),
+                    *ambiguous_length,
+                    "{head:?} in pieces of {piece}"
+                );
             }
             pieces.for_each(|piece| framing.read(piece));
             assert_eq!(framing.ahead(), b"");

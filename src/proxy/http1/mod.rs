@@ -22,15 +22,21 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::client::Client;
-use super::failure::{Asker, Failure};
-use super::reply::Reply;
+use super::client::DownstreamConnection;
+use super::failure::{Failure, ResponseFormat};
+use super::reply::ResponseBody;
 use super::request;
 use super::shared::Mode;
 use super::socket::Socket;
+<<<<<<< HEAD
 use crate::telemetry::RequestTelemetry;
 use crate::upstream::{Inbound, MAX_HEAD_BYTES, MAX_HEADERS};
 use tap::{Tap, Turn};
+=======
+use crate::telemetry::Note;
+use crate::upstream::{IncomingBody, MAX_HEADER_BYTES, MAX_HEADERS};
+use tap::{Http1Io, Http1State};
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
 pub(super) use tunnel::Tunnel;
 
 /// How long to go on reading from a client that is still sending. Closing with bytes unread resets
@@ -39,24 +45,25 @@ const LINGER: Duration = Duration::from_secs(10);
 
 /// What the requests on one connection leave for its end.
 struct Session {
-    turn: Turn,
+    turn: Http1State,
     had_body: Cell<bool>,
     /// The client has asked for the connection to close after this request.
     is_last: Cell<bool>,
     tunnel: Cell<Option<Tunnel>>,
 }
 
-pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
+pub(super) async fn serve(client: &Rc<DownstreamConnection>, socket: Socket) {
     let (had_body, is_last, tunnel) = Default::default();
-    let session = Rc::new(Session { turn: Turn::new(client.clone()), had_body, is_last, tunnel });
+    let session =
+        Rc::new(Session { turn: Http1State::new(client.clone()), had_body, is_last, tunnel });
     let service = service_fn(|request| respond(&session, request));
     let mut connection = Builder::new()
         // The client's supervisor keeps that time.
         .header_read_timeout(None)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .max_header_size(MAX_HEAD_BYTES)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .max_header_size(MAX_HEADER_BYTES)
         .max_headers(MAX_HEADERS)
-        .serve_connection(TokioIo::new(Tap { socket, session: session.clone() }), service);
+        .serve_connection(TokioIo::new(Http1Io { socket, session: session.clone() }), service);
     let ended = poll_fn(|cx| connection.poll_without_shutdown(cx)).await;
     let (mut socket, unread) = {
         let parts = connection.into_parts();
@@ -72,11 +79,21 @@ pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
         (Err(error), _) if error.is_parse() => {
             let failure = match error.is_parse_too_large() {
                 true if session.turn.target_too_long.get() => Failure::TargetTooLong,
-                true => Failure::HeadTooLarge,
+                true => Failure::HeadersTooLarge,
                 false => Failure::Malformed("the request is not valid HTTP"),
             };
+<<<<<<< HEAD
             let note = RequestTelemetry::begin(|| client.origin.caller(), None);
             request::unrouted(client, failure, &failure.to_response(Asker::default()), note);
+=======
+            let note = Note::begin(|| client.origin.caller(), None);
+            request::unrouted(
+                client,
+                failure,
+                &failure.to_response(ResponseFormat::default()),
+                note,
+            );
+>>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
             Box::pin(close(socket, Some(failure), true)).await;
         }
         (Err(_), _) if client.is_http10.get() => client.cut(),
@@ -87,14 +104,14 @@ pub(super) async fn serve(client: &Rc<Client>, socket: Socket) {
 fn respond(
     session: &Rc<Session>,
     request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<Reply>, Infallible>> + Unpin + use<> {
-    let two_lengths = session.turn.begin(request.body().size_hint().exact());
+) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + Unpin + use<> {
+    let ambiguous_length = session.turn.begin(request.body().size_hint().exact());
     session.had_body.set(!request.body().is_end_stream());
     session.turn.client.is_http10.set(request.version() == Version::HTTP_10);
 
     session.is_last.set(request.headers().get(CONNECTION).is_some_and(|value| value == "close"));
-    let fault = two_lengths.then_some("both Content-Length and Transfer-Encoding are set");
-    let request = request.map(Inbound::Http1);
+    let fault = ambiguous_length.then_some("both Content-Length and Transfer-Encoding are set");
+    let request = request.map(IncomingBody::Http1);
     let answer = if session.turn.client.blocked.get() {
         // The end of the answer before is still unsent, and stays under its own App's timeout.
         let session = session.clone();
@@ -117,9 +134,9 @@ fn respond(
     })
 }
 
-async fn close(mut socket: Socket, last_word: Option<Failure>, linger: bool) {
+async fn close(mut socket: Socket, error_response: Option<Failure>, linger: bool) {
     let closing = async {
-        if let Some(failure) = last_word {
+        if let Some(failure) = error_response {
             socket.write_all(failure.to_http1().as_bytes()).await?;
         }
         socket.shutdown().await?;

@@ -19,7 +19,7 @@ thread_local! {
 }
 
 /// Ends once both sides have, or either fails.
-pub(super) fn both_ways(
+pub(super) fn copy_bidirectional(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
     pod: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> impl Future<Output = io::Result<()>> {
@@ -106,8 +106,8 @@ mod tests {
             let mut quiet = join(from_quiet, sink());
             let tunnel = async {
                 match client_is_busy {
-                    true => both_ways(&mut busy, &mut quiet).await,
-                    false => both_ways(&mut quiet, &mut busy).await,
+                    true => copy_bidirectional(&mut busy, &mut quiet).await,
+                    false => copy_bidirectional(&mut quiet, &mut busy).await,
                 }
             };
             // Outside the budget, which the tunnel shares here.

@@ -14,8 +14,8 @@ use std::time::Instant;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Session;
-use super::framing::Framing;
-use crate::proxy::client::Client;
+use super::framing::FramingTracker;
+use crate::proxy::client::DownstreamConnection;
 use crate::proxy::socket::Socket;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,18 +27,18 @@ enum Phase {
 }
 
 /// Where the connection is in its current request.
-pub(super) struct Turn {
-    pub client: Rc<Client>,
+pub(super) struct Http1State {
+    pub client: Rc<DownstreamConnection>,
     phase: Cell<Phase>,
-    framing: RefCell<Framing>,
+    framing: RefCell<FramingTracker>,
     /// The current request is waiting for the answer before it to be written.
     awaits_flush: Cell<bool>,
     /// hyper's error does not tell this from too many headers, but its answer does.
     pub target_too_long: Cell<bool>,
 }
 
-impl Turn {
-    pub fn new(client: Rc<Client>) -> Self {
+impl Http1State {
+    pub fn new(client: Rc<DownstreamConnection>) -> Self {
         Self {
             client,
             phase: Cell::new(Phase::Between),
@@ -70,12 +70,12 @@ impl Turn {
     }
 }
 
-pub(super) struct Tap {
+pub(super) struct Http1Io {
     pub socket: Socket,
     pub session: Rc<Session>,
 }
 
-impl AsyncRead for Tap {
+impl AsyncRead for Http1Io {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -97,7 +97,7 @@ impl AsyncRead for Tap {
     }
 }
 
-impl AsyncWrite for Tap {
+impl AsyncWrite for Http1Io {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

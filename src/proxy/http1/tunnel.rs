@@ -2,9 +2,9 @@
 
 use hyper_util::rt::TokioIo;
 
-use super::relay::both_ways;
+use super::relay::copy_bidirectional;
 use crate::gate::Outcome;
-use crate::proxy::client::Client;
+use crate::proxy::client::DownstreamConnection;
 use crate::proxy::exchange::Exchange;
 use crate::proxy::socket::Socket;
 
@@ -12,16 +12,16 @@ use crate::proxy::socket::Socket;
 pub(in crate::proxy) struct Tunnel(pub Box<Exchange>);
 
 impl Tunnel {
-    pub(super) async fn run(mut self, client: &Client, mut socket: Socket) {
+    pub(super) async fn run(mut self, client: &DownstreamConnection, mut socket: Socket) {
         let Some(upgrade) = self.0.upgrade.take() else { return };
         client.tunnelling.set(true);
-        self.0.visit.outcome = Some(match upgrade.await {
+        self.0.guard.outcome = Some(match upgrade.await {
             Ok(pod) => {
                 // A reset is a common way to end a tunnel, and is nobody's failure.
-                _ = both_ways(&mut socket, &mut TokioIo::new(pod)).await;
+                _ = copy_bidirectional(&mut socket, &mut TokioIo::new(pod)).await;
                 Outcome::Upgraded
             }
-            Err(error) => self.0.blame_pod(&error).outcome(),
+            Err(error) => self.0.log_pod_failure(&error).outcome(),
         });
     }
 }

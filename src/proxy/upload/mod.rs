@@ -1,7 +1,7 @@
 //! A request's body: read ahead while it is held, streamed once it is released, and kept for a
 //! while in case the pod does not take it.
 
-mod kept;
+mod buffer;
 mod reader;
 
 use std::cell::RefCell;
@@ -22,27 +22,27 @@ use tokio::time::timeout;
 
 use super::failure::Failure;
 use crate::app::AppId;
-use crate::proxy::budget::{Budget, Claim};
-use crate::upstream::{BodyError, Inbound, STREAM_WINDOW};
-use kept::Kept;
-pub(super) use reader::Reader;
+use crate::proxy::budget::{Budget, Reservation};
+use crate::upstream::{BodyError, IncomingBody, STREAM_WINDOW};
+use buffer::ReplayBuffer;
+pub(super) use reader::ReplayReader;
 
 /// How much of a chunked body is looked at before anything is woken for it.
 const CHECKED_BYTES: u64 = 16 << 10;
 /// How long an HTTP/2 body that is no longer wanted is read on, before its stream is reset.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) struct Upload(Rc<RefCell<State>>);
+pub(super) struct ReplayBody(Rc<RefCell<State>>);
 
 struct State {
     /// `None` once it has ended or failed.
-    source: Option<Inbound>,
+    source: Option<IncomingBody>,
     length: Option<u64>,
-    kept: Kept,
+    buffer: ReplayBuffer,
     trailers: Option<HeaderMap>,
     failure: Option<Failure>,
     /// Pays for what is read ahead.
-    claim: Option<Claim>,
+    reservation: Option<Reservation>,
     /// Numbers the readers, of which only the latest may read.
     attempt: u32,
     touched: bool,
@@ -59,17 +59,17 @@ pub(super) struct Progress {
     pub awaits_client: bool,
 }
 
-impl Upload {
+impl ReplayBody {
     /// `None` for a request without a body.
-    pub fn new(source: Inbound, headers: &HeaderMap) -> Option<Self> {
+    pub fn new(source: IncomingBody, headers: &HeaderMap) -> Option<Self> {
         (!source.is_end_stream()).then(|| {
             Self(Rc::new(RefCell::new(State {
                 source: Some(source),
                 length: super::headers::content_length(headers),
-                kept: Kept::default(),
+                buffer: ReplayBuffer::default(),
                 trailers: None,
                 failure: None,
-                claim: None,
+                reservation: None,
                 attempt: 0,
                 touched: false,
                 progress: Progress::default(),
@@ -83,10 +83,10 @@ impl Upload {
         poll_fn(|cx| {
             let state = &mut *self.0.borrow_mut();
             if state.awaits_chunks()
-                && state.kept.unsent() < CHECKED_BYTES
+                && state.buffer.unsent() < CHECKED_BYTES
                 && let Poll::Ready(Some(data)) = state.poll_source(cx)
             {
-                state.kept.put(&data);
+                state.buffer.put(&data);
                 // hyper decodes one chunk each time that its connection is polled.
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -107,29 +107,29 @@ impl Upload {
         let state = &mut *self.0.borrow_mut();
         // Reading a part of it would gain nothing, but the connection buffers some in any case.
         let too_long = state.length.is_some_and(|length| length > limit);
-        let mut claim = match state.claim.take() {
-            Some(claim) => claim,
-            None if too_long => budget.claim(app, limit.min(STREAM_WINDOW.into()))?,
-            None => budget.claim(app, state.kept.unsent())?,
+        let mut reservation = match state.reservation.take() {
+            Some(reservation) => reservation,
+            None if too_long => budget.reserve(app, limit.min(STREAM_WINDOW.into()))?,
+            None => budget.reserve(app, state.buffer.unsent())?,
         };
         while !too_long
-            && state.kept.unsent() <= limit
+            && state.buffer.unsent() <= limit
             && let Poll::Ready(Some(data)) = state.poll_source(cx)
         {
-            claim.grow(data.len() as u64)?;
-            state.kept.put(&data);
+            reservation.grow(data.len() as u64)?;
+            state.buffer.put(&data);
         }
-        if let Poll::Ready(full) = claim.poll_revoked(cx) {
+        if let Poll::Ready(full) = reservation.poll_revoked(cx) {
             return Err(full.into());
         }
-        state.claim = Some(claim);
+        state.reservation = Some(reservation);
         state.failure.map_or(Ok(()), Err)
     }
 
     /// Its progress, while more of it may come on an HTTP/2 stream.
     pub fn stream_progress(&self) -> Option<Progress> {
         let state = self.0.borrow();
-        (matches!(state.source, Some(Inbound::Http2(_))) && !state.progress.done)
+        (matches!(state.source, Some(IncomingBody::Http2(_))) && !state.progress.done)
             .then_some(state.progress)
     }
 
@@ -143,13 +143,13 @@ impl Upload {
     }
 
     /// Whether all of the body can be sent again.
-    pub fn can_restart(&self) -> bool {
-        self.0.borrow().kept.is_whole()
+    pub fn can_replay(&self) -> bool {
+        self.0.borrow().buffer.is_complete()
     }
 
     /// Frees what was kept for another attempt.
     pub fn commit(&self) {
-        self.0.borrow_mut().kept.forget_sent();
+        self.0.borrow_mut().buffer.forget_sent();
     }
 
     pub fn progress(&self) -> Progress {
@@ -164,7 +164,7 @@ impl Upload {
 
 impl State {
     fn awaits_chunks(&self) -> bool {
-        self.length.is_none() && matches!(self.source, Some(Inbound::Http1(_)))
+        self.length.is_none() && matches!(self.source, Some(IncomingBody::Http1(_)))
     }
 
     /// The client's next bytes. Its trailers and its failure are noted, and end the body.
@@ -180,7 +180,7 @@ impl State {
                 None
             }
             Some(Err(error)) => {
-                self.failure = Some(blame_client(&error));
+                self.failure = Some(classify_client_error(&error));
                 None
             }
             None => None,
@@ -193,7 +193,7 @@ impl State {
 impl Drop for State {
     /// Some clients, such as curl 7.88, lose an early answer that has a reset right behind it.
     fn drop(&mut self) {
-        if let Some(mut body @ Inbound::Http2(_)) = self.source.take()
+        if let Some(mut body @ IncomingBody::Http2(_)) = self.source.take()
             && !body.is_end_stream()
         {
             spawn_local(timeout(LINGER, async move {
@@ -203,7 +203,7 @@ impl Drop for State {
     }
 }
 
-fn blame_client(error: &BodyError) -> Failure {
+fn classify_client_error(error: &BodyError) -> Failure {
     let malformed = match error {
         BodyError::Http1(error) => {
             let kind = error.source().and_then(|cause| cause.downcast_ref()).map(io::Error::kind);

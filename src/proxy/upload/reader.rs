@@ -14,55 +14,55 @@ use http::{Request, StatusCode};
 use hyper::body::{Body, Frame};
 use tokio::sync::Notify;
 
-use super::{Progress, State, Upload};
+use super::{Progress, ReplayBody, State};
 use crate::upstream::BodyError;
 
 /// How long a pod has to answer an expectation. Some never do.
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(in crate::proxy) struct Reader {
+pub(in crate::proxy) struct ReplayReader {
     /// The body and the attempt that this reader serves; `None` for no body.
     upload: Option<(Rc<RefCell<State>>, u32)>,
-    go_ahead: Option<LocalBoxFuture<'static, ()>>,
+    continue_wait: Option<LocalBoxFuture<'static, ()>>,
 }
 
-impl Upload {
+impl ReplayBody {
     /// The body from its start. Earlier readers fail from now on.
-    pub fn reader(&self) -> Reader {
+    pub fn reader(&self) -> ReplayReader {
         let state = &mut *self.0.borrow_mut();
         state.attempt += 1;
-        state.kept.rewind();
+        state.buffer.rewind();
         state.progress = Progress { done: state.is_drained(), ..Progress::default() };
-        Reader { upload: Some((self.0.clone(), state.attempt)), go_ahead: None }
+        ReplayReader { upload: Some((self.0.clone(), state.attempt)), continue_wait: None }
     }
 }
 
 impl State {
     fn is_drained(&self) -> bool {
         self.source.is_none()
-            && self.kept.unsent() == 0
+            && self.buffer.unsent() == 0
             && self.trailers.is_none()
             && self.failure.is_none()
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let data = match self.kept.take() {
+        let data = match self.buffer.take() {
             Some(data) => Some(data),
             None => {
                 self.progress.awaits_client = true;
                 ready!(self.poll_source(cx))
             }
         };
-        if self.kept.unsent() == 0 {
-            self.claim = None;
+        if self.buffer.unsent() == 0 {
+            self.reservation = None;
         }
         let progress = &mut self.progress;
         (progress.awaits_client, progress.last_sent) = (false, Some(Instant::now()));
         if let Some(data) = data {
             progress.sent += data.len() as u64;
             self.progress.done = self.is_drained();
-            self.kept.note_sent(&data);
+            self.buffer.record_sent(&data);
             return Poll::Ready(Some(Ok(Frame::data(data))));
         }
         if self.failure.is_some() {
@@ -73,7 +73,7 @@ impl State {
     }
 }
 
-impl Reader {
+impl ReplayReader {
     /// Holds the body back until the pod asks for it. The first read is what tells the client to go
     /// on, so a pod can refuse an upload before it has begun.
     pub fn await_continue(request: &mut Request<Self>) {
@@ -85,11 +85,11 @@ impl Reader {
             }
         });
         let wait = async move { _ = tokio::time::timeout(CONTINUE_WAIT, asked.notified()).await };
-        request.body_mut().go_ahead = Some(wait.boxed_local());
+        request.body_mut().continue_wait = Some(wait.boxed_local());
     }
 }
 
-impl Body for Reader {
+impl Body for ReplayReader {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -97,9 +97,9 @@ impl Body for Reader {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        if let Some(go_ahead) = &mut self.go_ahead {
-            ready!(go_ahead.poll_unpin(cx));
-            self.go_ahead = None;
+        if let Some(continue_wait) = &mut self.continue_wait {
+            ready!(continue_wait.poll_unpin(cx));
+            self.continue_wait = None;
         }
         let Some((state, attempt)) = &self.upload else { return Poll::Ready(None) };
         let mut state = state.borrow_mut();
@@ -117,7 +117,7 @@ impl Body for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for ReplayReader {
     /// hyper stops reading at the declared length, which may be before HTTP/2 says that it ends.
     fn drop(&mut self) {
         if let Some((state, attempt)) = &self.upload {

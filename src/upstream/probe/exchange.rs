@@ -20,7 +20,7 @@ const MAX_BODY: usize = 10 << 10;
 /// Apps and their access logs know probes by this prefix.
 pub const USER_AGENT: &str = "kube-probe/wakegate";
 
-pub struct Answer {
+pub struct ProbeResponse {
     pub head: response::Parts,
     pub body: Vec<u8>,
     pub trailers: Option<HeaderMap>,
@@ -44,7 +44,7 @@ pub async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Full<Bytes>>,
     h2: bool,
-) -> hyper::Result<Answer> {
+) -> hyper::Result<ProbeResponse> {
     let io = TokioIo::new(stream);
     if h2 {
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
@@ -56,21 +56,21 @@ pub async fn send(
 }
 
 async fn read(
-    response: impl Future<Output = hyper::Result<Response<Incoming>>>,
+    pending: impl Future<Output = hyper::Result<Response<Incoming>>>,
     connection: impl Future<Output = hyper::Result<()>>,
-) -> hyper::Result<Answer> {
-    let answer = async {
-        let (head, mut body) = response.await?.into_parts();
-        let mut answer = Answer { head, body: Vec::new(), trailers: None };
-        while answer.body.len() < MAX_BODY
+) -> hyper::Result<ProbeResponse> {
+    let response = async {
+        let (head, mut body) = pending.await?.into_parts();
+        let mut response = ProbeResponse { head, body: Vec::new(), trailers: None };
+        while response.body.len() < MAX_BODY
             && let Some(frame) = body.frame().await
         {
             match frame?.into_data() {
-                Ok(data) => answer.body.extend_from_slice(&data),
-                Err(frame) => answer.trailers = frame.into_trailers().ok(),
+                Ok(data) => response.body.extend_from_slice(&data),
+                Err(frame) => response.trailers = frame.into_trailers().ok(),
             }
         }
-        Ok(answer)
+        Ok(response)
     };
     // The connection's errors reach the answer too, and it may end with the answer still unread.
     let drive = async {
@@ -78,7 +78,7 @@ async fn read(
         std::future::pending().await
     };
     tokio::select! {
-        answer = answer => answer,
+        response = response => response,
         never = drive => never,
     }
 }

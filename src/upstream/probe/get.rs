@@ -7,7 +7,7 @@ use http::header::{ACCEPT, CONNECTION, HOST, LOCATION, USER_AGENT};
 use http::{HeaderValue, Request, Uri};
 use http_body_util::Full;
 
-use super::exchange::{self, Answer};
+use super::exchange::{self, ProbeResponse};
 use super::{ProbeError, unverified};
 
 const MAX_REQUESTS: usize = 10;
@@ -24,7 +24,7 @@ pub struct HttpGet {
     pub h2c: bool,
 }
 
-struct Place {
+struct Url {
     address: SocketAddr,
     https: bool,
     path: String,
@@ -33,12 +33,12 @@ struct Place {
 impl HttpGet {
     pub(super) async fn check(&self, address: SocketAddr) -> Result<(), ProbeError> {
         let path = format!("/{}", self.path.strip_prefix('/').unwrap_or(&self.path));
-        let mut place = Place { address, https: self.https, path };
+        let mut url = Url { address, https: self.https, path };
         for _ in 0..MAX_REQUESTS {
-            let head = self.ask(&place).await?.head;
+            let head = self.send(&url).await?.head;
             let location = head.headers.get(LOCATION).and_then(|value| value.to_str().ok());
-            match (head.status.as_u16(), location.and_then(|location| place.follow(location))) {
-                (301..=303 | 307 | 308, Some(next)) => place = next,
+            match (head.status.as_u16(), location.and_then(|location| url.follow(location))) {
+                (301..=303 | 307 | 308, Some(next)) => url = next,
                 (200..400, _) => return Ok(()),
                 _ => return Err(ProbeError::Status(head.status)),
             }
@@ -46,20 +46,20 @@ impl HttpGet {
         Err(ProbeError::Redirects)
     }
 
-    async fn ask(&self, place: &Place) -> Result<Answer, ProbeError> {
-        let request = self.request(place)?;
-        let stream = exchange::connect(place.address).await?;
-        Ok(if place.https {
-            let stream = unverified::handshake(stream, place.address.ip(), self.h2c);
+    async fn send(&self, url: &Url) -> Result<ProbeResponse, ProbeError> {
+        let request = self.request(url)?;
+        let stream = exchange::connect(url.address).await?;
+        Ok(if url.https {
+            let stream = unverified::handshake(stream, url.address.ip(), self.h2c);
             exchange::send(stream.await.map_err(ProbeError::Tls)?, request, self.h2c).await?
         } else {
             exchange::send(stream, request, self.h2c).await?
         })
     }
 
-    fn request(&self, place: &Place) -> Result<Request<Full<Bytes>>, http::Error> {
+    fn request(&self, url: &Url) -> Result<Request<Full<Bytes>>, http::Error> {
         let mut builder = Request::builder();
-        let mut host = place.address.to_string();
+        let mut host = url.address.to_string();
         for (name, value) in &self.headers {
             if HOST == name.as_str() {
                 host.clone_from(value);
@@ -67,9 +67,9 @@ impl HttpGet {
                 builder = builder.header(name, value);
             }
         }
-        let path = place.path.replace(' ', "%20");
+        let path = url.path.replace(' ', "%20");
         builder = if self.h2c {
-            let scheme = if place.https { "https" } else { "http" };
+            let scheme = if url.https { "https" } else { "http" };
             builder.uri(Uri::builder().scheme(scheme).authority(host).path_and_query(path).build()?)
         } else {
             builder.uri(path).header(HOST, host).header(CONNECTION, "close")
@@ -86,7 +86,7 @@ impl HttpGet {
     }
 }
 
-impl Place {
+impl Url {
     /// Where a redirect leads, unless that is away from this IP.
     fn follow(&self, location: &str) -> Option<Self> {
         let before_path = location.split(['/', '?', '#']).next()?;

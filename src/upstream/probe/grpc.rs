@@ -46,9 +46,9 @@ pub(super) async fn check(address: SocketAddr, service: &str) -> Result<(), Prob
         .header(TE, "trailers")
         .header(USER_AGENT, exchange::USER_AGENT)
         .body(Full::new(request(service)))?;
-    let answer = exchange::send(exchange::connect(address).await?, request, true).await?;
-    let status = answer.trailers.as_ref().and_then(|trailers| trailers.get("grpc-status"));
-    if status.is_some_and(|status| status == "0") && answer.body == response(true) {
+    let received = exchange::send(exchange::connect(address).await?, request, true).await?;
+    let status = received.trailers.as_ref().and_then(|trailers| trailers.get("grpc-status"));
+    if status.is_some_and(|status| status == "0") && received.body == response(true) {
         Ok(())
     } else {
         Err(ProbeError::NotServing)

@@ -62,7 +62,7 @@ pub enum ProbeError {
 
 impl ProbeError {
     /// Whether the pod itself said that it is not ready, rather than failing to say anything.
-    pub fn is_answer(&self) -> bool {
+    pub fn is_response(&self) -> bool {
         matches!(self, Self::Status(_) | Self::NotServing)
     }
 }

@@ -17,11 +17,11 @@ use super::*;
 const LOCAL: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// Answers `/status/N` with N, `/to?LOCATION` with a redirect, and health checks by their service.
-async fn answer(
+async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<impl Body<Data = Bytes, Error = Infallible>>, Infallible> {
     let (head, body) = request.into_parts();
-    let asked = body.collect().await.unwrap().to_bytes();
+    let received = body.collect().await.unwrap().to_bytes();
     let passes_if = |good| Response::builder().status(if good { 200 } else { 500 });
     let (mut message, mut trailers) = (Bytes::new(), HeaderMap::new());
     let response = match head.uri.path() {
@@ -37,7 +37,7 @@ async fn answer(
                 && !head.headers.contains_key("accept"),
         ),
         grpc::CHECK_PATH => {
-            let (status, code) = match &asked[..] {
+            let (status, code) = match &received[..] {
                 b"\0\0\0\0\0" | b"\0\0\0\0\x04\x0a\x02up" => (1, "0"),
                 b"\0\0\0\0\x06\x0a\x04down" => (2, "0"),
                 _ => (1, "5"),
@@ -58,7 +58,7 @@ async fn serve(tls: Option<TlsAcceptor>) -> u16 {
     tokio::spawn(async move {
         let builder = auto::Builder::new(TokioExecutor::new());
         while let Ok((stream, _)) = listener.accept().await {
-            let service = service_fn(answer);
+            let service = service_fn(respond);
             let _ = match &tls {
                 Some(tls) => {
                     let stream = tls.accept(stream).await.unwrap();

@@ -13,25 +13,25 @@ use super::Stream;
 
 /// Atomic only because hyper hands over an upgraded stream as `Send`.
 #[derive(Default)]
-pub(super) struct Evidence {
+pub(super) struct IoFlags {
     pub wrote: AtomicBool,
     pub read: AtomicBool,
     pub upgraded: AtomicBool,
 }
 
-impl Evidence {
+impl IoFlags {
     pub fn clear(&self) {
         self.wrote.store(false, Relaxed);
         self.read.store(false, Relaxed);
     }
 }
 
-pub(super) struct Witness {
+pub(super) struct TrackedIo {
     pub stream: Stream,
-    pub evidence: Arc<Evidence>,
+    pub flags: Arc<IoFlags>,
 }
 
-impl AsyncRead for Witness {
+impl AsyncRead for TrackedIo {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -40,32 +40,30 @@ impl AsyncRead for Witness {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
         if buf.filled().len() > before {
-            self.evidence.read.store(true, Relaxed);
+            self.flags.read.store(true, Relaxed);
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl Witness {
+impl TrackedIo {
     fn note(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
         match written {
             // A pod may answer an upload early and close. Failing here would lose that answer,
             // while the read side finds either the answer or the same failure.
-            Err(_)
-                if self.evidence.wrote.load(Relaxed) && !self.evidence.upgraded.load(Relaxed) =>
-            {
+            Err(_) if self.flags.wrote.load(Relaxed) && !self.flags.upgraded.load(Relaxed) => {
                 Poll::Pending
             }
             Err(error) => Poll::Ready(Err(error)),
             Ok(count) => {
-                self.evidence.wrote.store(true, Relaxed);
+                self.flags.wrote.store(true, Relaxed);
                 Poll::Ready(Ok(count))
             }
         }
     }
 }
 
-impl AsyncWrite for Witness {
+impl AsyncWrite for TrackedIo {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -80,7 +78,7 @@ impl AsyncWrite for Witness {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(super::write_together(&mut self.stream, cx, bufs));
+        let written = ready!(super::poll_write_coalesced(&mut self.stream, cx, bufs));
         self.note(written)
     }
 

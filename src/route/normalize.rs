@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 /// Bounds the work that one request can ask for. Only a path of over 4 KiB can reach it.
-const MAX_BYTES_OF_READINGS: usize = 256 << 10;
+const MAX_VARIANT_BYTES: usize = 256 << 10;
 
 type Step = fn(&[u8]) -> Vec<u8>;
 
@@ -35,21 +35,21 @@ pub(super) fn literal(path: &str) -> Cow<'_, [u8]> {
 /// Whether `agrees` holds for every reading of `path`. It is also told if the reading's dot
 /// segments climbed above the root.
 pub(super) fn all(path: &str, agrees: impl Fn(&[u8], bool) -> bool) -> bool {
-    let mut readings = vec![literal(path).into_owned()];
+    let mut variants = vec![literal(path).into_owned()];
     for step in STEPS {
-        for index in 0..readings.len() {
-            let reading = step(&readings[index]);
-            if !readings.contains(&reading) {
-                readings.push(reading);
+        for index in 0..variants.len() {
+            let variant = step(&variants[index]);
+            if !variants.contains(&variant) {
+                variants.push(variant);
             }
         }
-        if readings.len() > 2 && 2 * readings.len() * path.len() > MAX_BYTES_OF_READINGS {
+        if variants.len() > 2 && 2 * variants.len() * path.len() > MAX_VARIANT_BYTES {
             return false;
         }
     }
-    readings.iter().all(|reading| {
-        let (resolved, climbed) = resolve_dots(reading);
-        agrees(reading, false) && agrees(&resolved, climbed)
+    variants.iter().all(|variant| {
+        let (resolved, climbed) = resolve_dots(variant);
+        agrees(variant, false) && agrees(&resolved, climbed)
     })
 }
 

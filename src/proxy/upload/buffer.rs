@@ -8,19 +8,19 @@ use bytes::Bytes;
 /// What is read ahead is gathered into blocks of about this size, however small its frames were.
 const BLOCK: usize = 64 << 10;
 /// A pod refuses a stream before it has let more than its first window through.
-const MOST_SENT: usize = 2 << 20;
+const MAX_SENT: usize = 2 << 20;
 /// Once the uploads of a thread keep this much together, only small ones are kept.
-const MOST_SENT_IN_ALL: usize = 32 << 20;
-const ALWAYS_KEPT: usize = 80 << 10;
+const MAX_SENT_PER_THREAD: usize = 32 << 20;
+const MAX_SENT_WHEN_SHORT: usize = 80 << 10;
 /// What it costs to keep a chunk, besides its bytes.
 const OVERHEAD: usize = 128;
 
 thread_local! {
-    static SENT_IN_ALL: Cell<usize> = const { Cell::new(0) };
+    static SENT_ON_THREAD: Cell<usize> = const { Cell::new(0) };
 }
 
 #[derive(Default)]
-pub(super) struct Kept {
+pub(super) struct ReplayBuffer {
     sent: Vec<Bytes>,
     sent_cost: usize,
     /// Something has been sent and forgotten.
@@ -31,12 +31,12 @@ pub(super) struct Kept {
     unsent: usize,
 }
 
-impl Kept {
+impl ReplayBuffer {
     pub fn unsent(&self) -> u64 {
         self.unsent as u64
     }
 
-    pub fn is_whole(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         !self.partial
     }
 
@@ -60,15 +60,16 @@ impl Kept {
         self.blocks.pop_front().inspect(|block| self.unsent -= block.len())
     }
 
-    pub fn note_sent(&mut self, data: &Bytes) {
+    pub fn record_sent(&mut self, data: &Bytes) {
         let cost = data.len() + OVERHEAD;
-        let most = if SENT_IN_ALL.get() < MOST_SENT_IN_ALL { MOST_SENT } else { ALWAYS_KEPT };
+        let most =
+            if SENT_ON_THREAD.get() < MAX_SENT_PER_THREAD { MAX_SENT } else { MAX_SENT_WHEN_SHORT };
         if self.partial || self.sent_cost + cost > most {
             return self.forget_sent();
         }
         self.sent.push(data.clone());
         self.sent_cost += cost;
-        SENT_IN_ALL.set(SENT_IN_ALL.get() + cost);
+        SENT_ON_THREAD.set(SENT_ON_THREAD.get() + cost);
     }
 
     pub fn forget_sent(&mut self) {
@@ -85,12 +86,12 @@ impl Kept {
     }
 
     fn take_sent(&mut self) -> Vec<Bytes> {
-        SENT_IN_ALL.set(SENT_IN_ALL.get() - std::mem::take(&mut self.sent_cost));
+        SENT_ON_THREAD.set(SENT_ON_THREAD.get() - std::mem::take(&mut self.sent_cost));
         std::mem::take(&mut self.sent)
     }
 }
 
-impl Drop for Kept {
+impl Drop for ReplayBuffer {
     fn drop(&mut self) {
         self.take_sent();
     }

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 
 use super::Target;
-use super::client::Client;
-use super::detour::Detours;
+use super::client::DownstreamConnection;
+use super::detour::Alternatives;
 use crate::gate::{Outcome, Permit};
 use crate::telemetry::{RequestEnd, RequestTelemetry};
 
-pub(super) struct Visit {
-    pub client: Rc<Client>,
+pub(super) struct RequestGuard {
+    pub client: Rc<DownstreamConnection>,
     pub target: Arc<Target>,
     pub arrived: Instant,
     /// When it got its latest permit.
@@ -35,8 +35,8 @@ pub(super) struct Visit {
     pub note: Option<Box<RequestTelemetry>>,
 }
 
-impl Visit {
-    pub fn begin(client: Rc<Client>, target: Arc<Target>, passive: bool) -> Self {
+impl RequestGuard {
+    pub fn begin(client: Rc<DownstreamConnection>, target: Arc<Target>, passive: bool) -> Self {
         let arrived = Instant::now();
         client.begin_request();
         if !passive {
@@ -62,8 +62,8 @@ impl Visit {
 
     /// A request that may have been processed has none: a fallback would give it to a second App,
     /// and the waiting page would have the browser send it again.
-    pub fn detours(&self) -> Option<&Arc<Detours>> {
-        self.target.detours.as_ref().filter(|_| !self.passive && !self.maybe_processed)
+    pub fn alternatives(&self) -> Option<&Arc<Alternatives>> {
+        self.target.alternatives.as_ref().filter(|_| !self.passive && !self.maybe_processed)
     }
 
     pub fn pod(&self) -> &str {
@@ -71,7 +71,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         let now = self.ended.unwrap_or_else(Instant::now);
         let unfinished = if self.client.was_cut() { Outcome::Stalled } else { Outcome::Cancelled };

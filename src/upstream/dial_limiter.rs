@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::{Descriptor, Descriptors};
 
-pub(super) struct Turns {
+pub(super) struct DialLimiter {
     descriptors: Arc<Descriptors>,
     dialing: Cell<u32>,
     /// Those being dialed included.
@@ -16,7 +16,7 @@ pub(super) struct Turns {
     changed: Notify,
 }
 
-impl Turns {
+impl DialLimiter {
     pub fn new(descriptors: Arc<Descriptors>) -> Rc<Self> {
         Rc::new(Self { descriptors, dialing: 0.into(), open: 0.into(), changed: Notify::new() })
     }
@@ -27,13 +27,17 @@ impl Turns {
         free.then(|| {
             self.dialing.update(|count| count + 1);
             self.open.update(|count| count + 1);
-            DialPermit { turns: self.clone(), dialing: true, _descriptor: self.descriptors.take() }
+            DialPermit {
+                dial_limiter: self.clone(),
+                dialing: true,
+                _descriptor: self.descriptors.take(),
+            }
         })
     }
 
     /// Whether there are descriptors enough for this endpoint to have another connection.
     pub fn has_descriptors(&self) -> bool {
-        self.descriptors.has_room_beside(self.open.get())
+        self.descriptors.has_room_for(self.open.get())
     }
 
     /// Waits in line until a connection is free, a dial has ended or a connection has closed.
@@ -48,7 +52,7 @@ impl Turns {
 
 /// Lasts as long as the connection that it was given for.
 pub(super) struct DialPermit {
-    turns: Rc<Turns>,
+    dial_limiter: Rc<DialLimiter>,
     dialing: bool,
     _descriptor: Descriptor,
 }
@@ -56,15 +60,15 @@ pub(super) struct DialPermit {
 impl DialPermit {
     pub fn end_dial(&mut self) {
         if std::mem::take(&mut self.dialing) {
-            self.turns.dialing.update(|count| count - 1);
+            self.dial_limiter.dialing.update(|count| count - 1);
         }
-        self.turns.wake_next();
+        self.dial_limiter.wake_next();
     }
 }
 
 impl Drop for DialPermit {
     fn drop(&mut self) {
-        self.turns.open.update(|count| count - 1);
+        self.dial_limiter.open.update(|count| count - 1);
         self.end_dial();
     }
 }

@@ -1,0 +1,131 @@
+//! One request's use of a connection to a pod, and where the connection goes afterwards.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::Either;
+use http::{Request, Response};
+use hyper::body::Body;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::timeout;
+
+use super::pinned::{Guard, Pinned, PinnedSet};
+use super::pool::{Connection, EndpointPool};
+use super::{BodyError, IncomingBody, SendError};
+
+/// How long an upload may go on after its whole answer has come.
+const LATE_UPLOAD: Duration = Duration::from_secs(30);
+
+/// The task that sends an HTTP/2 body, ended on drop.
+#[derive(Default)]
+struct Uploader(OnceCell<JoinHandle<()>>);
+
+impl Drop for Uploader {
+    fn drop(&mut self) {
+        self.0.get().inspect(|task| task.abort());
+    }
+}
+
+/// What becomes of a connection once its request has ended.
+enum OnFinish<B> {
+    Share,
+    Pin(Guard<B>),
+    Close,
+}
+
+/// The use of a connection for one request. Dropping it cancels the request.
+pub struct Pooled<B> {
+    endpoint: Rc<EndpointPool<B>>,
+    connection: Connection<B>,
+    upload: Uploader,
+    on_finish: OnFinish<B>,
+    pub since: Instant,
+}
+
+impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pooled<B> {
+    /// `pin` is given for a connection that is pinned already.
+    pub(super) fn new(
+        endpoint: Rc<EndpointPool<B>>,
+        connection: Connection<B>,
+        pin: Option<Guard<B>>,
+        since: Instant,
+    ) -> Self {
+        let on_finish = pin.map_or(OnFinish::Share, OnFinish::Pin);
+        Self { endpoint, connection, upload: Uploader::default(), on_finish, since }
+    }
+
+    /// Whether the request is past being refused. On HTTP/2 even one that is written is not.
+    pub fn has_reached_pod(&self) -> bool {
+        matches!(&self.connection, Connection::Http1(connection) if connection.has_written())
+    }
+
+    /// Starts the request, and gives the future of its answer.
+    pub fn send(
+        &self,
+        request: Request<B>,
+    ) -> Result<impl Future<Output = Result<Response<IncomingBody>, SendError>>, SendError> {
+        match &self.connection {
+            Connection::Http1(connection) => Ok(Either::Left(connection.send(request))),
+            Connection::Http2(connection) => {
+                let (response, upload) = connection.send(request)?;
+                if let Some(task) = upload {
+                    self.upload.0.get_or_init(|| task);
+                }
+                Ok(Either::Right(response))
+            }
+        }
+    }
+
+    /// Keeps the connection from every later request, unless it is pinned to its client.
+    pub fn retire(&mut self) {
+        if let Connection::Http2(connection) = &self.connection {
+            self.endpoint.stop_sharing(connection);
+        }
+        if let OnFinish::Share = self.on_finish {
+            self.on_finish = OnFinish::Close;
+        }
+    }
+
+    pub(super) fn pin(&mut self, set: &mut PinnedSet<B>) -> Option<Pinned<B>> {
+        self.retire();
+        let has_other_streams =
+            matches!(&self.connection, Connection::Http2(c) if Rc::strong_count(c) > 1);
+        if has_other_streams || matches!(self.on_finish, OnFinish::Pin(_)) {
+            return None;
+        }
+        let (pinned, guard) = set.add(self.endpoint.clone())?;
+        self.on_finish = OnFinish::Pin(guard);
+        Some(pinned)
+    }
+
+    /// Ends a request whose answer has come whole, and frees the connection for another.
+    pub fn finish(self, now: Instant) {
+        let Self { endpoint, connection, mut upload, on_finish, .. } = self;
+        let put_back = move |connection, now| match on_finish {
+            OnFinish::Share => endpoint.put(connection, now),
+            OnFinish::Pin(mut guard) => guard.idle = Some((now, connection)),
+            OnFinish::Close => {}
+        };
+        match connection {
+            Connection::Http1(ref http1) if http1.is_free() => put_back(connection, now),
+            Connection::Http1(connection) if connection.is_closed() => {}
+            Connection::Http1(mut connection) => drop(spawn_local(async move {
+                if timeout(LATE_UPLOAD, connection.wait_until_free()).await == Ok(true) {
+                    put_back(Connection::Http1(connection), Instant::now());
+                }
+            })),
+            Connection::Http2(_) if upload.0.get().is_none_or(JoinHandle::is_finished) => {
+                put_back(connection, now);
+            }
+            Connection::Http2(_) => drop(spawn_local(async move {
+                if let Some(task) = upload.0.get_mut() {
+                    _ = timeout(LATE_UPLOAD, task).await;
+                }
+                drop(upload);
+                put_back(connection, Instant::now());
+            })),
+        }
+    }
+}
