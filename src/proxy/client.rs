@@ -13,7 +13,7 @@ use arc_swap::ArcSwap;
 use super::alarm::LazyTimer;
 use super::destination::{Destination, Selection};
 use super::door::Private;
-use super::forwarded::ClientInfo;
+use super::forwarded::Forwarding;
 use super::head::RequestHead;
 use super::login::Logins;
 use super::shared::{ListenerInfo, Mode, Peer};
@@ -40,7 +40,7 @@ const SHARED_HEAD_BYTES: usize = 8 << 10;
 
 pub(super) struct DownstreamConnection {
     pub worker: Rc<Worker>,
-    pub origin: ClientInfo,
+    pub origin: Forwarding,
     private: Option<Arc<Private>>,
     key: usize,
     /// Some connections to pods have its key as their owner.
@@ -81,7 +81,7 @@ impl DownstreamConnection {
             key: worker.add_client(client.clone()),
             _descriptor: worker.shared.descriptors.take(),
             worker,
-            origin: ClientInfo::new(peer, tls, trusted),
+            origin: Forwarding::new(peer, tls, trusted),
             private,
             owns_connections: Cell::new(false),
             logins: Logins::default(),

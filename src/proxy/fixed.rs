@@ -4,15 +4,9 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
-<<<<<<< HEAD
-use super::failure::{Asker, Failure};
-use super::reply::Reply;
-use crate::app::FixedResponse;
-=======
 use super::failure::{Failure, ResponseFormat};
 use super::reply::ResponseBody;
-use crate::app::FixedAnswer;
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
+use crate::app;
 
 pub(super) struct FixedResponse {
     status: StatusCode,
@@ -20,13 +14,8 @@ pub(super) struct FixedResponse {
     body: Bytes,
 }
 
-<<<<<<< HEAD
-impl Fixed {
-    pub fn new(answer: &FixedResponse) -> Self {
-=======
 impl FixedResponse {
-    pub fn new(answer: &FixedAnswer) -> Self {
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
+    pub fn new(answer: &app::FixedResponse) -> Self {
         let header = |(name, value): (&String, &String)| {
             Some((name.parse::<HeaderName>().ok()?, HeaderValue::try_from(value).ok()?))
         };

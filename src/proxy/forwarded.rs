@@ -16,7 +16,7 @@ const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// The other end of a connection.
-pub(super) struct ClientInfo {
+pub(super) struct Forwarding {
     pub peer: IpAddr,
     pub tls: bool,
     /// Whether what it says of earlier hops is believed.
@@ -51,7 +51,7 @@ impl RequestHost {
     }
 }
 
-impl ClientInfo {
+impl Forwarding {
     pub fn new(peer: IpAddr, tls: bool, trusted: bool) -> Self {
         Self { peer, tls, trusted, last_site: RefCell::default() }
     }

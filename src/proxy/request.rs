@@ -7,17 +7,6 @@ use futures_util::future::{Either, LocalBoxFuture, Ready, ready};
 use http::{Request, Response};
 use hyper::body::Body;
 
-<<<<<<< HEAD
-use super::call::Call;
-use super::client::Client;
-use super::failure::{Asker, Failure};
-use super::head::Head;
-use super::reply::Reply;
-use super::upload::Upload;
-use crate::route::Miss;
-use crate::telemetry::{RequestEnd, RequestTelemetry};
-use crate::upstream::Inbound;
-=======
 use super::call::ProxyRequest;
 use super::client::DownstreamConnection;
 use super::failure::{Failure, ResponseFormat};
@@ -25,9 +14,8 @@ use super::head::RequestHead;
 use super::reply::ResponseBody;
 use super::upload::ReplayBody;
 use crate::route::NoMatch;
-use crate::telemetry::{Ending, Note};
+use crate::telemetry::{RequestEnd, RequestTelemetry};
 use crate::upstream::IncomingBody;
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
 
 type Answer =
     Either<Ready<Response<ResponseBody>>, LocalBoxFuture<'static, Response<ResponseBody>>>;
@@ -39,15 +27,9 @@ pub(super) fn answer(
     fault: Option<&'static str>,
 ) -> Answer {
     let (mut parts, body) = request.into_parts();
-<<<<<<< HEAD
     let note = RequestTelemetry::begin(|| client.origin.caller(), Some(&mut parts));
-    let asker = Asker::of(&parts);
-    let upload = Upload::new(body, &parts.headers);
-=======
-    let note = Note::begin(|| client.origin.caller(), Some(&mut parts));
     let format = ResponseFormat::of(&parts);
     let upload = ReplayBody::new(body, &parts.headers);
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
     let checked = match fault {
         Some(why) => Err(Failure::Malformed(why)),
         None => RequestHead::check(parts, &client.origin),
@@ -68,13 +50,8 @@ pub(super) fn answer(
 pub(super) fn unrouted(
     client: &DownstreamConnection,
     failure: Failure,
-<<<<<<< HEAD
-    answer: &Response<Reply>,
-    note: Option<Box<RequestTelemetry>>,
-=======
     answer: &Response<ResponseBody>,
-    note: Option<Box<Note>>,
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
+    note: Option<Box<RequestTelemetry>>,
 ) {
     client.worker.shared.unrouted.fetch_add(1, Relaxed);
     if let Some(note) = note {

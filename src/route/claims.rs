@@ -181,15 +181,9 @@ impl Claims {
         let Some((index, first)) = dependencies.find(|(_, id)| leads_to.contains_key(id)) else {
             return Ok(());
         };
-<<<<<<< HEAD
-        let way = std::iter::successors(Some(&first), |id| leads_to.get(id).copied());
-        let way: Vec<&str> = way.take(16).map(|id| &*id.name).collect();
-        Err(FieldError {
-=======
         let chain = std::iter::successors(Some(&first), |id| leads_to.get(id).copied());
         let chain: Vec<&str> = chain.take(16).map(|id| &*id.name).collect();
-        Err(Problem {
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
+        Err(FieldError {
             field: format!("spec.dependsOn[{index}]"),
             message: format!(
                 "closes a cycle, {} -> {}; remove one of these dependencies",

@@ -11,7 +11,7 @@ use self::app_tls::AppTls;
 use self::tls_store::TlsStore;
 use crate::app::{App, AppId, Route};
 use crate::gate::Gate;
-use crate::proxy::{Destination, Alternatives, Proxy, ServiceListener, Target};
+use crate::proxy::{Alternatives, Destination, Proxy, ServiceListener, Target};
 use crate::route::{Hosts, Table};
 use crate::status::Problem;
 
@@ -123,7 +123,8 @@ impl RoutePublisher {
             .unwrap_or_default();
         let app_tls = AppTls::of(&app, &mut self.tls_store, earlier);
         let (id, alternatives) = (app.id.clone(), Alternatives::new(&app));
-        let new = PublishedApp { app, gates, destinations: Vec::new(), app_tls, service, alternatives };
+        let new =
+            PublishedApp { app, gates, destinations: Vec::new(), app_tls, service, alternatives };
         self.apps.insert(id, Box::new(new));
     }
 
@@ -181,7 +182,9 @@ impl RoutePublisher {
             let namespace = self.apps.range(id.sibling("")..).map(|(id, _)| id);
             let broken = app.broken_references(find, namespace, report.problems.len()).into_iter();
             report.problems.extend(broken.map(|fault| Problem::new(Some(id), fault.to_string())));
-            if let Some((alternatives, fallback)) = alternatives.as_ref().zip(app.spec.fallback.as_ref()) {
+            if let Some((alternatives, fallback)) =
+                alternatives.as_ref().zip(app.spec.fallback.as_ref())
+            {
                 let other = self.apps.get(&id.sibling(&fallback.app));
                 alternatives.fall_back_to(other.map(|other| (&*other.app, other.targets(None))));
             }

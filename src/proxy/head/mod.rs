@@ -14,7 +14,7 @@ use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Uri, Version};
 
 use super::failure::Failure;
-use super::forwarded::{ClientInfo, RequestHost};
+use super::forwarded::{Forwarding, RequestHost};
 use super::headers::{self, HopByHop};
 use crate::app::Protocol;
 use crate::upstream::PoolKey;
@@ -35,7 +35,7 @@ pub(super) struct RequestHead {
 }
 
 impl RequestHead {
-    pub fn check(mut parts: Parts, origin: &ClientInfo) -> Result<Self, Failure> {
+    pub fn check(mut parts: Parts, origin: &Forwarding) -> Result<Self, Failure> {
         if parts.method == Method::CONNECT {
             return Err(Failure::Connect);
         }

@@ -8,7 +8,7 @@ use http::{HeaderMap, Request};
 
 use super::RequestHead;
 use crate::app::Protocol;
-use crate::proxy::forwarded::ClientInfo;
+use crate::proxy::forwarded::Forwarding;
 use crate::proxy::grpc;
 use crate::upstream::PoolKey;
 
@@ -26,7 +26,7 @@ const HOP_BY_HOP: [&str; 8] = [
 
 /// Panics if a rule is broken. Gives false if the request was refused.
 pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
-    let origin = ClientInfo::new(IpAddr::from([192, 0, 2, 7]), false, trusted);
+    let origin = Forwarding::new(IpAddr::from([192, 0, 2, 7]), false, trusted);
     let Ok(mut head) = RequestHead::check(sent.clone(), &origin) else { return false };
     head.has_forwarded_headers = origin.sanitize(&head.site, &mut head.parts.headers);
     head.compact();

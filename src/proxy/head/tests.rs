@@ -72,7 +72,7 @@ proptest! {
             request(Version::HTTP_11, "/", &lines)
         };
         let host = format!("{name}{port}");
-        let origin = ClientInfo::new(Ipv6Addr::LOCALHOST.into(), false, false);
+        let origin = Forwarding::new(Ipv6Addr::LOCALHOST.into(), false, false);
         let head = RequestHead::check(with(std::slice::from_ref(&host)), &origin).unwrap();
         prop_assert_eq!(&*head.site.name, &name);
         prop_assert!(!assert_head_rules(&with(&[host.clone(), host]), false));

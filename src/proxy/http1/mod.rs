@@ -28,15 +28,9 @@ use super::reply::ResponseBody;
 use super::request;
 use super::shared::Mode;
 use super::socket::Socket;
-<<<<<<< HEAD
 use crate::telemetry::RequestTelemetry;
-use crate::upstream::{Inbound, MAX_HEAD_BYTES, MAX_HEADERS};
-use tap::{Tap, Turn};
-=======
-use crate::telemetry::Note;
 use crate::upstream::{IncomingBody, MAX_HEADER_BYTES, MAX_HEADERS};
 use tap::{Http1Io, Http1State};
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
 pub(super) use tunnel::Tunnel;
 
 /// How long to go on reading from a client that is still sending. Closing with bytes unread resets
@@ -82,18 +76,13 @@ pub(super) async fn serve(client: &Rc<DownstreamConnection>, socket: Socket) {
                 true => Failure::HeadersTooLarge,
                 false => Failure::Malformed("the request is not valid HTTP"),
             };
-<<<<<<< HEAD
             let note = RequestTelemetry::begin(|| client.origin.caller(), None);
-            request::unrouted(client, failure, &failure.to_response(Asker::default()), note);
-=======
-            let note = Note::begin(|| client.origin.caller(), None);
             request::unrouted(
                 client,
                 failure,
                 &failure.to_response(ResponseFormat::default()),
                 note,
             );
->>>>>>> 4dfe6b0 (Give the data plane the names that proxies use)
             Box::pin(close(socket, Some(failure), true)).await;
         }
         (Err(_), _) if client.is_http10.get() => client.cut(),
