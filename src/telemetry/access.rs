@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use opentelemetry::TraceId;
 
+use super::record::{RequestEnd, RequestStart};
 use super::writer::Writer;
-use super::{RequestEnd, RequestTelemetry};
 
 pub struct AccessLog {
     json: bool,
     pub(super) with_queries: bool,
-    pub(super) writer: Writer,
+    writer: Writer,
 }
 
 impl AccessLog {
@@ -20,18 +20,17 @@ impl AccessLog {
         Ok(Self { json, with_queries, writer: Writer::start(io::stdout())? })
     }
 
-    pub(super) fn write(
-        &self,
-        note: &RequestTelemetry,
-        end: &RequestEnd<'_>,
-        trace: Option<TraceId>,
-    ) {
-        let mut line = Line::new(self.json, note.started + end.duration);
-        if let Some(asked) = &note.asked {
-            line.text("method", Some(&asked.method));
-            line.text("host", asked.host.as_deref());
-            line.text("path", Some(&asked.path));
-            line.text("query", asked.query.as_deref());
+    pub(super) fn flush(&self) {
+        self.writer.flush();
+    }
+
+    pub(super) fn write(&self, start: &RequestStart, end: &RequestEnd<'_>, trace: Option<TraceId>) {
+        let mut line = Line::new(self.json, start.time + end.duration);
+        if let Some(head) = &start.head {
+            line.text("method", Some(&head.method));
+            line.text("host", head.host.as_deref());
+            line.text("path", Some(&head.path));
+            line.text("query", head.query.as_deref());
         }
         line.number("status", end.status.map(|status| status.as_u16()));
         line.text("outcome", Some(end.outcome));
@@ -44,24 +43,24 @@ impl AccessLog {
             line.text("revision", Some(&id.name));
         }
         line.text("pod", end.pod);
-        line.text("peer", Some(&note.client.peer.to_string()));
-        line.text("scheme", Some(note.client.scheme()));
-        if let Some(asked) = &note.asked {
-            line.text("http", Some(asked.version));
-            line.text("forwarded_for", asked.forwarded_for.as_deref());
-            line.text("user_agent", asked.user_agent.as_deref());
-            line.text("request_id", asked.request_id.as_deref());
+        line.text("peer", Some(&start.client.peer.to_string()));
+        line.text("scheme", Some(start.client.scheme()));
+        if let Some(head) = &start.head {
+            line.text("http", Some(head.version));
+            line.text("forwarded_for", head.forwarded_for.as_deref());
+            line.text("user_agent", head.user_agent.as_deref());
+            line.text("request_id", head.request_id.as_deref());
         }
         line.text("trace_id", trace.map(|id| id.to_string()).as_deref());
         self.writer.send(line.end());
     }
 }
 
-fn millis(span: Duration) -> f64 {
-    span.as_micros() as f64 / 1000.0
+fn millis(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1000.0
 }
 
-/// Shaped like the lines of the log. A field without a value is left out.
+/// One line, in the format of the main log. A field without a value is left out.
 struct Line {
     json: bool,
     text: String,

@@ -47,7 +47,7 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    /// `None` unless an endpoint is named.
+    /// Returns `None` unless the variables name an endpoint.
     pub fn from_env() -> Result<Option<Self>, SetupError> {
         let off = variable("OTEL_SDK_DISABLED").is_some_and(|v| v.eq_ignore_ascii_case("true"))
             || variable("OTEL_TRACES_EXPORTER").is_some_and(|names| !names.contains("otlp"));
@@ -60,7 +60,7 @@ impl Exporter {
 
         let otlp = opentelemetry_otlp::SpanExporter::builder().with_http();
         let otlp = match endpoint.parse::<Uri>().ok().and_then(|uri| uri.into_parts().scheme) {
-            // This way needs no roots, which a minimal image does not have.
+            // A plain connector loads no root certificates, which a minimal image does not have.
             Some(scheme) if scheme == Scheme::HTTP => {
                 otlp.with_http_client(HyperClient::with_default_connector(timeout, None))
             }
@@ -101,7 +101,7 @@ impl SpanExporter for Exporter {
     }
 }
 
-/// The variable for traces, or else the one for all signals.
+/// The OTLP variable `name` for traces, or else the one for all signals.
 fn setting(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
         .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))

@@ -1,4 +1,4 @@
-//! The recorder behind `metrics::counter!` and its kin, which holds the process-wide series.
+//! The recorder behind `metrics::counter!` and the other macros, which holds the process-wide series.
 //!
 //! The series of revisions are not registered here, because there may be 50,000 of them. They are
 //! atomics in each gate, which `admin::metrics` reads at every scrape.
@@ -69,7 +69,9 @@ pub fn install() -> Result<(), BuildError> {
 
 /// Every recorded series, in Prometheus's text format.
 pub fn render() -> String {
-    HANDLE.get().map(PrometheusHandle::render).unwrap_or_default()
+    let Some(handle) = HANDLE.get() else { return String::new() };
+    // The exporter separates metrics by blank lines, which simple parsers take for samples.
+    handle.render().replace("\n\n", "\n")
 }
 
 /// The exporter keeps every histogram sample until a scrape or its upkeep, which it expects to be

@@ -1,23 +1,24 @@
-//! A span for each request, and one within it for its hold. Names follow OpenTelemetry's
+//! A span for each request, with a child span for the time that it was held. Names follow OpenTelemetry's
 //! conventions for HTTP servers.
 
 use std::time::{Duration, SystemTime};
 
-use http::HeaderMap;
+use http::Method;
+use http::request::Parts;
 use http::uri::Authority;
 use metrics::{Counter, counter};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{
     Span as _, SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider,
 };
-use opentelemetry::{Context, Key, KeyValue, TraceId};
+use opentelemetry::{Context, Key, KeyValue};
 use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span};
 
 use super::exporter::{Exporter, SetupError};
-use super::{RequestEnd, RequestTelemetry};
+use super::record::{RequestEnd, RequestStart};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -36,13 +37,10 @@ impl Traces {
         Ok(Some(Self { provider, tracer, ended: counter!("wakegate_spans_total") }))
     }
 
-    /// Continues the trace that `headers` name, or begins one, and makes them name the new span.
-    pub fn begin(
-        &self,
-        at: SystemTime,
-        method: Option<&'static str>,
-        headers: &mut HeaderMap,
-    ) -> Span {
+    /// Continues the trace in the request's `traceparent`, or starts a new one, and points that
+    /// header at the new span.
+    pub fn begin(&self, at: SystemTime, Parts { method, headers, .. }: &mut Parts) -> Span {
+        let method = known_method(method);
         let parent = TraceContextPropagator::new()
             .extract_with_context(&Context::new(), &HeaderExtractor(headers));
         let mut span = SpanBuilder::from_name(method.unwrap_or("HTTP"))
@@ -64,23 +62,23 @@ impl Traces {
         span
     }
 
-    pub fn end(&self, mut span: Span, note: &RequestTelemetry, end: &RequestEnd<'_>) {
+    pub fn end(&self, mut span: Span, start: &RequestStart, end: &RequestEnd<'_>) {
         if !span.is_recording() {
             return;
         }
         if let Some(held) = end.held {
             let parent = Context::new().with_remote_span_context(span.span_context().clone());
             let mut hold = SpanBuilder::from_name("hold")
-                .with_start_time(note.started)
+                .with_start_time(start.time)
                 .with_attributes(revision_attributes(end))
                 .start_with_context(&self.tracer, &parent);
             if end.failed && end.pod.is_none() {
                 hold.set_status(Status::error(end.outcome));
             }
-            hold.end_with_timestamp(note.started + held);
+            hold.end_with_timestamp(start.time + held);
             self.ended.increment(1);
         }
-        span.set_attributes(request(note).chain(revision_attributes(end)));
+        span.set_attributes(request_attributes(start).chain(revision_attributes(end)));
         span.set_attribute(KeyValue::new("wakegate.outcome", end.outcome));
         if let Some(status) = end.status {
             span.set_attribute(KeyValue::new(
@@ -92,21 +90,24 @@ impl Traces {
             span.set_attribute(KeyValue::new("error.type", end.outcome));
             span.set_status(Status::error(end.outcome));
         }
-        span.end_with_timestamp(note.started + end.duration);
+        span.end_with_timestamp(start.time + end.duration);
         self.ended.increment(1);
     }
 
     pub fn flush(&self) {
-        // The exporter has said what went wrong, if it had the time.
+        // The exporter logs a failed export itself.
         _ = self.provider.shutdown_with_timeout(FLUSH_TIMEOUT);
     }
 }
 
-pub fn trace_id(span: &Span) -> TraceId {
-    span.span_context().trace_id()
+/// A client can make up any method, and the set of span names must stay small.
+fn known_method(method: &Method) -> Option<&'static str> {
+    ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"]
+        .into_iter()
+        .find(|known| method == known)
 }
 
-/// The SDK's own detection, but with a proper name where the variables give none.
+/// The resource that the SDK detects, named `wakegate` unless the variables name the service.
 fn resource() -> Resource {
     let name = Resource::builder().build().get(&Key::new("service.name"));
     let name = name.filter(|name| !name.as_str().starts_with("unknown_service"));
@@ -116,21 +117,21 @@ fn resource() -> Resource {
         .build()
 }
 
-fn request(note: &RequestTelemetry) -> impl Iterator<Item = KeyValue> {
-    let asked = note.asked.as_ref();
-    let authority = asked.and_then(|asked| asked.host.as_ref()?.parse::<Authority>().ok());
-    texts([
-        ("url.scheme", Some(note.client.scheme())),
-        ("url.path", asked.map(|asked| &*asked.path)),
+fn request_attributes(start: &RequestStart) -> impl Iterator<Item = KeyValue> {
+    let head = start.head.as_ref();
+    let authority = head.and_then(|head| head.host.as_ref()?.parse::<Authority>().ok());
+    string_attributes([
+        ("url.scheme", Some(start.client.scheme())),
+        ("url.path", head.map(|head| &*head.path)),
         ("server.address", authority.as_ref().map(Authority::host)),
-        ("network.protocol.version", asked.map(|asked| asked.version)),
-        ("network.peer.address", Some(&note.client.peer.to_string())),
-        ("user_agent.original", asked.and_then(|asked| asked.user_agent.as_deref())),
+        ("network.protocol.version", head.map(|head| head.version)),
+        ("network.peer.address", Some(&start.client.peer.to_string())),
+        ("user_agent.original", head.and_then(|head| head.user_agent.as_deref())),
     ])
 }
 
 fn revision_attributes(end: &RequestEnd<'_>) -> impl Iterator<Item = KeyValue> + use<> {
-    texts([
+    string_attributes([
         ("wakegate.namespace", end.revision.map(|id| &*id.app.namespace)),
         ("wakegate.app", end.revision.map(|id| &*id.app.name)),
         ("wakegate.revision", end.revision.map(|id| &*id.name)),
@@ -138,7 +139,7 @@ fn revision_attributes(end: &RequestEnd<'_>) -> impl Iterator<Item = KeyValue> +
     ])
 }
 
-fn texts<const N: usize>(
+fn string_attributes<const N: usize>(
     pairs: [(&'static str, Option<&str>); N],
 ) -> impl Iterator<Item = KeyValue> + use<N> {
     pairs.map(|(key, text)| Some(KeyValue::new(key, text?.to_owned()))).into_iter().flatten()

@@ -1,7 +1,7 @@
 //! Hands lines to a thread that writes them, so that a stalled reader never holds up traffic.
 //!
-//! The log's own writer will not do here: at exit it reports a stall on standard output, which is
-//! the very thing that has stalled.
+//! tracing-appender, which the main log uses, does not fit: when a flush at exit times out, it says
+//! so on standard output, and so blocks on the very stream that has stalled.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use metrics::{Counter, counter};
 
-/// Lines that may wait. At the usual 300 bytes, 5 MB.
-const BACKLOG: usize = 16_384;
-/// A pipe takes this much in one piece, so that lines do not mix with those of another writer.
+/// The most lines in the queue, which is 5 MB at the usual 300 bytes. Later ones are dropped.
+const MAX_QUEUED: usize = 16_384;
+/// A write of this size to a pipe is atomic, so lines do not mix with those of another writer.
 const BATCH_BYTES: usize = 4096;
-/// How long lines gather, so that a busy proxy does not wake the thread for each.
-const GATHER: Duration = Duration::from_millis(5);
+/// How long lines are collected before a write, so that the thread is not woken for each one.
+const BATCH_DELAY: Duration = Duration::from_millis(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Writer {
@@ -33,7 +33,7 @@ struct Counts {
 
 impl Writer {
     pub fn start(output: impl Write + Send + 'static) -> io::Result<Self> {
-        let (queue, lines) = sync_channel(BACKLOG);
+        let (queue, lines) = sync_channel(MAX_QUEUED);
         let dropped = counter!("wakegate_access_log_dropped_total");
         let counts = Arc::new(Counts { pending: AtomicU64::new(0), dropped });
         let shared = counts.clone();
@@ -53,14 +53,14 @@ impl Writer {
     pub fn flush(&self) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         while self.counts.pending.load(Relaxed) > 0 && Instant::now() < deadline {
-            std::thread::sleep(GATHER);
+            std::thread::sleep(BATCH_DELAY);
         }
     }
 }
 
 fn write_all(lines: &Receiver<String>, mut output: impl Write, counts: &Counts) {
     while let Ok(first) = lines.recv() {
-        std::thread::sleep(GATHER);
+        std::thread::sleep(BATCH_DELAY);
         let mut waiting = std::iter::once(first).chain(lines.try_iter()).peekable();
         while let Some(mut batch) = waiting.next() {
             let mut count = 1;
