@@ -1,4 +1,4 @@
-//! Rendered pages on their way to clients, and the bound on what slow clients can keep in memory.
+//! Rendered pages that clients are reading, with a bound on the memory that slow clients can hold.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
@@ -32,12 +32,12 @@ pub struct Document {
 struct State {
     /// `None` once the document has been discarded.
     text: Option<String>,
-    /// How far its fastest reader has come.
+    /// The position of its fastest reader.
     furthest: usize,
     last_read: Instant,
 }
 
-/// One client's way through a document.
+/// One client's response body, which is a position in a shared document.
 pub struct DocumentBody {
     document: Arc<Document>,
     position: usize,

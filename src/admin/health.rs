@@ -1,6 +1,6 @@
 //! Whether the traffic threads, the control loop and the background tasks still make progress.
 //!
-//! They are asked only when a probe comes, so an idle wakegate that nobody probes does no work.
+//! They are checked only when a probe comes, so an idle wakegate that nobody probes does no work.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::proxy::Handle;
 use crate::status::Heartbeat;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A traffic thread that takes longer than this to answer counts as stuck.
+/// A traffic thread that takes longer than this to respond counts as stuck.
 const TRAFFIC_SECONDS: u32 = 5;
 /// The same for the control loop. It is below the timeout of the chart's liveness probe, so that
 /// the kubelet's event gives the reason.
@@ -37,7 +37,7 @@ impl Default for ControlHealth {
 }
 
 impl ControlHealth {
-    /// Runs one check at a time for all probes. A check goes on when its probe has given up.
+    /// Runs one check at a time, which all probes share. A check continues after its probe times out.
     pub async fn monitor(&self, heartbeat: &Heartbeat) {
         loop {
             self.probed.notified().await;
@@ -58,7 +58,7 @@ impl ControlHealth {
         }
     }
 
-    /// Starts a check and gives the result of the last one, so that a busy loop delays nobody.
+    /// Starts a check and returns the result of the last one, so a busy loop delays no probe.
     pub fn latest(&self) -> Result<(), Stuck> {
         self.probed.notify_one();
         *self.result.borrow()
@@ -81,7 +81,8 @@ pub async fn check_traffic(proxy: &Handle) -> Result<(), Stuck> {
     }
 }
 
-/// Waits one second at a time, so that a freeze of the whole process uses up only one of them.
+/// A timeout that counts one second at a time, so that a freeze of the whole process, as in a
+/// paused container, uses up only one of them.
 async fn ends_within(seconds: u32, future: impl Future<Output = ()>) -> bool {
     let mut future = pin!(future);
     for _ in 0..seconds {

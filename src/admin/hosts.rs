@@ -1,7 +1,7 @@
 //! The host names under which the admin port answers.
 //!
-//! A web page can have its own name resolve to 127.0.0.1, and then read that address as its own
-//! origin. Its requests still bear that name, which is all that tells them from the user's.
+//! This guards against DNS rebinding: a web page makes its own name resolve to 127.0.0.1, and then
+//! reads that address as its own origin. Only the `Host` header tells its requests from the user's.
 
 use std::net::IpAddr;
 
@@ -21,11 +21,11 @@ impl AllowedHosts {
         Some(authority.host().trim_end_matches('.').to_ascii_lowercase())
     }
 
-    /// `arrived_at` is the connection's own end. A port-forward arrives at loopback, while a
-    /// Service or an Ingress does not, and may use any name.
+    /// A port-forward arrives at a loopback `local_ip`. A Service or an Ingress arrives at another,
+    /// and may use any name unless some are listed.
     pub fn allow(&self, host: Option<&HeaderValue>, local_ip: IpAddr) -> bool {
         let is_open = self.0.is_empty() && !local_ip.to_canonical().is_loopback();
-        // Every browser sends one.
+        // A request without a `Host` is allowed, because every browser sends one.
         let Some(host) = host.filter(|_| !is_open) else { return true };
         host.to_str().ok().and_then(Self::name).is_some_and(|name| {
             !name.contains('.')

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -22,21 +20,29 @@ use super::pages::{Pages, is_probe};
 use crate::panics::OnPanic;
 use crate::proxy::Handle;
 use crate::status::StatusRegistry;
+use crate::sync::lock;
 
-/// Past this the oldest connection is closed, so that idle ones cannot lock out a probe.
+/// Past this a connection is closed to make room, so that idle ones cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
-/// For a request's head, and between requests.
+/// The longest wait for a request's headers, which includes the idle time between requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection takes requests for this long, and then has as long again to read its last answer.
+/// A connection takes requests for this long, and then has as long again to read its last response.
 const LIFETIME: Duration = Duration::from_secs(60);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// Left to itself, the kernel buffers megabytes for each client that does not read.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// By default the kernel buffers megabytes for each client that does not read.
 const SEND_BUFFER_BYTES: usize = 128 << 10;
 
 struct Connection {
     task: JoinHandle<()>,
-    /// Set while a probe waits for its answer, which a flood of connections must not cut off.
-    probing: Arc<AtomicBool>,
+    waiting: Arc<Mutex<Waiting>>,
+}
+
+/// What waits for a response on a connection. The lowest is the first to be closed to make room.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Waiting {
+    Nothing,
+    Page,
+    Probe,
 }
 
 /// Serves `listener`, which must be non-blocking, until the process ends.
@@ -65,34 +71,37 @@ async fn accept(listener: TcpListener, pages: Arc<Pages>) {
     let mut open: VecDeque<Connection> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Most likely out of descriptors, which trying again at once would not mend.
-            tokio::time::sleep(ACCEPT_PAUSE).await;
+            // The process is most likely out of descriptors, so an immediate retry would spin.
+            tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
         open.retain(|connection| !connection.task.is_finished());
         if open.len() >= MAX_CONNECTIONS {
-            let oldest = open.iter().position(|connection| !connection.probing.load(Relaxed));
-            open.remove(oldest.unwrap_or(0)).inspect(|connection| connection.task.abort());
+            // Of several that are equal, `min_by_key` returns the first, which is the oldest.
+            let victim = (0..open.len()).min_by_key(|&index| *lock(&open[index].waiting));
+            if let Some(connection) = victim.and_then(|index| open.remove(index)) {
+                connection.task.abort();
+            }
         }
-        let probing = Arc::<AtomicBool>::default();
-        let serving = serve_connection(stream, pages.clone(), probing.clone());
+        let waiting = Arc::new(Mutex::new(Waiting::Nothing));
+        let serving = serve_connection(stream, pages.clone(), waiting.clone());
         open.push_back(Connection {
             task: tokio::spawn(OnPanic::Contain.within(serving)),
-            probing,
+            waiting,
         });
-        // A burst must not push out a connection before its request has been read.
+        // Let the new connection read its request, so that a burst does not close it as idle.
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve_connection(stream: TcpStream, pages: Arc<Pages>, probing: Arc<AtomicBool>) {
-    let Ok(own_end) = stream.local_addr() else { return };
+async fn serve_connection(stream: TcpStream, pages: Arc<Pages>, waiting: Arc<Mutex<Waiting>>) {
+    let Ok(local) = stream.local_addr() else { return };
     let service = service_fn(|request: http::Request<_>| {
-        let (pages, probing, (head, _)) = (&pages, &probing, request.into_parts());
+        let (pages, waiting, (head, _)) = (&pages, &waiting, request.into_parts());
         async move {
-            probing.store(is_probe(&head), Relaxed);
-            let page = pages.respond(&head, own_end.ip()).await;
-            probing.store(false, Relaxed);
+            *lock(waiting) = if is_probe(&head) { Waiting::Probe } else { Waiting::Page };
+            let page = pages.respond(&head, local.ip()).await;
+            *lock(waiting) = Waiting::Nothing;
             Ok::<_, Infallible>(page)
         }
     });

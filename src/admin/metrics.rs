@@ -1,8 +1,10 @@
 //! `/metrics`, in Prometheus's text format.
 //!
-//! Each series is read from the state of its revision, so it goes when the revision does. Series
-//! that would only say "never" are left out, which keeps a sleeping App at five. Histograms are
-//! most of the rest, so of sleeping revisions only a bounded number have them.
+//! A revision's series are read from its state at each scrape, so they disappear with it. A series
+//! that has never counted anything is left out, which leaves an unused App with five. Histograms
+//! make up most of the rest, so only a bounded number of sleeping revisions report them.
+//!
+//! The process-wide series come from [`recorder`].
 
 use std::fmt::{self, Display, Write};
 use std::sync::Arc;
@@ -10,8 +12,8 @@ use std::time::Instant;
 
 use metrics::{counter, gauge};
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
-use rustix::process::{Resource, getrlimit};
 
+use super::process;
 use crate::gate::{Histogram, Outcome};
 use crate::proxy::Stats;
 use crate::status::PHASES;
@@ -34,9 +36,8 @@ pub fn render(statuses: &StatusRegistry, stats: &Stats) -> Result<String, fmt::E
     page.scale()?;
     page.cold_starts()?;
     page.series_history(&omitted)?;
-    page.cpu_time()?;
+    process::sample(&mut page.text);
     sample_replica(statuses, stats);
-    sample_process();
     Ok(page.text + &recorder::render())
 }
 
@@ -53,27 +54,15 @@ fn sample_replica(statuses: &StatusRegistry, stats: &Stats) {
     }
 }
 
-/// All but the limit come from Linux's `/proc`.
-fn sample_process() {
-    if let Some((_, resident)) = cpu_and_memory() {
-        gauge!("process_resident_memory_bytes").set(resident as f64);
-    }
-    if let Ok(descriptors) = std::fs::read_dir("/proc/self/fd") {
-        gauge!("process_open_fds").set(descriptors.count() as f64);
-    }
-    if let Some(limit) = getrlimit(Resource::Nofile).current {
-        gauge!("process_max_fds").set(limit as f64);
-    }
-}
-
-/// Names are validated as DNS labels and names, so there is nothing to escape.
+/// Formatted once for all of a revision's lines, where the exporter's `write_metric_line` would
+/// allocate for each label of each line. The names are valid in DNS, so they need no escaping.
 fn labels(entry: &RevisionEntry) -> String {
     let id = &entry.snapshot().id;
     format!(r#"namespace="{}",app="{}",revision="{}""#, id.app.namespace, id.app.name, id.name)
 }
 
-/// The revisions whose histograms are reported, which are those that are awake and the sleeping ones
-/// that were used last, and then the revisions whose histograms are left out.
+/// Returns the revisions whose histograms are reported, and those whose histograms are left out.
+/// The first are the revisions that are awake, and the sleeping ones that were used last.
 fn split_by_detail(rows: &[Row]) -> (Vec<&Row>, Vec<&Row>) {
     let (mut awake, mut sleepers): (Vec<_>, Vec<_>) =
         rows.iter().partition(|(_, entry)| entry.snapshot().is_awake());
@@ -117,20 +106,24 @@ impl Page<'_> {
             "Time that held requests waited for a pod.",
             |entry| &entry.gate.metrics().held,
         )?;
-        self.each("wakegate_requests_held", "Requests waiting for a pod.", |e| e.gate.counts().0)?;
-        self.each("wakegate_requests_in_flight", "Requests open to pods.", |e| e.gate.counts().1)
+        self.series("wakegate_requests_held", "Requests waiting for a pod.", |e| {
+            e.gate.counts().0
+        })?;
+        self.series("wakegate_requests_in_flight", "Requests open to pods.", |e| e.gate.counts().1)
     }
 
     fn scale(&mut self) -> fmt::Result {
-        self.each("wakegate_pods_desired", "The scale that is wanted.", |e| e.snapshot().desired)?;
-        self.each("wakegate_pods_ready", "Pods that are ready.", |e| e.snapshot().ready)?;
+        self.series("wakegate_pods_desired", "The scale that is wanted.", |e| {
+            e.snapshot().desired
+        })?;
+        self.series("wakegate_pods_ready", "Pods that are ready.", |e| e.snapshot().ready)?;
         self.counters("wakegate_scale_writes_total", "Writes of the scale.", "result", |entry| {
-            // All come with the first write, so that `rate` sees a first failure.
+            // The first write creates the series of every result, so that `rate` sees a first failure.
             let writes = entry.snapshot().writes;
             let all = WRITE_RESULTS.map(|(_, label)| label).into_iter().zip(writes);
             all.filter(move |_| writes.iter().any(|count| *count > 0))
         })?;
-        self.each(
+        self.series(
             "wakegate_wrong_victims_total",
             "Pods that a scale-down removed in place of drained ones.",
             |entry| entry.snapshot().wrong_victims,
@@ -138,23 +131,28 @@ impl Page<'_> {
     }
 
     fn cold_starts(&mut self) -> fmt::Result {
-        self.some("wakegate_cold_starts_total", "Cold starts that have ended.", self.rows, |e| {
-            let (_, total) = e.snapshot().cold_starts.as_ref()?.whole.cumulative().last()?;
-            Some(total)
-        })?;
+        self.optional_series(
+            "wakegate_cold_starts_total",
+            "Cold starts that have ended.",
+            self.rows,
+            |e| {
+                let (_, total) = e.snapshot().cold_starts.as_ref()?.whole.cumulative().last()?;
+                Some(total)
+            },
+        )?;
         let name = "wakegate_cold_start_duration_seconds";
-        self.head(
+        self.describe(
             name,
             "histogram",
             "Time from the call for a first pod to the release of requests.",
-        )?;
+        );
         for (labels, entry) in self.detailed {
             if let Some(all) = &entry.snapshot().cold_starts {
                 self.histogram(name, labels, &all.whole)?;
             }
         }
         let name = "wakegate_cold_start_phase_seconds";
-        self.head(name, "histogram", "Time that cold starts spent in each phase.")?;
+        self.describe(name, "histogram", "Time that cold starts spent in each phase.");
         for (labels, entry) in self.detailed {
             let snapshot = entry.snapshot();
             let phases = snapshot.cold_starts.iter().flat_map(|all| &all.phases);
@@ -165,48 +163,42 @@ impl Page<'_> {
         Ok(())
     }
 
-    /// Tells a query whether the counts with which a series appears are recent.
+    /// The series by which a query tells whether the first value of another series is recent.
     fn series_history(&mut self, omitted: &[&Row]) -> fmt::Result {
         let help = "Time for which this replica has counted for the revision.";
-        self.some("wakegate_revision_age_seconds", help, self.rows, |entry| {
+        self.optional_series("wakegate_revision_age_seconds", help, self.rows, |entry| {
             let has_written = entry.snapshot().writes.iter().any(|count| *count > 0);
             let has_counts = has_written || entry.gate.metrics().total() > 0;
             has_counts.then(|| entry.created.elapsed().as_secs())
         })?;
         let help = "1 while the histograms of a sleeping revision are left out.";
-        self.some("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| Some(1))
+        self.optional_series("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| {
+            Some(1)
+        })
     }
 
-    /// The recorder's counters are whole numbers, so this one is written here.
-    fn cpu_time(&mut self) -> fmt::Result {
-        let Some((seconds, _)) = cpu_and_memory() else { return Ok(()) };
-        self.head("process_cpu_seconds_total", "counter", "User and system CPU time.")?;
-        writeln!(self.text, "process_cpu_seconds_total {seconds}")
-    }
-
-    fn head(&mut self, name: &str, kind: &str, help: &str) -> fmt::Result {
+    fn describe(&mut self, name: &str, kind: &str, help: &str) {
         write_help_line(&mut self.text, name, None, None, help);
         write_type_line(&mut self.text, name, None, None, kind);
-        Ok(())
     }
 
-    fn each<T: Display>(
+    fn series<T: Display>(
         &mut self,
         name: &str,
         help: &str,
         value: fn(&RevisionEntry) -> T,
     ) -> fmt::Result {
-        self.some(name, help, self.rows, |entry| Some(value(entry)))
+        self.optional_series(name, help, self.rows, |entry| Some(value(entry)))
     }
 
-    fn some<'r, T: Display>(
+    fn optional_series<'r, T: Display>(
         &mut self,
         name: &str,
         help: &str,
         rows: impl IntoIterator<Item = &'r Row>,
         value: impl Fn(&RevisionEntry) -> Option<T>,
     ) -> fmt::Result {
-        self.head(name, kind_of(name), help)?;
+        self.describe(name, kind_of(name), help);
         for (labels, entry) in rows {
             if let Some(value) = value(entry) {
                 writeln!(self.text, "{name}{{{labels}}} {value}")?;
@@ -222,7 +214,7 @@ impl Page<'_> {
         label: &str,
         counts: fn(&RevisionEntry) -> I,
     ) -> fmt::Result {
-        self.head(name, "counter", help)?;
+        self.describe(name, "counter", help);
         for (labels, entry) in self.rows {
             for (value, count) in counts(entry) {
                 writeln!(self.text, r#"{name}{{{labels},{label}="{value}"}} {count}"#)?;
@@ -237,7 +229,7 @@ impl Page<'_> {
         help: &str,
         of: fn(&RevisionEntry) -> &Histogram,
     ) -> fmt::Result {
-        self.head(name, "histogram", help)?;
+        self.describe(name, "histogram", help);
         self.detailed.iter().try_for_each(|(labels, entry)| self.histogram(name, labels, of(entry)))
     }
 
@@ -255,14 +247,4 @@ impl Page<'_> {
 
 fn kind_of(name: &str) -> &'static str {
     if name.ends_with("_total") { "counter" } else { "gauge" }
-}
-
-/// In seconds and bytes.
-fn cpu_and_memory() -> Option<(f64, u64)> {
-    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    // Fields are numbered as in proc_pid_stat(5). The second, the name, may hold spaces.
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-    let cpu = (field(14)? + field(15)?) as f64 / rustix::param::clock_ticks_per_second() as f64;
-    Some((cpu, field(24)? * rustix::param::page_size() as u64))
 }

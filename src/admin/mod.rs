@@ -3,10 +3,12 @@
 mod documents;
 mod health;
 mod hosts;
+mod limits;
 mod listener;
 mod metrics;
 mod overview;
 mod pages;
+mod process;
 mod renderer;
 
 pub use hosts::AllowedHosts;

@@ -1,12 +1,12 @@
 //! What the status page asks for each second: totals, and one page of the revisions that match its
-//! filter. The answer stays small however many there are.
+//! filter. The response stays small however many there are.
 
 use serde::Serialize;
 
 use crate::status::{Problem, Replicas, RevisionDocument, RevisionSnapshot, StatusRegistry};
 
 const PAGE: usize = 50;
-/// Each word of a filter is looked for in every revision.
+/// Bounds the cost of a filter, each word of which is searched for in every revision.
 const MAX_WORDS: usize = 8;
 
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ pub struct Overview {
     page_size: usize,
     /// Those with warnings first, then those that are awake.
     revisions: Vec<RevisionDocument>,
-    /// The first page of those that match.
+    /// The first page of the problems that match the filter.
     problems: Vec<Problem>,
     matching_problems: usize,
     replicas: Option<Replicas>,

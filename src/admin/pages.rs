@@ -1,5 +1,6 @@
-//! What each path of the admin port answers.
+//! The response for each path of the admin port.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -10,18 +11,22 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::{Either, Full};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt, service_fn};
 
 use super::documents::DocumentBody;
 use super::health::{ControlHealth, Stuck, check_traffic};
 use super::overview::Overview;
 use super::renderer::Renderer;
-use super::{AllowedHosts, metrics};
+use super::{AllowedHosts, limits, metrics};
 use crate::proxy::Handle;
 use crate::status::{Status, StatusRegistry};
 
 const JSON: &str = "application/json";
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// The status page may load its own files and ask its own origin, and can make no markup from text.
+/// The status page may load files and data only from its own origin, and cannot turn text into
+/// markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
@@ -47,6 +52,8 @@ pub struct Pages {
     status: Renderer,
     overview: Renderer,
     metrics: Renderer,
+    /// Calls a renderer with a query string, within the limits that all pages share.
+    limited: BoxCloneSyncService<(Renderer, String), Option<DocumentBody>, BoxError>,
 }
 
 pub fn is_probe(head: &Parts) -> bool {
@@ -70,7 +77,18 @@ impl Pages {
             serde_json::to_string(&Overview::of(statuses, query)).ok()
         });
         let metrics = renderer(|statuses, proxy, _| metrics::render(statuses, &proxy.stats()).ok());
-        Self { hosts, statuses, proxy, control, status, overview, metrics }
+        let limited = limits::limit(service_fn(async |(renderer, query): (Renderer, String)| {
+            Ok::<_, Infallible>(renderer.get(&query).await)
+        }));
+        Self { hosts, statuses, proxy, control, status, overview, metrics, limited }
+    }
+
+    async fn render(&self, renderer: &Renderer, query: &str, content_type: &'static str) -> Page {
+        match self.limited.clone().oneshot((renderer.clone(), query.into())).await {
+            Ok(Some(body)) => page(StatusCode::OK, content_type, Either::Right(body)),
+            Ok(None) => text(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be rendered"),
+            Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "the admin port is busy; try again"),
+        }
     }
 
     pub async fn respond(&self, head: &Parts, local_ip: IpAddr) -> Page {
@@ -95,11 +113,9 @@ impl Pages {
                 "the admin port does not answer to this host name; use its address or localhost, \
                  or list the name in --admin-hosts",
             ),
-            "/status" => rendered(JSON, self.status.get("").await),
-            "/page/overview" => rendered(JSON, self.overview.get(uri.query().unwrap_or("")).await),
-            "/metrics" => {
-                rendered("text/plain; version=0.0.4; charset=utf-8", self.metrics.get("").await)
-            }
+            "/status" => self.render(&self.status, "", JSON).await,
+            "/page/overview" => self.render(&self.overview, uri.query().unwrap_or(""), JSON).await,
+            "/metrics" => self.render(&self.metrics, "", PROMETHEUS).await,
             path => match FILES.iter().find(|(own, ..)| *own == path) {
                 Some((_, content_type, content)) => {
                     page(StatusCode::OK, content_type, whole(*content))
@@ -114,13 +130,6 @@ fn health(result: Result<(), Stuck>) -> Page {
     match result {
         Ok(()) => text(StatusCode::OK, "ok"),
         Err(stuck) => text(StatusCode::SERVICE_UNAVAILABLE, &stuck.to_string()),
-    }
-}
-
-fn rendered(content_type: &'static str, body: Option<DocumentBody>) -> Page {
-    match body {
-        Some(body) => page(StatusCode::OK, content_type, Either::Right(body)),
-        None => text(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be rendered"),
     }
 }
 

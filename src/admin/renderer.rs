@@ -1,4 +1,4 @@
-//! Renders a page whose cost grows with the number of Apps, once for all who are waiting for it.
+//! Renders a page whose cost grows with the number of Apps, once for all waiting requests.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -9,9 +9,10 @@ use super::documents::{DocumentBody, Documents};
 use crate::panics::OnPanic;
 use crate::sync::lock;
 
-/// Gives the page for a query string.
+/// Renders the page for a query string.
 type Render = dyn Fn(&str) -> Option<String> + Send + Sync;
 
+#[derive(Clone)]
 pub struct Renderer(Arc<Queue>);
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl Queue {
         self.filled.notify_one();
     }
 
-    /// Takes the oldest query that somebody still waits for, with all who wait for it.
+    /// Takes the oldest query that somebody still waits for, together with all its waiters.
     fn pop(&self) -> Option<(String, VecDeque<Waiter>)> {
         let mut waiters = lock(&self.waiters);
         waiters.retain(|waiter| !waiter.reply.is_closed());
