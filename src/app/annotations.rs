@@ -26,10 +26,10 @@ impl AnnotationSettings {
     }
 }
 
-/// Sets what a value means, or says why it cannot be followed.
+/// Stores an annotation's value as a setting, or returns why it is ignored.
 type Setter = fn(&mut AnnotationSettings, &str) -> Result<(), String>;
 
-/// Each annotation's name, its older spelling, and its meaning.
+/// Each annotation's name, its older spelling, and its setter.
 const KNOWN: [(&str, &str, Setter); 15] = [
     ("class", "class", |_, value| match value {
         "kpa.autoscaling.knative.dev" => Ok(()),
@@ -101,7 +101,7 @@ fn read_one<'a>(
     if value_of(dashed).is_some_and(|winner| winner != value) {
         return Err(format!("{dashed} is set too, and wins; remove one of them"));
     }
-    // A target of 80% CPU must not pass for 80 requests.
+    // A target of 80% CPU must not be taken for 80 requests.
     if name == "target" && value_of("metric").is_some_and(|value| metric(value).is_err()) {
         return Err("it is for a metric that wakegate does not measure; change both".into());
     }

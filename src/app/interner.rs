@@ -1,4 +1,4 @@
-//! One copy of a value that many Apps have alike.
+//! Shares one allocation among the equal values of many Apps.
 
 use std::borrow::Borrow;
 use std::sync::{Arc, Mutex};
@@ -7,10 +7,10 @@ use serde::{Deserialize, Deserializer};
 
 use crate::sync::lock;
 
-/// Apps come in runs made from a few templates, so a short memory finds most that are equal.
-const KEPT: usize = 8;
+/// Apps arrive in runs that were made from a few templates, so a small cache finds most duplicates.
+const CAPACITY: usize = 8;
 
-/// The values that were asked for last, the latest first.
+/// An LRU cache of values, with the most recently used first.
 pub struct Interner<T: ?Sized>(Mutex<Vec<Arc<T>>>);
 
 impl<T: PartialEq + ?Sized> Interner<T> {
@@ -25,7 +25,7 @@ impl<T: PartialEq + ?Sized> Interner<T> {
             Some(at) => recent.remove(at),
             None => value.into(),
         };
-        recent.truncate(KEPT - 1);
+        recent.truncate(CAPACITY - 1);
         recent.insert(0, shared.clone());
         shared
     }
@@ -43,11 +43,11 @@ mod tests {
 
     #[test]
     fn a_value_in_use_is_shared_and_one_out_of_use_is_let_go() {
-        let common = Interner::<usize>::empty();
-        let (frequent, rare) = (common.intern(100_usize), common.intern(200_usize));
-        for other in 0..KEPT {
-            assert_eq!(*common.intern(other), other);
-            assert!(Arc::ptr_eq(&common.intern(100_usize), &frequent));
+        let interner = Interner::<usize>::empty();
+        let (frequent, rare) = (interner.intern(100_usize), interner.intern(200_usize));
+        for other in 0..CAPACITY {
+            assert_eq!(*interner.intern(other), other);
+            assert!(Arc::ptr_eq(&interner.intern(100_usize), &frequent));
         }
         assert_eq!(Arc::strong_count(&rare), 1);
     }

@@ -18,12 +18,12 @@ pub struct Pod {
     /// Always present while the pod is [`PodState::Ready`].
     pub address: Option<Address>,
     pub state: PodState,
-    /// Whether Kubernetes calls it Ready too. Pods that it does not are deleted first.
+    /// Whether Kubernetes calls it Ready too. A scale-down deletes the other pods first.
     pub confirmed: bool,
-    /// Its place in a StatefulSet.
+    /// Its index in a StatefulSet.
     pub ordinal: Option<u32>,
-    /// Rises each time the pod is found ready anew. A pod that refused a connection is out until
-    /// this changes.
+    /// How many times the pod has been found ready. A pod that refused a connection gets no
+    /// requests until this changes.
     pub admissions: u32,
 }
 
@@ -47,7 +47,7 @@ pub enum PodState {
     /// Starting, or failing its probe.
     Unready,
     Ready,
-    /// On its way out, and no longer part of the scale.
+    /// Being deleted, and no longer part of the scale.
     Terminating,
 }
 

@@ -69,7 +69,7 @@ pub enum Averaging {
     WeightedExponential,
 }
 
-/// [`ScalingSpec`] with nothing left open.
+/// A [`ScalingSpec`] with every default filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scaling {
     pub min_scale: u32,

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    AppId, DependencyWait, Fallback, FixedResponse, ScalingSpec, Size, Span, StopSignal,
-    WaitingPage,
+    AppId, DependencyWait, Fallback, FixedResponse, ScalingSpec, Size, Span, StopPolicy,
+    StopSignal, WaitingPage,
 };
 
 /// An App that has passed validation. Paths in it are absolute. Cheap to clone.
@@ -20,6 +20,24 @@ use super::{
 pub struct App {
     pub id: AppId,
     pub spec: Arc<AppSpec>,
+}
+
+impl App {
+    /// Whether any revision gets the requests that no route pins.
+    pub(super) fn has_weights(&self) -> bool {
+        self.spec.revisions.iter().any(|revision| revision.weight != Some(0))
+    }
+
+    /// Whether a request can wake `revision`. A weight of 0 takes a revision out of use on purpose,
+    /// as removing it does, so such a revision counts as wakeable whenever its App can be reached.
+    pub fn wakes_on_request(&self, revision: &Revision) -> bool {
+        let leads_there = |route: &Route| match &route.revision {
+            Some(pinned) => *pinned == revision.name || revision.weight == Some(0),
+            None => self.has_weights(),
+        };
+        self.spec.routes.iter().any(|route| route.wakes() && leads_there(route))
+            || (self.spec.service.is_some() && self.has_weights())
+    }
 }
 
 impl PartialEq for App {
@@ -103,7 +121,7 @@ pub struct Route {
     pub tls: Option<Box<Certificate>>,
 }
 
-/// A route's exact headers, parts of headers and methods.
+/// A route's `headers`, `headerContains` and `methods`.
 pub type Conditions = (BTreeMap<String, String>, BTreeMap<String, Vec<String>>, Vec<String>);
 
 impl Route {
@@ -111,7 +129,7 @@ impl Route {
         self.wake != Some(false)
     }
 
-    /// What tells it from another route with the same host and path.
+    /// What distinguishes this route from another with the same host and path.
     pub fn conditions(&self) -> Conditions {
         (self.headers.clone(), self.header_contains.clone(), self.methods.clone())
     }
@@ -207,13 +225,13 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The API group, kind and name: what tells one object in a namespace from another.
+    /// The API group, kind and name, which together are unique within a namespace.
     pub fn identity(&self) -> [&str; 3] {
         let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
         [group, &self.kind, &self.name]
     }
 
-    /// `namespace/group/kind/name`: what tells it from every other object in the cluster.
+    /// `namespace/group/kind/name`, which is unique within the cluster.
     pub fn key(&self, namespace: &str) -> String {
         format!("{namespace}/{}", self.identity().join("/"))
     }
@@ -244,6 +262,22 @@ pub struct Process {
     pub stop_signal: Option<StopSignal>,
     /// The time between the stop signal and SIGKILL. Default 10s.
     pub stop_timeout: Option<Span>,
+}
+
+impl Process {
+    pub fn stop_policy(&self) -> StopPolicy {
+        StopPolicy {
+            signal: self.stop_signal.unwrap_or_default(),
+            timeout: self.stop_timeout.unwrap_or(Span::secs(10)),
+        }
+    }
+
+    /// Whether the two differ at most in how they are stopped.
+    pub fn starts_like(&self, other: &Self) -> bool {
+        let Self { command, env, working_dir, port, stop_signal: _, stop_timeout: _ } = self;
+        (command, env, working_dir, port)
+            == (&other.command, &other.env, &other.working_dir, &other.port)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

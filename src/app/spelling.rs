@@ -1,6 +1,6 @@
 //! Suggestions for a misspelt name.
 
-/// The known name that `wrong` is most likely a slip for, if any is close.
+/// The known name that `wrong` is most likely a typo of, if any is close.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |name: &str| -> String {
         let letters = name.chars().filter(|c| !matches!(c, '-' | '_'));
@@ -9,9 +9,9 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let wrong = fold(wrong);
     let scored = known.into_iter().map(|name| {
         let right = fold(name);
-        // Likeness favours a common start, and so would take `mxScale` for `minScale`.
-        let is_one_slip = right.len() > 2 && strsim::osa_distance(&wrong, &right) <= 1;
-        (f64::from(is_one_slip) + strsim::jaro_winkler(&wrong, &right), name)
+        // Jaro-Winkler favours a common prefix, and so would take `mxScale` for `minScale`.
+        let is_one_edit = right.len() > 2 && strsim::osa_distance(&wrong, &right) <= 1;
+        (f64::from(is_one_edit) + strsim::jaro_winkler(&wrong, &right), name)
     });
     scored
         .filter(|(score, _)| *score > 0.8)

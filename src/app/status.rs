@@ -37,16 +37,16 @@ pub struct AppStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     /// Always Ready.
-    #[serde(deserialize_with = "common")]
+    #[serde(deserialize_with = "interned")]
     pub r#type: Arc<str>,
     /// True or False.
-    #[serde(deserialize_with = "common")]
+    #[serde(deserialize_with = "interned")]
     pub status: Arc<str>,
     /// The state in one word, such as Asleep, FailedStart or Conflict.
-    #[serde(deserialize_with = "common")]
+    #[serde(deserialize_with = "interned")]
     pub reason: Arc<str>,
     /// The state as a sentence, with the remedy if there is a fault.
-    #[serde(deserialize_with = "common")]
+    #[serde(deserialize_with = "interned")]
     pub message: Arc<str>,
     /// The generation that this condition is about.
     pub observed_generation: i64,
@@ -60,14 +60,14 @@ pub struct Condition {
 #[serde(default, rename_all = "camelCase")]
 pub struct RevisionState {
     /// Its name in the spec.
-    #[serde(deserialize_with = "common")]
+    #[serde(deserialize_with = "interned")]
     pub name: Arc<str>,
     /// The pods that are wanted.
     pub desired: u32,
     /// The pods that take requests.
     pub ready: u32,
     /// Why it has this scale. Figures in it are those of the moment of the decision.
-    #[serde(deserialize_with = "common")]
+    #[serde(deserialize_with = "interned")]
     pub reason: Arc<str>,
     /// What deserves a look, though it may not stop requests.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -76,8 +76,8 @@ pub struct RevisionState {
     pub initialized_template: Option<Box<str>>,
 }
 
-/// Nearly all sleeping Apps say the same.
-fn common<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
+/// Nearly all sleeping Apps have the same texts in their status, so they share them.
+fn interned<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
     static TEXTS: Interner<str> = Interner::empty();
     TEXTS.read(from)
 }

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use rustix::process::Signal;
 
-use super::{Process, Span};
+use super::Span;
+use super::text::serde_as_text;
 
 /// The signals that a program can handle, and that programs take as a request to shut down.
 const SIGNALS: [(&str, Signal); 9] = [
@@ -79,6 +80,8 @@ impl fmt::Display for StopSignal {
     }
 }
 
+serde_as_text!(StopSignal, {"x-kubernetes-int-or-string": true});
+
 /// A process's `stopSignal` and `stopTimeout`, with their defaults filled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StopPolicy {
@@ -86,25 +89,10 @@ pub struct StopPolicy {
     pub timeout: Span,
 }
 
-impl Process {
-    pub fn stop_policy(&self) -> StopPolicy {
-        StopPolicy {
-            signal: self.stop_signal.unwrap_or_default(),
-            timeout: self.stop_timeout.unwrap_or(Span::secs(10)),
-        }
-    }
-
-    /// Whether the two differ at most in how they are stopped.
-    pub fn starts_like(&self, other: &Self) -> bool {
-        let Self { command, env, working_dir, port, stop_signal: _, stop_timeout: _ } = self;
-        (command, env, working_dir, port)
-            == (&other.command, &other.env, &other.working_dir, &other.port)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::app::Process;
 
     fn read(json: &str) -> Result<String, String> {
         let signal = serde_json::from_str::<StopSignal>(json);

@@ -1,14 +1,10 @@
-//! Durations, sizes and signals as a manifest writes them: `90s`, `16Mi`, `SIGINT`.
+//! Durations and sizes as a manifest writes them: `90s`, `16Mi`.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-use super::StopSignal;
+use super::text::serde_as_text;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnitError {
@@ -87,53 +83,13 @@ impl fmt::Display for Size {
     }
 }
 
-/// Reads a string, or a bare number as if it were one.
-fn parse_scalar<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: FromStr<Err: fmt::Display>,
-{
-    let text = match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    text.parse().map_err(de::Error::custom)
-}
-
-macro_rules! written_as_text {
-    ($unit:ident, $schema:tt) => {
-        impl Serialize for $unit {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $unit {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                parse_scalar(deserializer)
-            }
-        }
-
-        impl JsonSchema for $unit {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($unit).into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!($schema)
-            }
-        }
-    };
-}
-
 const SPAN_PATTERN: &str = concat!(
     r"^(0|([0-9]+(\.[0-9]+)? ?",
     r"([numµ]?s(ec(ond)?s?)?|millis|m(in(ute)?s?)?|h((ou)?rs?)?|d(ays?)?|w(eeks?)?) ?)+)$"
 );
 const SIZE_PATTERN: &str = r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$";
 
-written_as_text!(Span, {"type": "string", "maxLength": 64, "pattern": SPAN_PATTERN});
-written_as_text!(StopSignal, {"x-kubernetes-int-or-string": true});
-written_as_text!(Size, {
+serde_as_text!(Span, {"type": "string", "maxLength": 64, "pattern": SPAN_PATTERN});
+serde_as_text!(Size, {
     "x-kubernetes-int-or-string": true, "minimum": 0, "maxLength": 64, "pattern": SIZE_PATTERN
 });

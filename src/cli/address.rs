@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:9090";
 
-/// Takes a host name too, and then prefers its IPv4 address.
+/// Parses `host:port`. For a host name, it prefers an IPv4 address.
 pub fn parse(text: &str) -> Result<SocketAddr, String> {
     let remedy = "write a host and a port, such as 127.0.0.1:8080, or 0.0.0.0:8080 for all \
                   interfaces";

@@ -38,7 +38,7 @@ pub fn run(Args { files, namespace, domain }: Args) -> ExitCode {
             true => (Path::new("<stdin>"), read_text(Ok(io::stdin()))),
             false => (file.as_path(), read_text(File::open(file))),
         };
-        text.map(|text| (name, text)).map_err(|fault| fault.describe(name))
+        text.map(|text| (name, text)).map_err(|error| error.describe(name))
     });
     let mut imported = match texts.collect::<Result<Vec<_>, _>>() {
         Ok(texts) => knative::import(&texts, &Options { namespace, domain }),
@@ -52,7 +52,7 @@ pub fn run(Args { files, namespace, domain }: Args) -> ExitCode {
     let notes = imported.notes.iter().map(|note| format!("not carried over: {note}\n"));
     let errors = imported.errors.iter().map(|error| format!("error: {error}\n"));
     let _ = io::stderr().write_all(notes.chain(errors).collect::<String>().as_bytes());
-    // Nothing is printed then, so that a pipe into kubectl does not apply a part.
+    // After an error no manifest is printed, so that a pipe into kubectl cannot apply only some.
     if !imported.errors.is_empty() {
         return ExitCode::FAILURE;
     }

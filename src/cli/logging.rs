@@ -16,8 +16,8 @@ use crate::panics;
 use crate::sync::lock;
 use crate::telemetry::{self, AccessLog};
 
-/// Lines that may wait for a slow reader. Later ones are dropped, so that traffic never waits.
-const BACKLOG: usize = 16_384;
+/// The most lines queued for a slow reader. Later ones are dropped, so that traffic never waits.
+const MAX_QUEUED: usize = 16_384;
 /// How long an exit after a panic waits for the lines before it, and then for its own.
 const FATAL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -54,7 +54,7 @@ enum Level {
     Trace,
 }
 
-/// Dropping it writes out what is left, for a few seconds at most.
+/// Flushes the log, the access log and the traces when it is dropped, for a few seconds at most.
 #[derive(Clone)]
 pub struct Guard(Arc<Mutex<Option<(telemetry::Guard, WorkerGuard)>>>);
 
@@ -70,7 +70,7 @@ impl Drop for Guard {
     }
 }
 
-/// Starts the log, and makes it the place where panics are reported.
+/// Starts the log, the metrics recorder, the access log and the traces, and sets the panic hook.
 pub fn start(args: &Args) -> Guard {
     let (own, libraries) = match args.log_level {
         Level::Error => (LevelFilter::ERROR, LevelFilter::OFF),
@@ -81,7 +81,7 @@ pub fn start(args: &Args) -> Guard {
     };
     let targets = Targets::new().with_target("wakegate", own).with_default(libraries);
     let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(BACKLOG)
+        .buffered_lines_limit(MAX_QUEUED)
         .thread_name("log")
         .finish(io::stderr());
     subscriber(args.log_format, writer).with(targets).init();
@@ -95,8 +95,8 @@ pub fn start(args: &Args) -> Guard {
     let writers = (telemetry::start(access.ok().flatten()), guard);
     let guard = Guard(Arc::new(Mutex::new(Some(writers))));
 
-    let (format, backlog) = (args.log_format, guard.clone());
-    panics::install(move |message| log_fatal(format, backlog.clone(), message));
+    let (format, queued) = (args.log_format, guard.clone());
+    panics::install(move |message| log_fatal(format, queued.clone(), message));
     guard
 }
 
@@ -112,17 +112,17 @@ fn subscriber(
     })
 }
 
-/// Writes the message past the log's queue, which may be full or have lost its thread.
-fn log_fatal(format: Format, backlog: Guard, message: String) {
-    attempt(move || backlog.flush());
-    attempt(move || {
+/// Writes the message directly, bypassing the log's queue, which may be full or have lost its thread.
+fn log_fatal(format: Format, queued: Guard, message: String) {
+    write_with_timeout(move || queued.flush());
+    write_with_timeout(move || {
         let direct = subscriber(format, io::stderr);
         tracing::subscriber::with_default(direct, || tracing::error!("{message}"));
     });
 }
 
 /// Writes on another thread, so that a reader which has stalled cannot prevent the exit.
-fn attempt(write: impl Fn() + Send + Sync + 'static) {
+fn write_with_timeout(write: impl Fn() + Send + Sync + 'static) {
     let write = Arc::new(write);
     let ((done, finished), shared) = (mpsc::channel(), write.clone());
     let thread = std::thread::Builder::new().spawn(move || {

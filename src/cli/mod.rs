@@ -1,4 +1,4 @@
-//! The command line, one file a command.
+//! The command line, with one module for each command.
 
 mod address;
 mod check;
@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Writes a command's output. A reader that has seen enough, such as `head`, is no error.
+/// Writes a command's output. A closed pipe, as when `head` has seen enough, is not an error.
 fn print(output: &[u8]) -> ExitCode {
     match io::stdout().write_all(output) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => fail(error),

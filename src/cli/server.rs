@@ -87,7 +87,8 @@ fn host_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Server {
-    /// `listening` gets the traffic address and the admin address, once both serve.
+    /// Serves until shutdown. `listening` is called with the traffic and admin addresses once both
+    /// accept connections.
     pub fn serve(
         self,
         source: io::Result<Source>,

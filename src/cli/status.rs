@@ -144,7 +144,7 @@ fn titled(title: &str, revision: &RevisionDocument, table: String) -> String {
     if table.is_empty() { table } else { format!("{title} of {}:\n{table}", name(revision)) }
 }
 
-/// Nothing at all if there are no rows.
+/// Returns an empty string, without the header, if there are no rows.
 fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = std::iter::once(head.map(String::from)).chain(rows).collect();
     if rows.len() == 1 {

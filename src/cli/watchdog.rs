@@ -1,4 +1,4 @@
-//! `wakegate watchdog`, which a local process's watchdog runs once wakegate has gone.
+//! `wakegate watchdog`, which a local process's watchdog runs after wakegate has exited.
 
 use std::process::ExitCode;
 use std::time::Duration;

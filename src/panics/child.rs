@@ -41,10 +41,10 @@ pub fn run(body: impl FnOnce()) -> Exited {
     Exited { code, log: read_to_string(child.stderr.take().unwrap()).unwrap(), dir }
 }
 
-/// Whether `holds` comes true within a time that only a fault uses up.
-pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+/// Whether `condition` comes true within a minute, which is far more than a passing test needs.
+pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
+    while !condition() {
         if Instant::now() > deadline {
             return false;
         }

@@ -75,9 +75,9 @@ pub fn install(log_fatal: impl Fn(String) + Send + Sync + 'static) {
 fn describe(panic: &PanicHookInfo<'_>) -> String {
     let thread = thread::current();
     let name = thread.name().unwrap_or("unnamed");
-    let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+    let location = panic.location().map(|location| format!(" at {location}")).unwrap_or_default();
     let cause = panic.payload_as_str().unwrap_or("no message");
-    let mut message = format!("thread {name} panicked{place}: {cause}");
+    let mut message = format!("thread {name} panicked{location}: {cause}");
     let backtrace = Backtrace::capture();
     if backtrace.status() == BacktraceStatus::Captured {
         message += &format!("\n{backtrace}");

@@ -9,14 +9,15 @@ use crate::app::validate::{
     MAX_WEIGHT,
 };
 
-/// For whatever has no limit of its own.
+/// The limits for strings, lists and maps that have none in [`table`].
 const MAX_TEXT: usize = 256 << 10;
 const MAX_ENTRIES: usize = 1024;
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";
 const HOST: &str = r"^((\*\.)?\w[-\w]*(\.\w[-\w]*)*\.?|\[[0-9a-fA-F:.]+\])$";
 
-/// Keywords for each field whose path ends so. The entries of a list or map are `[]`.
+/// Schema keywords, by the suffix of the paths that they apply to.
+/// The entries of a list or map are `[]`.
 pub fn table() -> Vec<(&'static str, Value)> {
     let range = |low: u32, high: u32| json!({"minimum": low, "maximum": high});
     let name = json!({"maxLength": MAX_HOST_BYTES, "pattern": format!(r"^{LABEL}(\.{LABEL})*$")});
@@ -118,7 +119,7 @@ fn floors_fit() -> [Value; 3] {
     })
 }
 
-pub fn impose(spec: &mut Value) {
+pub fn apply(spec: &mut Value) {
     let table = table();
     visit("spec", spec, &mut |path, schema| {
         for (_, keywords) in table.iter().filter(|(end, _)| path.ends_with(end)) {
@@ -126,28 +127,28 @@ pub fn impose(spec: &mut Value) {
                 schema[keyword] = value.clone();
             }
         }
-        let (keyword, most) = match schema["type"].as_str() {
+        let (keyword, max) = match schema["type"].as_str() {
             Some("string") if schema.get("enum").is_none() => ("maxLength", MAX_TEXT),
             Some("array") => ("maxItems", MAX_ENTRIES),
             _ if schema.get("additionalProperties").is_some() => ("maxProperties", MAX_ENTRIES),
             _ => return,
         };
         if schema.get(keyword).is_none() {
-            schema[keyword] = most.into();
+            schema[keyword] = max.into();
         }
     });
 }
 
-/// Shows `see` a schema and every one below it, each with its path.
-pub fn visit(path: &str, schema: &mut Value, see: &mut impl FnMut(&str, &mut Value)) {
-    see(path, schema);
+/// Calls `visitor` with a schema and with every one below it, each with its path.
+pub fn visit(path: &str, schema: &mut Value, visitor: &mut impl FnMut(&str, &mut Value)) {
+    visitor(path, schema);
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
     for (name, field) in fields.into_iter().flatten() {
-        visit(&format!("{path}.{name}"), field, see);
+        visit(&format!("{path}.{name}"), field, visitor);
     }
     for keyword in ["items", "additionalProperties"] {
         if let Some(entry) = schema.get_mut(keyword) {
-            visit(&format!("{path}[]"), entry, see);
+            visit(&format!("{path}[]"), entry, visitor);
         }
     }
 }

@@ -16,7 +16,7 @@ pub const PLURAL: &str = "apps";
 
 pub fn definition() -> Value {
     let mut spec = structural::schema_of::<AppSpec>();
-    limits::impose(&mut spec);
+    limits::apply(&mut spec);
     let schema = json!({
         "description": spec["description"],
         "type": "object",

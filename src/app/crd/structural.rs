@@ -41,7 +41,7 @@ fn reshape(schema: &mut Map<String, Value>) {
     });
 }
 
-/// A structural schema has one type at each place.
+/// Replaces `anyOf` and `oneOf`, since a structural schema has exactly one type for each field.
 fn flatten_choices(schema: &mut Map<String, Value>) {
     while let Some(Value::Array(mut choices)) =
         schema.remove("anyOf").or_else(|| schema.remove("oneOf"))

@@ -8,7 +8,7 @@ use super::object::Object;
 use crate::app::annotations::PREFIX as AUTOSCALING;
 use crate::app::manifest::METADATA;
 
-/// Prefixes of what tools write for themselves, which is no setting.
+/// Prefixes of the keys that tools write for themselves. They are dropped without a note.
 const BOOKKEEPING: [&str; 7] = [
     "client.knative.dev/",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -34,8 +34,8 @@ impl Metadata {
         Ok(Self { labels: map("labels")?, annotations: map("annotations")? })
     }
 
-    /// Drops whatever only Knative would act on. Take out what is translated first.
-    pub fn keep_own(&mut self, object: &Object<'_>, path: &str, notes: &mut Vec<String>) {
+    /// Drops whatever only Knative would act on. Remove the translated keys before calling it.
+    pub fn drop_knative_keys(&mut self, object: &Object<'_>, path: &str, notes: &mut Vec<String>) {
         for (name, map) in [("labels", &mut self.labels), ("annotations", &mut self.annotations)] {
             map.retain(|key, _| {
                 if BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix)) {

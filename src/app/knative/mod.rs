@@ -21,7 +21,7 @@ const GROUP: &str = "serving.knative.dev/";
 /// What a manifest leaves to the cluster's configuration.
 #[derive(Default)]
 pub struct Options {
-    /// For objects that name none.
+    /// The namespace of objects that name none.
     pub namespace: Option<String>,
     /// Public hosts are `<name>.<namespace>.<domain>`.
     pub domain: Option<String>,
@@ -87,10 +87,10 @@ pub fn import(files: &[(&Path, String)], options: &Options) -> Imported {
             Err(error) => imported.errors.push(error),
         }
     }
-    let strays = input.mappings.iter().filter(|(key, _)| !services.contains(key));
-    let mut strays: Vec<_> = strays.flat_map(|(_, mappings)| mappings).collect();
-    strays.sort_by_key(|(_, mapping)| (mapping.file, mapping.node.line));
-    imported.notes.extend(strays.into_iter().map(|(_, mapping)| {
+    let orphans = input.mappings.iter().filter(|(key, _)| !services.contains(key));
+    let mut orphans: Vec<_> = orphans.flat_map(|(_, mappings)| mappings).collect();
+    orphans.sort_by_key(|(_, mapping)| (mapping.file, mapping.node.line));
+    imported.notes.extend(orphans.into_iter().map(|(_, mapping)| {
         mapping.at("spec.ref.name", "this Service is not in the input; import the two together")
     }));
     imported
@@ -126,7 +126,7 @@ impl<'a> Input<'a> {
                     notes.push(object.at("spec.ref", "is no Knative Service; use an Ingress"));
                 }
             }
-            // A Service's own Route and Configuration say nothing that it does not.
+            // A Service's own Route and Configuration only repeat what is in the Service.
             (Some(_), _) if object.find("metadata.ownerReferences").is_some() => {}
             _ => {
                 let message = format!("{kind:.64} of {api_version:.64} is left out of the output");

@@ -1,4 +1,4 @@
-//! One object of the input, read field by field so that each remark can name its place.
+//! One object of the input, read field by field so that each note can name its file and line.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use super::Options;
 use crate::app::suggest;
 use crate::app::yaml::{Diagnostic, Node};
 
-/// Placing a remark searches the maps on its path, and each field may earn a remark.
+/// Bounds quadratic work: each field may get a note, and locating a note searches its maps.
 const MAX_FIELDS: usize = 1000;
 
 pub struct Object<'a> {
@@ -24,9 +24,9 @@ impl<'a> Object<'a> {
         Err(Diagnostic::new(line, message).describe(self.file))
     }
 
-    /// A remark on a field, with its file and line.
+    /// A note or an error about a field, with its file and line.
     pub fn at(&self, field: &str, message: impl Into<String>) -> String {
-        self.node.fault(field, message).describe(self.file)
+        self.node.error_at(field, message).describe(self.file)
     }
 
     /// The value at a path of names, unless it is missing or null.
@@ -35,9 +35,9 @@ impl<'a> Object<'a> {
     }
 
     pub fn optional<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, String> {
-        self.find(path).map(Node::read).transpose().map_err(|fault| {
-            let dot = if fault.field.is_empty() || fault.field.starts_with('[') { "" } else { "." };
-            Diagnostic { field: format!("{path}{dot}{}", fault.field), ..fault }.describe(self.file)
+        self.find(path).map(Node::read).transpose().map_err(|error| {
+            let dot = if error.field.is_empty() || error.field.starts_with('[') { "" } else { "." };
+            Diagnostic { field: format!("{path}{dot}{}", error.field), ..error }.describe(self.file)
         })
     }
 
@@ -71,7 +71,8 @@ impl<'a> Object<'a> {
         }));
     }
 
-    /// Notes all that `node` has, at any depth, and `kept` lacks. `also` are fields read otherwise.
+    /// Notes each field of `node`, at any depth, that `kept` lacks. The fields in `also` are exempt,
+    /// because they are read elsewhere.
     pub fn note_lost(
         &self,
         node: &Node<'_>,

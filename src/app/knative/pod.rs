@@ -20,16 +20,16 @@ pub struct Serving {
     pub h2c: bool,
 }
 
-/// A field below the pod's spec, and what there is to say about it.
-pub type Remark = (String, &'static str);
+/// A field below the pod's spec, and a message about it.
+pub type FieldNote = (String, &'static str);
 
 /// `timeout` is the longest that a request may take, in seconds.
 pub fn complete(
     pod: &mut PodSpec,
     names: &Names<'_>,
     timeout: u32,
-    notes: &mut Vec<Remark>,
-) -> Result<Serving, Remark> {
+    notes: &mut Vec<FieldNote>,
+) -> Result<Serving, FieldNote> {
     let main = serving_container(&pod.containers)?;
     let serving = declare_port(&mut pod.containers[main]);
     let wait = timeout.min(DRAIN_SECONDS);
@@ -79,7 +79,7 @@ pub fn complete(
     Ok(serving)
 }
 
-fn serving_container(containers: &[Container]) -> Result<usize, Remark> {
+fn serving_container(containers: &[Container]) -> Result<usize, FieldNote> {
     let ports = containers.iter().enumerate();
     let ports = ports.flat_map(|(index, c)| c.ports.iter().flatten().map(move |_| index));
     match (&ports.collect::<Vec<_>>()[..], containers.len()) {

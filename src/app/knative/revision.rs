@@ -20,7 +20,7 @@ const LIMITS: [&str; 4] =
     ["containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds"];
 
 pub struct Converted {
-    /// The Deployment's.
+    /// The Deployment's spec.
     pub spec: Value,
     pub serving: Serving,
     pub scaling: ScalingSpec,
@@ -29,7 +29,7 @@ pub struct Converted {
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Timeouts {
-    /// From a request's arrival, so it bounds both the hold and the pod's silence.
+    /// Counts from a request's arrival, so it bounds both the hold and the wait for the response.
     pub first_byte: Option<Span>,
     pub idle: Option<Span>,
 }
@@ -54,7 +54,7 @@ pub fn convert(
     let mut scaling = take_scaling(&mut metadata.annotations, |key, message| {
         notes.push(object.at(&format!("{at_metadata}.annotations.{key}"), message));
     });
-    metadata.keep_own(object, &at_metadata, notes);
+    metadata.drop_knative_keys(object, &at_metadata, notes);
 
     let mut pod: PodSpec = object.required(&at_spec)?;
     if let Some(node) = object.find(&at_spec) {
@@ -74,11 +74,11 @@ pub fn convert(
     let span = |seconds: u32| Span::secs(seconds.into());
     let first_byte = whole.into_iter().chain(response_start).min().map(span);
 
-    let mut remarks = Vec::new();
+    let mut pod_notes = Vec::new();
     let serving =
-        pod::complete(&mut pod, names, whole.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &mut remarks)
+        pod::complete(&mut pod, names, whole.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &mut pod_notes)
             .map_err(|(field, why)| at(&field, why))?;
-    notes.extend(remarks.iter().map(|(field, why)| at(field, why)));
+    notes.extend(pod_notes.iter().map(|(field, why)| at(field, why)));
     pin_images(&mut pod, object.optional("status.containerStatuses")?.unwrap_or_default());
 
     let selector = [("wakegate.dev/app", names.service), ("wakegate.dev/revision", names.revision)];
@@ -96,7 +96,7 @@ pub fn convert(
     })
 }
 
-/// A Revision runs what its tag named when it was made, which may not be what the tag names now.
+/// A Revision runs the digest that its image tag resolved to at its creation, and tags can move.
 fn pin_images(pod: &mut PodSpec, resolved: Vec<Resolved>) {
     let digests = resolved.into_iter().filter_map(|image| Some((image.name, image.image_digest?)));
     let mut digests: BTreeMap<_, _> = digests.filter(|(_, digest)| !digest.is_empty()).collect();

@@ -29,7 +29,7 @@ pub fn convert(
     }
     let mut metadata = Metadata::read(service, "metadata", notes)?;
     let cluster_local = traffic::take_cluster_local(&mut metadata.labels);
-    metadata.keep_own(service, "metadata", notes);
+    metadata.drop_knative_keys(service, "metadata", notes);
     let written_namespace = service.namespace(options)?;
     let object = |api_version: &str, kind: &str, name: &str, spec: Value| {
         let metadata = metadata.to_json(Some(name), written_namespace.as_deref());
@@ -39,18 +39,18 @@ pub fn convert(
     let (latest, latest_deployment) = latest(service, name, notes)?;
     let targets = traffic::targets(service, &latest, notes)?;
     // Each revision's weight, and where the traffic block first names it.
-    let mut shares = BTreeMap::from([(&latest, (0, None))]);
+    let mut weights = BTreeMap::from([(&latest, (0, None))]);
     for target in &targets {
-        let (weight, field) = shares.entry(&target.revision).or_default();
+        let (weight, field) = weights.entry(&target.revision).or_default();
         *weight += target.percent;
         field.get_or_insert(&target.field);
     }
 
     let (mut objects, mut revisions, mut timeouts) = (Vec::new(), Vec::new(), Vec::new());
-    for (&revision, &(weight, field)) in &shares {
+    for (&revision, &(weight, field)) in &weights {
         let deployment = if *revision == latest { &latest_deployment } else { revision };
         let mut entry = json!({"name": revision, "workload": {"name": deployment}});
-        if shares.len() > 1 {
+        if weights.len() > 1 {
             entry["weight"] = weight.into();
         }
         let names = Names { service: name, revision };
@@ -135,7 +135,7 @@ fn app_spec(name: &str, routes: Vec<Value>, mut revisions: Vec<Value>, all: &[Ti
     if !routes.is_empty() {
         spec["routes"] = routes.into();
     }
-    // One that a revision leaves unset is left to wakegate's default.
+    // If any revision leaves a timeout unset, the App gets wakegate's default for it.
     let longest = |of: fn(&Timeouts) -> Option<_>| {
         all.iter().map(of).collect::<Option<Vec<_>>>()?.into_iter().max()
     };
@@ -151,7 +151,7 @@ fn app_spec(name: &str, routes: Vec<Value>, mut revisions: Vec<Value>, all: &[Ti
 
 fn check((namespace, name): &Key, spec: &Value) -> Result<(), String> {
     let spec = serde_json::from_value(spec.clone()).map_err(|error| error.to_string())?;
-    validate(AppId::new(namespace, name), spec, Origin::Cluster).map(drop).map_err(|problems| {
-        problems.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join("; ")
+    validate(AppId::new(namespace, name), spec, Origin::Cluster).map(drop).map_err(|errors| {
+        errors.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join("; ")
     })
 }

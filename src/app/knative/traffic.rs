@@ -44,11 +44,11 @@ pub fn targets(
     if entries.is_empty() {
         entries.push(Entry::default());
     }
-    let unsaid = if entries.len() == 1 { 100 } else { 0 };
+    let default_percent = if entries.len() == 1 { 100 } else { 0 };
     let targets = entries.into_iter().enumerate().map(|(index, entry)| Target {
         field: format!("spec.traffic[{index}]"),
         revision: entry.revision_name.filter(|name| !name.is_empty()).unwrap_or(latest.into()),
-        percent: entry.percent.unwrap_or(unsaid),
+        percent: entry.percent.unwrap_or(default_percent),
         tag: entry.tag.filter(|tag| !tag.is_empty()),
     });
     let targets: Vec<_> = targets.collect();

@@ -1,4 +1,5 @@
-//! A revision's scaling from its layers: its own, the App's, the annotations, the defaults.
+//! Merges a revision's scaling settings. In order of precedence they come from the revision, the
+//! App, the workload's annotations and the defaults.
 
 #[cfg(test)]
 mod tests;
@@ -9,7 +10,7 @@ use super::annotations::{self, PREFIX};
 use super::{App, AppSpec, Revision, Scaling, ScalingSpec, Schedule, Timetable};
 
 impl App {
-    /// The settings in force, and a sentence for each annotation that could not be followed.
+    /// The settings in force, and a warning for each annotation that could not be followed.
     pub fn scaling(
         &self,
         revision: &Revision,
@@ -54,7 +55,7 @@ impl App {
 }
 
 impl AppSpec {
-    /// What the manifest alone settles.
+    /// The settings from the manifest alone, without annotations or defaults.
     pub(super) fn written_scaling(&self, revision: &Revision) -> ScalingSpec {
         let mut written = revision.own_scaling().or(&self.scaling);
         if revision.process.is_some() {

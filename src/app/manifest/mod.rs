@@ -35,15 +35,15 @@ pub(super) const METADATA: [&str; 15] = [
 /// A document that is an App, or may have been meant as one.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// `None` if it is too broken to tell.
+    /// `None` if the document has no readable name.
     pub id: Option<AppId>,
     pub line: usize,
     pub app: Result<App, Vec<Diagnostic>>,
 }
 
 impl From<Diagnostic> for Entry {
-    fn from(fault: Diagnostic) -> Self {
-        Self { id: None, line: fault.line, app: Err(vec![fault]) }
+    fn from(error: Diagnostic) -> Self {
+        Self { id: None, line: error.line, app: Err(vec![error]) }
     }
 }
 
@@ -70,7 +70,7 @@ pub fn objects(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>>
         let mut objects = Vec::new();
         match document {
             Ok(document) => unpack(&document, &mut objects),
-            Err(fault) => objects.push(Err(fault)),
+            Err(error) => objects.push(Err(error)),
         }
         objects
     })
@@ -82,7 +82,9 @@ fn unpack<'a>(node: &Node<'a>, objects: &mut Vec<Result<Node<'a>, Diagnostic>>) 
     match list.map(|list| (list, list.items())) {
         Some((_, Some(items))) => items.iter().for_each(|item| unpack(item, objects)),
         Some((list, None)) if list.is_null() => {}
-        _ if is_list => objects.push(Err(node.fault("items", "write the objects here, as a list"))),
+        _ if is_list => {
+            objects.push(Err(node.error_at("items", "write the objects here, as a list")))
+        }
         _ => objects.push(Ok(node.clone())),
     }
 }
@@ -109,7 +111,7 @@ fn text_at<'n>(node: &'n Node<'_>, name: &str) -> Option<&'n str> {
     node.get(name)?.text()
 }
 
-/// A near miss is not another kind: skipping it would hide a slip of the keyboard.
+/// A near miss of the group or kind counts as an App, because skipping it would hide a typo.
 fn is_another_kind(object: &Node<'_>) -> bool {
     let group = text_at(object, "apiVersion").and_then(|version| version.split('/').next());
     let owner = group.and_then(|group| group.split('.').next());
@@ -129,21 +131,21 @@ fn is_another_kind(object: &Node<'_>) -> bool {
 }
 
 fn read(object: &Node<'_>, origin: Origin<'_>) -> Result<App, Vec<Diagnostic>> {
-    let mut faults = metadata_faults(object);
+    let mut errors = metadata_errors(object);
     let document: Document = match object.read() {
         Ok(document) => document,
-        Err(fault) => return Err([faults, vec![fault]].concat()),
+        Err(error) => return Err([errors, vec![error]].concat()),
     };
     for (field, found, right) in
         [("apiVersion", &document.api_version, API_VERSION), ("kind", &document.kind, KIND)]
     {
         if found != right {
-            faults.push(object.fault(field, format!("found `{found:.64}`; write {right}")));
+            errors.push(object.error_at(field, format!("found `{found:.64}`; write {right}")));
         }
     }
     match id(document.metadata).map(|id| validate(id, document.spec, origin)) {
-        Some(Ok(mut app)) if faults.is_empty() => {
-            // `routes: []` turns down the default route, as a database should.
+        Some(Ok(mut app)) if errors.is_empty() => {
+            // An explicit `routes: []` opts out of the default route, as suits a database.
             let routes = object.get("spec").and_then(|spec| spec.get("routes")?.items());
             if routes.is_some_and(|routes| routes.is_empty()) {
                 Arc::make_mut(&mut app.spec).routes.clear();
@@ -151,25 +153,25 @@ fn read(object: &Node<'_>, origin: Origin<'_>) -> Result<App, Vec<Diagnostic>> {
             return Ok(app);
         }
         Some(Ok(_)) => {}
-        Some(Err(problems)) => faults.extend(
-            problems.into_iter().map(|problem| object.fault(&problem.field, problem.message)),
-        ),
-        None => faults.push(object.fault("metadata.name", "is required; add it")),
+        Some(Err(invalid)) => errors
+            .extend(invalid.into_iter().map(|error| object.error_at(&error.field, error.message))),
+        None => errors.push(object.error_at("metadata.name", "is required; add it")),
     }
-    faults.sort_by_key(|fault| fault.line);
-    Err(faults)
+    errors.sort_by_key(|error| error.line);
+    Err(errors)
 }
 
-fn metadata_faults(object: &Node<'_>) -> Vec<Diagnostic> {
+fn metadata_errors(object: &Node<'_>) -> Vec<Diagnostic> {
     let Some(metadata) = object.get("metadata") else { return Vec::new() };
     let unknown = metadata.fields().find(|(name, _)| !METADATA.contains(name)).map(|(name, _)| {
         let remedy = suggest(name, METADATA, "check its indentation, or remove it");
-        object.fault(&format!("metadata.{name:.256}"), format!("there is no such field; {remedy}"))
+        object
+            .error_at(&format!("metadata.{name:.256}"), format!("there is no such field; {remedy}"))
     });
     let mut annotations = metadata.get("annotations").into_iter().flat_map(Node::fields);
     let misplaced = annotations.find(|(name, _)| name.starts_with(PREFIX)).map(|(name, _)| {
         let message = "has no effect on an App; use spec.scaling, or move it to the workload";
-        object.fault(&format!("metadata.annotations.{name:.256}"), message)
+        object.error_at(&format!("metadata.annotations.{name:.256}"), message)
     });
     unknown.into_iter().chain(misplaced).collect()
 }

@@ -33,7 +33,7 @@ fn apps(text: &str) -> Vec<Result<App, Vec<Diagnostic>>> {
     objects(text).filter_map(read).map(|entry| entry.app).collect()
 }
 
-fn only_fault(text: &str) -> String {
+fn only_error(text: &str) -> String {
     match &apps(text)[..] {
         [Err(faults)] if faults.len() == 1 => faults[0].describe(Path::new("f")),
         other => panic!("{other:?}"),
@@ -112,11 +112,11 @@ fn a_fault_has_its_line_field_and_remedy() {
         ("10s", "10s\n```", "f:15: is a Markdown fence", "remove"),
         ("10s", "a: b", "f:14: not valid YAML", "indentation"),
     ] {
-        let fault = only_fault(&CLEAN.replace(right, wrong));
+        let fault = only_error(&CLEAN.replace(right, wrong));
         assert!(fault.starts_with(start) && fault.contains(remedy), "{wrong}: {fault}");
     }
     let unseparated = format!("apiVersion: v1\nkind: Service\n{CLEAN}");
-    assert!(only_fault(&unseparated).contains("put `---` between"));
+    assert!(only_error(&unseparated).contains("put `---` between"));
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn json_objects_may_follow_one_another() {
 #[test]
 fn deep_nesting_and_swelling_aliases_are_refused() {
     for level in ["[", "{a: ", "- "] {
-        assert!(only_fault(&level.repeat(100_000)).contains("64"), "{level}");
+        assert!(only_error(&level.repeat(100_000)).contains("64"), "{level}");
     }
     let chain = |levels: usize, width: usize| {
         let level =
@@ -171,8 +171,8 @@ fn deep_nesting_and_swelling_aliases_are_refused() {
         format!("status:\n  a0: &a0 {{}}\n{levels_text}{CLEAN}  hold: *a{levels}\n")
     };
     assert!(apps(&chain(3, 3))[0].is_ok());
-    assert!(only_fault(&chain(12, 9)).contains("100 times larger"));
-    assert!(only_fault(&chain(100, 1)).contains("64 levels"));
+    assert!(only_error(&chain(12, 9)).contains("100 times larger"));
+    assert!(only_error(&chain(100, 1)).contains("64 levels"));
 }
 
 proptest! {
@@ -233,7 +233,7 @@ proptest! {
         }
         let wrong = String::from_utf8(letters).unwrap();
         if wrong != field {
-            let fault = only_fault(&CLEAN.replace(field, &wrong));
+            let fault = only_error(&CLEAN.replace(field, &wrong));
             let remedy = format!("{wrong}: there is no such field; did you mean `{field}`?");
             prop_assert!(fault.ends_with(&remedy), "{}", fault);
         }

@@ -1,7 +1,7 @@
 //! The floor that a revision's schedules set, at any moment.
 //!
 //! A schedule is in force whenever a clock in its time zone reads a time within it. So it keeps its
-//! hours on both sides of a clock change, and an hour that is skipped or repeated is so here too.
+//! local hours across a daylight-saving change, and skips or repeats an hour when that clock does.
 
 #[cfg(test)]
 mod tests;
@@ -16,15 +16,15 @@ use super::Schedule;
 /// Times are in seconds since midnight, or since the start of Monday.
 const DAY: i64 = 24 * 3600;
 const WEEK: i64 = 7 * DAY;
-/// A timer misses the time that a machine spends suspended, and any setting of its clock.
-const TRUSTED_FOR: i64 = 60;
+/// The most seconds until the floor is computed again, since a timer does not notice a suspended
+/// machine or a change of the system clock.
+const RECHECK_SECONDS: i64 = 60;
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 #[derive(Debug, Default)]
 pub struct Timetable(Box<[ParsedSchedule]>);
 
-/// One schedule, read.
 #[derive(Debug)]
 pub(super) struct ParsedSchedule {
     zone: TimeZone,
@@ -36,10 +36,10 @@ pub(super) struct ParsedSchedule {
 impl Timetable {
     /// `schedules` are those of a validated App.
     pub fn new(schedules: &[Schedule]) -> Self {
-        Self(schedules.iter().filter_map(|schedule| ParsedSchedule::read(schedule).ok()).collect())
+        Self(schedules.iter().filter_map(|schedule| ParsedSchedule::parse(schedule).ok()).collect())
     }
 
-    /// The floor at `time` and how long it is sure to stand, if there are schedules.
+    /// The floor at `time` and how long until it may change, or `None` if there are no schedules.
     pub fn at(&self, time: SystemTime) -> Option<(u32, Duration)> {
         let time = Timestamp::try_from(time).ok()?;
         let each = self.0.iter().map(|schedule| schedule.at(time));
@@ -48,8 +48,8 @@ impl Timetable {
 }
 
 impl ParsedSchedule {
-    /// Fails with a field of the schedule, and the remedy.
-    pub fn read(schedule: &Schedule) -> Result<Self, (String, String)> {
+    /// The error is the name of the invalid field, and a message.
+    pub fn parse(schedule: &Schedule) -> Result<Self, (String, String)> {
         let time = |field: &str, text: &Option<String>, default| {
             let Some(text) = text else { return Ok(default) };
             let remedy = "write one from 00:00 to 24:00, such as \"08:30\"";
@@ -76,7 +76,7 @@ impl ParsedSchedule {
         let starts =
             (0..).zip(chosen).filter(|(_, chosen)| *chosen).map(|(day, _)| day * DAY + from);
 
-        // The database is in the program, so that an image needs none and all replicas agree.
+        // The time zone database is compiled in, so that an image needs none and all replicas agree.
         let name = &schedule.time_zone;
         let zone = TimeZoneDatabase::bundled().get(name).ok().filter(|zone| !zone.is_unknown());
         let zone = zone.ok_or_else(|| {
@@ -95,7 +95,7 @@ impl ParsedSchedule {
             since_starts.map(|since| if since < self.length { self.length } else { WEEK } - since);
         let clock_change = self.zone.following(time).next();
         let clock_change = clock_change.map(|next| next.timestamp().as_second() - time.as_second());
-        let seconds = edges.chain(clock_change).fold(TRUSTED_FOR, i64::min).unsigned_abs();
+        let seconds = edges.chain(clock_change).fold(RECHECK_SECONDS, i64::min).unsigned_abs();
         let begun = Duration::from_nanos(time.subsec_nanosecond().unsigned_abs().into());
         (
             if in_force { self.min_scale } else { 0 },

@@ -1,4 +1,4 @@
-//! Checks an App's every field, and puts the sound ones in their one canonical form.
+//! Checks an App's every field, and puts a valid App into canonical form.
 
 mod names;
 mod ranges;
@@ -48,10 +48,10 @@ pub struct FieldError {
     pub message: String,
 }
 
-/// Also fills in a file's default route, lower-cases hosts and header names, and makes paths
-/// absolute.
+/// Returns every error in `spec`, or else the App in canonical form: with a file's default route,
+/// lower-case hosts and header names, and absolute paths.
 pub fn validate(id: AppId, mut spec: AppSpec, origin: Origin<'_>) -> Result<App, Vec<FieldError>> {
-    let mut validator = Validator { origin, problems: Vec::new() };
+    let mut validator = Validator { origin, errors: Vec::new() };
     validator.check("metadata.name", names::subdomain(&id.name));
     validator.check("metadata.namespace", names::label(&id.namespace));
     validator.revisions(&mut spec);
@@ -69,22 +69,22 @@ pub fn validate(id: AppId, mut spec: AppSpec, origin: Origin<'_>) -> Result<App,
         spec.routes.push(Route { hosts, ..Route::default() });
     }
     spec.routes.shrink_to_fit();
-    if validator.problems.is_empty() {
+    if validator.errors.is_empty() {
         spec.scaling = SCALINGS.intern(spec.scaling);
         Ok(App { id, spec: Arc::new(spec) })
     } else {
-        Err(validator.problems)
+        Err(validator.errors)
     }
 }
 
 struct Validator<'a> {
     origin: Origin<'a>,
-    problems: Vec<FieldError>,
+    errors: Vec<FieldError>,
 }
 
 impl Validator<'_> {
     fn fail(&mut self, field: impl Display, message: impl Into<String>) {
-        self.problems.push(FieldError { field: field.to_string(), message: message.into() });
+        self.errors.push(FieldError { field: field.to_string(), message: message.into() });
     }
 
     fn check(&mut self, field: impl Display, result: Result<(), String>) {
@@ -93,12 +93,12 @@ impl Validator<'_> {
         }
     }
 
-    /// Whether a list is short enough to be looked into.
-    fn at_most(&mut self, field: impl Display, count: usize, most: usize) -> bool {
-        if count > most {
-            self.fail(field, format!("has {count} entries; keep it to {most}"));
+    /// Reports a list that is too long, and returns whether it is short enough to check its items.
+    fn at_most(&mut self, field: impl Display, count: usize, max: usize) -> bool {
+        if count > max {
+            self.fail(field, format!("has {count} entries; keep it to {max}"));
         }
-        count <= most
+        count <= max
     }
 
     fn in_file(&self) -> bool {

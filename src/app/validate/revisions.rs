@@ -11,7 +11,7 @@ use crate::app::{AppSpec, PodTls, PortRef, Process, Revision, Workload};
 pub(in crate::app) const MAX_REVISIONS: usize = 64;
 pub(in crate::app) const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_ENTRIES: usize = 1024;
-/// Linux takes no longer argument or variable.
+/// Linux's limit on one argument or environment variable.
 const MAX_ARGUMENT_BYTES: usize = 128 << 10;
 
 impl Validator<'_> {

@@ -13,7 +13,7 @@ pub(in crate::app) const MAX_ROUTES: usize = 256;
 pub(in crate::app) const MAX_HEADERS: usize = 16;
 pub(in crate::app) const MAX_HEADER_VALUE_BYTES: usize = 4096;
 pub(in crate::app) const MAX_METHODS: usize = 16;
-/// Each part of a header is looked for in turn.
+/// The most texts under `headerContains`, each of which costs a search for every request.
 pub(in crate::app) const MAX_PARTS: usize = 256;
 pub(in crate::app) const MAX_PART_BYTES: usize = 128;
 /// Each pair of a host and a path takes room in the routing table.

@@ -12,9 +12,9 @@ fn checked(spec: &str, origin: Origin<'_>) -> Result<App, Vec<FieldError>> {
 }
 
 fn assert_refused(spec: &str, origin: Origin<'_>, field: &str) {
-    let problems = checked(spec, origin).expect_err(spec);
-    let fields: Vec<_> = problems.iter().map(|problem| problem.field.as_str()).collect();
-    assert_eq!(fields, [format!("spec.{field}")], "{spec}: {problems:?}");
+    let errors = checked(spec, origin).expect_err(spec);
+    let fields: Vec<_> = errors.iter().map(|problem| problem.field.as_str()).collect();
+    assert_eq!(fields, [format!("spec.{field}")], "{spec}: {errors:?}");
 }
 
 #[test]

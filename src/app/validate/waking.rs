@@ -1,4 +1,4 @@
-//! Fixed answers, the waiting page, the fallback, dependencies and schedules.
+//! Fixed responses, the waiting page, the fallback, dependencies and schedules.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,7 @@ const MAX_PAGE_BYTES: usize = 256 << 10;
 /// Each may be filled with a request's whole path.
 const MAX_PLACEHOLDERS: usize = 64;
 
-/// These describe the connection or the body's framing, which are not the answer's to choose.
+/// These describe the connection or the body's framing, so a fixed response may not set them.
 const FRAMING: [&str; 8] = [
     "connection",
     "content-length",
@@ -75,9 +75,9 @@ impl Validator<'_> {
         }
     }
 
-    fn text(&mut self, at: &str, text: &str, most: usize) {
-        if text.len() > most {
-            self.fail(at, format!("has {} bytes; keep it to {most}", text.len()));
+    fn text(&mut self, at: &str, text: &str, max: usize) {
+        if text.len() > max {
+            self.fail(at, format!("has {} bytes; keep it to {max}", text.len()));
         }
     }
 
@@ -113,7 +113,7 @@ impl Validator<'_> {
         for (index, schedule) in schedules.iter().enumerate() {
             let at = format!("{at}.schedules[{index}]");
             if self.at_most(format_args!("{at}.days"), schedule.days.len(), MAX_DAYS)
-                && let Err((field, message)) = ParsedSchedule::read(schedule)
+                && let Err((field, message)) = ParsedSchedule::parse(schedule)
             {
                 self.fail(format_args!("{at}.{field}"), message);
             }

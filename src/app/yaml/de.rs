@@ -14,7 +14,7 @@ use crate::app::nearest;
 #[error("{message}")]
 pub struct Error {
     line: Option<usize>,
-    /// Grows from its end as the error travels up, each name after a dot.
+    /// The path of the field. Each parent prepends its own step as the error is returned through it.
     field: String,
     message: String,
 }
@@ -30,7 +30,7 @@ impl Error {
         self
     }
 
-    pub(super) fn into_fault(self, line: usize) -> Diagnostic {
+    pub(super) fn into_diagnostic(self, line: usize) -> Diagnostic {
         let field = self.field.strip_prefix('.').unwrap_or(&self.field).into();
         Diagnostic { line: self.line.unwrap_or(line), field, message: self.message }
     }

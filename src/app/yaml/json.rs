@@ -18,7 +18,7 @@ fn skip_blanks(text: &str) -> &str {
     text.trim_start_matches([' ', '\t', '\r', '\n', '\u{feff}'])
 }
 
-/// Where the first value ends, if it is sound and another follows.
+/// Where the first value ends, if it is valid JSON and another follows.
 fn after_valid_value(text: &str) -> Option<usize> {
     let opening = |text| Some(skip_blanks(text)).filter(|rest| rest.starts_with(['{', '[']));
     let first = opening(text)?;
@@ -28,7 +28,7 @@ fn after_valid_value(text: &str) -> Option<usize> {
     opening(rest).map(|_| text.len() - rest.trim_start().len())
 }
 
-/// The same by the layout alone, for an object that is broken or that follows some YAML.
+/// Where the first object ends, judged by its layout, for one that is invalid or follows some YAML.
 fn after_any_object(text: &str) -> Option<usize> {
     text.match_indices("\n{").map(|(at, _)| at + 1).find(|&at| {
         let line_before = text[..at].trim_end().rsplit('\n').next().unwrap_or_default();

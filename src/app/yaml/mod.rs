@@ -1,7 +1,7 @@
 //! YAML and JSON documents, read so that every value keeps its line and its spelling.
 //!
-//! Reading into a tree first lets one document, or one item of a list, fail alone, and lets a
-//! fault found later be traced to its line.
+//! Reading into a tree first lets one document, or one item of a list, fail alone, and lets an
+//! error found later be traced to its line.
 
 mod de;
 mod json;
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use parse::documents;
 
-/// Something wrong in a file.
+/// An error in a file, with its location.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     /// Counted from 1; 0 for the file as a whole.
@@ -31,7 +31,7 @@ impl Diagnostic {
         Self { line, field: String::new(), message: message.into() }
     }
 
-    /// One line of text, whatever characters the file had.
+    /// Formats it as one line, with any control characters from the file escaped.
     pub fn describe(&self, file: &Path) -> String {
         let line = if self.line == 0 { String::new() } else { format!(":{}", self.line) };
         let colon = if self.field.is_empty() { "" } else { ": " };
@@ -44,7 +44,7 @@ impl Diagnostic {
     }
 }
 
-/// A value. Cheap to clone, as an alias does.
+/// A value with its line. It is cheap to clone, which each alias does.
 #[derive(Clone, Debug)]
 pub struct Node<'a> {
     /// For a field's value, the line of its name.
@@ -61,7 +61,7 @@ enum Value<'a> {
     },
     List(Rc<[Node<'a>]>),
     Map(Rc<[(Cow<'a, str>, Node<'a>)]>),
-    /// A fault that counts only if the value is read.
+    /// An error that is reported only if the value is read.
     Invalid(&'static str),
 }
 
@@ -94,11 +94,11 @@ impl<'a> Node<'a> {
     /// Reads the value as a `T`. Where `T` has text, a number or a boolean is taken as it was
     /// spelt; a null field counts as left out.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
-        T::deserialize(self).map_err(|error| error.into_fault(self.line))
+        T::deserialize(self).map_err(|error| error.into_diagnostic(self.line))
     }
 
-    /// A fault at a field such as `spec.routes[0]`, or at as much of that path as was written.
-    pub fn fault(&self, field: &str, message: impl Into<String>) -> Diagnostic {
+    /// An error on the line of a field such as `spec.routes[0]`, or of its nearest parent that exists.
+    pub fn error_at(&self, field: &str, message: impl Into<String>) -> Diagnostic {
         let (mut node, mut rest) = (self, field);
         while let Some((child, after)) = node.step(rest) {
             (node, rest) = (child, after.strip_prefix('.').unwrap_or(after));
@@ -111,7 +111,7 @@ impl<'a> Node<'a> {
             let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
             return Some((items.get(index.parse::<usize>().ok()?)?, rest));
         }
-        // A name may have dots in it, so the path cannot be split ahead.
+        // A name may have dots in it, so the path cannot be split in advance.
         let children =
             self.fields().filter_map(|(key, node)| Some((node, path.strip_prefix(key)?)));
         let whole = children.filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']));

@@ -9,14 +9,14 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanErr
 use super::{Diagnostic, Node, Value, json};
 
 const MAX_DEPTH: usize = 64;
-/// Sizes count a value's text and this much, which is about its memory.
+/// A value's size is the length of its text plus this, which approximates its memory.
 const VALUE_SIZE: usize = 48;
 /// At least four million values: room for 10,000 Apps of 400 each.
 const MAX_SIZE: usize = 256 << 20;
 /// How many times over aliases may repeat what a document has written.
 const MAX_EXPANSION: usize = 100;
 /// A file with this many broken documents is not YAML at all.
-const MAX_SYNTAX_FAULTS: usize = 100;
+const MAX_SYNTAX_ERRORS: usize = 100;
 
 /// The documents of `text`, one at a time. One that is broken does not hide those after it.
 pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>> {
@@ -25,21 +25,21 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic
         (lines_before, text, Parser::new_from_str_with_options(text, options))
     });
     let mut piece = pieces.next();
-    let (mut size, mut faults) = (0, 0);
+    let (mut size, mut errors) = (0, 0);
     std::iter::from_fn(move || {
         let mut tree = Tree::default();
-        while size <= MAX_SIZE && faults < MAX_SYNTAX_FAULTS {
+        while size <= MAX_SIZE && errors < MAX_SYNTAX_ERRORS {
             let (lines_before, text, parser) = piece.as_mut()?;
             let (event, span) = match parser.next_event() {
                 Some(Ok(next)) => next,
                 Some(Err(error)) => {
                     let line = *lines_before + error.marker().line();
-                    let fault = Diagnostic::new(line, syntax_message(&error, text));
+                    let diagnostic = Diagnostic::new(line, syntax_message(&error, text));
                     if !parser.proceed_next_document().unwrap_or(false) {
                         piece = pieces.next();
                     }
-                    faults += 1;
-                    return Some(Err(fault));
+                    errors += 1;
+                    return Some(Err(diagnostic));
                 }
                 None => {
                     piece = pieces.next();
@@ -50,7 +50,7 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic
             if let Event::DocumentEnd { .. } = event {
                 return tree.root.map(Ok);
             }
-            size += tree.take(event, line);
+            size += tree.push(event, line);
             if size > MAX_SIZE {
                 let message = "the file has over four million values, with its aliases written \
                                out; split it into several";
@@ -87,7 +87,7 @@ fn syntax_message(error: &ScanError, text: &str) -> String {
     }
 }
 
-/// A finished value, with what it would measure if its aliases were written out.
+/// A finished value, with the size and depth that it would have with its aliases expanded.
 #[derive(Clone)]
 struct Measured<'a> {
     node: Node<'a>,
@@ -95,8 +95,8 @@ struct Measured<'a> {
     depth: usize,
 }
 
-/// A list or map whose end has not come yet. A map's names and values take turns.
-struct Open<'a> {
+/// A list or map whose end has not come yet. A map's keys and values alternate in `children`.
+struct OpenCollection<'a> {
     line: usize,
     anchor: usize,
     foreign_tag: bool,
@@ -107,7 +107,7 @@ struct Open<'a> {
 
 #[derive(Default)]
 struct Tree<'a> {
-    open: Vec<Open<'a>>,
+    open: Vec<OpenCollection<'a>>,
     anchors: HashMap<usize, Measured<'a>>,
     written: usize,
     repeated: usize,
@@ -118,7 +118,7 @@ const FOREIGN_TAG: &str = "has a `!` tag, which means nothing here; remove it, o
 
 impl<'a> Tree<'a> {
     /// Returns the size that the event adds.
-    fn take(&mut self, event: Event<'a>, line: usize) -> usize {
+    fn push(&mut self, event: Event<'a>, line: usize) -> usize {
         let is_foreign = |tag: Option<&Tag>| tag.is_some_and(|tag| !tag.is_yaml_core_schema());
         let foreign_tag = is_foreign(event.tag());
         let before = self.written + self.repeated;
@@ -138,7 +138,7 @@ impl<'a> Tree<'a> {
             | Event::MappingStart { anchor_id: anchor, .. } => {
                 self.written += VALUE_SIZE;
                 let children = Vec::new();
-                self.open.push(Open {
+                self.open.push(OpenCollection {
                     line,
                     anchor,
                     foreign_tag,
@@ -156,7 +156,8 @@ impl<'a> Tree<'a> {
     }
 
     fn close(&mut self, finish: fn(Vec<Node<'a>>) -> Value<'a>) {
-        let Some(Open { line, anchor, foreign_tag, children, size, depth }) = self.open.pop()
+        let Some(OpenCollection { line, anchor, foreign_tag, children, size, depth }) =
+            self.open.pop()
         else {
             return;
         };
@@ -198,10 +199,10 @@ impl<'a> Tree<'a> {
     }
 }
 
-/// Pairs names with values, and takes in the maps under a `<<` merge key.
+/// Pairs names with values, and merges in the maps under a `<<` merge key.
 fn map(children: Vec<Node<'_>>) -> Value<'_> {
     let mut fields: Vec<(Cow<'_, str>, Node<'_>)> = Vec::with_capacity(children.len() / 2);
-    let mut places = HashMap::with_capacity(fields.capacity());
+    let mut indexes = HashMap::with_capacity(fields.capacity());
     let mut merged = Vec::new();
     let mut children = children.into_iter();
     while let Some((key, Node { value, .. })) = children.next().zip(children.next()) {
@@ -213,14 +214,14 @@ fn map(children: Vec<Node<'_>>) -> Value<'_> {
             merged.extend_from_slice(node.items().unwrap_or(std::slice::from_ref(&node)));
             continue;
         }
-        match places.entry(name.clone()) {
-            Entry::Vacant(place) => {
-                place.insert(fields.len());
+        match indexes.entry(name.clone()) {
+            Entry::Vacant(slot) => {
+                slot.insert(fields.len());
                 fields.push((name, node));
             }
-            Entry::Occupied(place) => {
+            Entry::Occupied(slot) => {
                 let why = "is written twice; remove one, or put `---` between two documents";
-                fields[*place.get()].1 = Node { line: key.line, value: Value::Invalid(why) };
+                fields[*slot.get()].1 = Node { line: key.line, value: Value::Invalid(why) };
             }
         }
     }
@@ -230,7 +231,7 @@ fn map(children: Vec<Node<'_>>) -> Value<'_> {
             invalid @ Value::Invalid(_) => return invalid,
             _ => return Value::Invalid("merges something that is not a map; write `<<: *anchor`"),
         };
-        let new = inherited.iter().filter(|(name, _)| places.insert(name.clone(), 0).is_none());
+        let new = inherited.iter().filter(|(name, _)| indexes.insert(name.clone(), 0).is_none());
         fields.extend(new.cloned());
     }
     Value::Map(fields.into())

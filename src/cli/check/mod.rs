@@ -36,24 +36,24 @@ pub fn run(args: Args) -> ExitCode {
         if seen.contains_key(&app.id) {
             return;
         }
-        let located = |field: &str, message| document.fault(field, message).describe(file);
-        // Which Apps exist is known only at the end, so each reference's place is kept until then.
+        let located = |field: &str, message| document.error_at(field, message).describe(file);
+        // References can be checked only once all Apps are read, so keep their locations until then.
         let references = app.broken_references(|_| None, std::iter::empty(), 0);
-        let places = references.into_iter().map(|p| (located(&p.field, String::new()), p.field));
-        seen.insert(app.id.clone(), (app.clone(), places.collect::<Vec<_>>()));
+        let locations = references.into_iter().map(|p| (located(&p.field, String::new()), p.field));
+        seen.insert(app.id.clone(), (app.clone(), locations.collect::<Vec<_>>()));
         warnings.extend(warnings_for(app).into_iter().map(|p| located(&p.field, p.message)));
         match claims.claim(app) {
             Ok(()) => summaries.push(summary(app)),
             Err(conflict) => conflicts.push(located(&conflict.field, conflict.message)),
         }
     });
-    for (app, places) in seen.values() {
+    for (app, locations) in seen.values() {
         let find = |id: &AppId| seen.get(id).map(|(app, _)| app);
         for FieldError { field, message } in
             app.broken_references(find, seen.keys(), conflicts.len())
         {
-            let place = places.iter().find(|(_, own)| *own == field);
-            conflicts.extend(place.map(|(place, _)| format!("{place}{message}")));
+            let location = locations.iter().find(|(_, own)| *own == field);
+            conflicts.extend(location.map(|(location, _)| format!("{location}{message}")));
         }
     }
     let mut errors: Vec<_> = loaded.problems.into_iter().map(|p| p.text).chain(conflicts).collect();
@@ -63,22 +63,23 @@ pub fn run(args: Args) -> ExitCode {
         errors.push(format!("no App was found; {remedy}"));
     }
 
-    let mut complaints = String::new();
-    complaints.extend(warnings.iter().map(|warning| format!("warning: {warning}\n")));
-    complaints.extend(errors.iter().map(|error| format!("error: {error}\n")));
+    let mut diagnostics = String::new();
+    diagnostics.extend(warnings.iter().map(|warning| format!("warning: {warning}\n")));
+    diagnostics.extend(errors.iter().map(|error| format!("error: {error}\n")));
     if errors.is_empty() {
         summaries.push(match summaries.len() {
             1 => "1 App is valid\n".into(),
             count => format!("{count} Apps are valid\n"),
         });
     }
-    // A reader that leaves early, as `head` does, has no bearing on the verdict.
+    // A reader that leaves early, as `head` does, does not change the exit code.
     let _ = io::stdout().write_all(summaries.concat().as_bytes());
-    let _ = io::stderr().write_all(complaints.as_bytes());
+    let _ = io::stderr().write_all(diagnostics.as_bytes());
     if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// What is suspect in a valid App. A file that this machine lacks may exist where the App will run.
+/// The warnings for a valid App. A missing file is not an error, because it may exist on the
+/// machine where the App will run.
 fn warnings_for(app: &App) -> Vec<FieldError> {
     let mut warnings = Vec::new();
     let mut files = Vec::new();

@@ -1,4 +1,4 @@
-//! The sample app's answers.
+//! The sample app's responses.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 const INSTANCE: HeaderName = HeaderName::from_static("x-sample-instance");
 const CONCURRENCY: HeaderName = HeaderName::from_static("x-sample-concurrency");
 const GRPC: &str = "application/grpc";
-/// What gRPC clients take by default.
+/// The largest message that gRPC clients accept by default.
 const MAX_MESSAGE: u64 = 4 << 20;
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -80,7 +80,7 @@ async fn counted(
         response
     } else {
         let response = content(state, request, &query).await?;
-        // The request stays open for as long as its answer's body lives.
+        // The request stays open for as long as its response body lives.
         let keep_open = move |error| {
             let _ = &open;
             error

@@ -133,7 +133,7 @@ async fn serve(args: &Args, stop: &watch::Sender<()>) -> Result<(), Error> {
             Ok((stream, _)) => {
                 drop(tokio::spawn(serve_connection(stream, state.clone(), stop.subscribe())))
             }
-            // Out of descriptors, most likely, until some connection ends.
+            // The process is most likely out of descriptors, until some connection ends.
             Err(_) => sleep(Duration::from_millis(10)).await,
         }
     }

@@ -19,7 +19,7 @@ pub struct Query {
 }
 
 impl Query {
-    /// Other parameters are let through, so that a request can carry a label.
+    /// Other parameters are ignored, so that a request can carry a label.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut query = Self::default();
         for (name, value) in text.split('&').filter_map(|pair| pair.split_once('=')) {

@@ -17,7 +17,7 @@ const NEVER: u64 = u64::MAX;
 pub struct State {
     pub name: HeaderValue,
     pub greeting: Bytes,
-    /// On the wall clock, so that another process can measure from it.
+    /// In microseconds since 1970, so that another process can measure from it.
     ready_at: AtomicU64,
     first_request_at: OnceLock<u64>,
     requests: AtomicU64,

@@ -17,7 +17,7 @@ pub struct Tunnel {
     upgrade: OnUpgrade,
     protocol: HeaderValue,
     websocket_key: Option<HeaderValue>,
-    /// Keeps a drain waiting.
+    /// A drain lasts until this is dropped.
     stop: watch::Receiver<()>,
 }
 
@@ -26,7 +26,7 @@ impl Tunnel {
         request: &mut Request<Incoming>,
         stop: &watch::Receiver<()>,
     ) -> Option<Self> {
-        // An offer of h2c comes with an ordinary request, which wants an ordinary answer.
+        // An offer of h2c comes with an ordinary request, which wants an ordinary response.
         let protocol = request.headers().get(UPGRADE).filter(|name| *name != "h2c")?.clone();
         let websocket_key = request.headers().get(SEC_WEBSOCKET_KEY).cloned();
         Some(Self {
@@ -37,7 +37,7 @@ impl Tunnel {
         })
     }
 
-    /// Starts the echo, and gives the headers of the 101.
+    /// Starts the echo, and returns the headers of the 101.
     pub fn accept(self, open: InFlight) -> HeaderMap {
         let Self { upgrade, protocol, websocket_key, stop } = self;
         let mut headers = HeaderMap::new();

@@ -1,4 +1,5 @@
-//! Which version of each App the files amount to, with those that outlive their documents.
+//! Merges the files into one set of Apps. It resolves duplicates, keeps the last good version of an
+//! invalid App, and delays the removal of a missing one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -11,88 +12,90 @@ use crate::app::manifest::Entry;
 use crate::app::yaml::Diagnostic;
 use crate::app::{App, AppId};
 
-/// How long an App outlives its document, which may be on its way to another file or name.
+/// How long an App is served after its document has gone, since it may be moving to another file.
 pub const REMOVAL_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Catalog {
-    served: Vec<Served>,
-    /// The files that lingering Apps came from, each with when the first one's time is up.
+    served: Vec<ServedApp>,
+    /// For each file that has lost Apps, the earliest time at which one of them is to be removed.
     pending_removals: HashMap<Arc<Path>, Instant>,
 }
 
-struct Served {
+struct ServedApp {
     app: App,
     file: Arc<Path>,
-    until: Option<Instant>,
+    remove_at: Option<Instant>,
 }
 
 impl Catalog {
-    /// Whether an App is due to go. None does while a change to its file has yet to be read.
+    /// Whether an App is due for removal. None is while its file has a change that is not yet read.
     pub fn has_expired(&self, files: &[ManifestFile], now: Instant) -> bool {
-        let expired = self.pending_removals.values().filter(|until| now >= **until).count();
-        let is_expired = |file| self.pending_removals.get(file).is_some_and(|until| now >= *until);
+        let expired = self.pending_removals.values().filter(|remove_at| now >= **remove_at).count();
+        let is_expired =
+            |file| self.pending_removals.get(file).is_some_and(|remove_at| now >= *remove_at);
         expired > 0
-            && expired > files.iter().filter(|s| s.due.is_some() && is_expired(&s.path)).count()
+            && expired > files.iter().filter(|s| s.read_at.is_some() && is_expired(&s.path)).count()
     }
 
     pub fn merge(&mut self, files: &[ManifestFile], now: Instant) -> Loaded {
         let entries: Vec<(&Arc<Path>, &Entry)> = (files.iter())
-            .flat_map(|source| source.entries.iter().map(|entry| (&source.path, entry)))
+            .flat_map(|manifest| manifest.entries.iter().map(|entry| (&manifest.path, entry)))
             .collect();
-        let mut earlier = self.served.drain(..).map(|old| (old.app.id.clone(), old)).collect();
-        let chosen = choose(&entries, &earlier);
+        let mut previous = self.served.drain(..).map(|old| (old.app.id.clone(), old)).collect();
+        let winners = choose(&entries, &previous);
         let mut loaded = Loaded::default();
         for (index, &(file, entry)) in entries.iter().enumerate() {
-            let mut report = |fault: &Diagnostic| loaded.report(entry.id.clone(), file, fault);
+            let mut report = |error: &Diagnostic| loaded.report(entry.id.clone(), file, error);
             entry.app.as_ref().err().into_iter().flatten().for_each(&mut report);
             let Some(id) = &entry.id else { continue };
-            if chosen[id] != index {
-                report(&duplicate(id, entry, entries[chosen[id]]));
+            if winners[id] != index {
+                report(&duplicate(id, entry, entries[winners[id]]));
                 continue;
             }
-            let last_good = earlier.remove(id).map(|served| served.app);
+            let last_good = previous.remove(id).map(|served| served.app);
             if let Some(app) = entry.app.as_ref().ok().cloned().or(last_good) {
                 loaded.apps.push(app.clone());
-                self.served.push(Served { app, file: file.clone(), until: None });
+                self.served.push(ServedApp { app, file: file.clone(), remove_at: None });
             }
         }
-        self.keep_missing(earlier, files, now, &mut loaded);
+        self.keep_missing(previous, files, now, &mut loaded);
         self.served.shrink_to_fit();
         let stalled = "is still open for writing, so its Apps stay as they were; let its writer \
                        close it, or `touch` it";
-        for source in files.iter().filter(|source| source.stalled) {
-            loaded.report(None, &source.path, &Diagnostic::new(0, stalled));
+        for manifest in files.iter().filter(|manifest| manifest.stalled) {
+            loaded.report(None, &manifest.path, &Diagnostic::new(0, stalled));
         }
         loaded
     }
 
-    /// Goes on serving those of the Apps without a document that may yet be meant to be there.
+    /// Keeps serving each `missing` App until its delay is over, and for as long as its file is
+    /// incomplete or has a change that is not yet read.
     fn keep_missing(
         &mut self,
-        missing: BTreeMap<AppId, Served>,
+        missing: BTreeMap<AppId, ServedApp>,
         files: &[ManifestFile],
         now: Instant,
         loaded: &mut Loaded,
     ) {
-        let doubtful: HashMap<_, _> = (files.iter())
-            .map(|source| (&source.path, (source, source.is_incomplete())))
-            .filter(|(_, (source, incomplete))| *incomplete || source.due.is_some())
+        let unsettled: HashMap<_, _> = (files.iter())
+            .map(|manifest| (&manifest.path, (manifest, manifest.is_incomplete())))
+            .filter(|(_, (manifest, incomplete))| *incomplete || manifest.read_at.is_some())
             .collect();
         let mut emptied = BTreeSet::new();
         self.pending_removals.clear();
         for mut served in missing.into_values() {
-            let (source, incomplete) = doubtful.get(&served.file).copied().unzip();
-            served.until =
-                (incomplete != Some(true)).then(|| served.until.unwrap_or(now + REMOVAL_DELAY));
-            if let Some(until) = served.until {
-                if now >= until && source.is_none() {
+            let (manifest, incomplete) = unsettled.get(&served.file).copied().unzip();
+            served.remove_at =
+                (incomplete != Some(true)).then(|| served.remove_at.unwrap_or(now + REMOVAL_DELAY));
+            if let Some(remove_at) = served.remove_at {
+                if now >= remove_at && manifest.is_none() {
                     continue;
                 }
-                let first = self.pending_removals.entry(served.file.clone()).or_insert(until);
-                *first = until.min(*first);
+                let first = self.pending_removals.entry(served.file.clone()).or_insert(remove_at);
+                *first = remove_at.min(*first);
             }
-            emptied.extend(source.filter(|source| source.is_blank()).map(|s| &s.path));
+            emptied.extend(manifest.filter(|manifest| manifest.is_blank()).map(|s| &s.path));
             loaded.apps.push(served.app.clone());
             self.served.push(served);
         }
@@ -101,26 +104,27 @@ impl Catalog {
     }
 }
 
-/// Which entry defines each App: the first in the file that it is served from, else the first.
+/// The index of the entry that defines each App. The first entry in the file that the App is already
+/// served from wins, and otherwise the first of all.
 fn choose<'e>(
     entries: &[(&Arc<Path>, &'e Entry)],
-    served: &BTreeMap<AppId, Served>,
+    served: &BTreeMap<AppId, ServedApp>,
 ) -> HashMap<&'e AppId, usize> {
-    let mut chosen = HashMap::new();
+    let mut winners = HashMap::new();
     for (index, (file, entry)) in entries.iter().enumerate() {
         let Some(id) = &entry.id else { continue };
-        let is_home = |file| served.get(id).is_some_and(|served| &served.file == file);
-        let first = chosen.entry(id).or_insert(index);
-        if is_home(*file) && !is_home(entries[*first].0) {
+        let is_current_file = |file| served.get(id).is_some_and(|served| &served.file == file);
+        let first = winners.entry(id).or_insert(index);
+        if is_current_file(*file) && !is_current_file(entries[*first].0) {
             *first = index;
         }
     }
-    chosen
+    winners
 }
 
 impl Loaded {
-    fn report(&mut self, app: Option<AppId>, file: &Path, fault: &Diagnostic) {
-        self.problems.push(LoadError { app, text: fault.describe(file) });
+    fn report(&mut self, app: Option<AppId>, file: &Path, error: &Diagnostic) {
+        self.problems.push(LoadError { app, text: error.describe(file) });
     }
 }
 

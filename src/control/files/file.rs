@@ -1,4 +1,4 @@
-//! One manifest file: notices a change, and reads it once the writer is done.
+//! One manifest file, which is read again once it has changed and its writer is done.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -14,24 +14,24 @@ use crate::app::yaml::Diagnostic;
 
 /// The most broken documents that are reported for one file.
 const MAX_NAMELESS: usize = 100;
-/// A file must have been left alone for this long before it is read.
+/// A file must have been unchanged for this long before it is read.
 pub const DEBOUNCE: Duration = Duration::from_millis(150);
-/// The same, for a file that looks cut off: a script may close it and come back to append, and not
-/// every file system has events. A writer that is known to have stalled is reported after this long.
+/// The longer wait for a file that looks truncated, since a script may close it and then append, and
+/// not every file system has events. A writer that keeps a file open is reported after this long.
 pub const DEBOUNCE_IF_TRUNCATED: Duration = Duration::from_secs(4);
 
 /// Device and inode.
 pub type FileId = (u64, u64);
 
-/// Differs after any write, rename or swap of a symbolic link; for a folder, after any change to
-/// the names in it.
+/// The metadata by which a change is detected. A file's differs after any write, rename or swap of
+/// a symbolic link, and a folder's after any change to the names in it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fingerprint {
     File {
-        file_id: FileId,
+        id: FileId,
         size: u64,
         changed: (i64, i64),
-        /// Its last change was a write, and not one of its times or its mode.
+        /// Whether the last change was a write, as opposed to a change of its times or its mode.
         written: bool,
     },
     /// A pipe, which can be read only once.
@@ -43,7 +43,7 @@ impl Fingerprint {
     pub fn of(path: &Path) -> Self {
         match fs::metadata(path) {
             Ok(file) if file.is_file() || file.is_dir() => Self::File {
-                file_id: (file.dev(), file.ino()),
+                id: (file.dev(), file.ino()),
                 size: file.size(),
                 changed: (file.ctime(), file.ctime_nsec()),
                 written: (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec()),
@@ -54,99 +54,102 @@ impl Fingerprint {
     }
 
     pub fn file_id(self) -> Option<FileId> {
-        if let Self::File { file_id, .. } = self { Some(file_id) } else { None }
+        if let Self::File { id, .. } = self { Some(id) } else { None }
     }
 }
 
 pub struct ManifestFile {
     pub path: Arc<Path>,
-    /// `None` until the first look.
+    /// `None` until the first check.
     fingerprint: Option<Fingerprint>,
     changed_at: Instant,
-    /// When to read it next, while it may hold something other than `entries`.
-    pub due: Option<Instant>,
-    /// Its writer has neither closed it nor written for a long time.
+    /// When to read the file next. It is set while `entries` may be out of date.
+    pub read_at: Option<Instant>,
+    /// Whether its writer has neither closed it nor written for a long time.
     pub stalled: bool,
-    /// What `entries` came from.
+    /// The text that `entries` were parsed from.
     text: Option<Result<String, Diagnostic>>,
     pub entries: Vec<Entry>,
 }
 
 impl ManifestFile {
     pub fn new(path: &Path, now: Instant) -> Self {
-        let (fingerprint, due, stalled, text, entries) = Default::default();
-        Self { path: path.into(), fingerprint, changed_at: now, due, stalled, text, entries }
+        let (fingerprint, read_at, stalled, text, entries) = Default::default();
+        Self { path: path.into(), fingerprint, changed_at: now, read_at, stalled, text, entries }
     }
 
-    /// Reads it at once. It is read again when due, in case it was being written.
+    /// Reads the file at once. The scheduled read still follows, in case it was being written.
     pub fn load(&mut self, purpose: Purpose, inspect: Inspect<'_>) {
-        self.accept(read_text(File::open(&self.path)), purpose, inspect);
+        self.parse(read_text(File::open(&self.path)), purpose, inspect);
     }
 
-    /// Says whether the file has changed since the last look, and if so has it read soon.
+    /// Returns whether the file has changed since the last check, and if so schedules a read.
     pub fn check_for_change(&mut self, now: Instant) -> bool {
-        let fingerprint = Some(Fingerprint::of(&self.path));
-        let has_changed = std::mem::replace(&mut self.fingerprint, fingerprint) != fingerprint;
-        if has_changed {
-            self.changed_at = now;
-            self.due = (fingerprint != Some(Fingerprint::Stream)).then_some(now + DEBOUNCE);
+        let fingerprint = Fingerprint::of(&self.path);
+        if self.fingerprint == Some(fingerprint) {
+            return false;
         }
-        has_changed
+        self.fingerprint = Some(fingerprint);
+        self.changed_at = now;
+        self.read_at = (fingerprint != Fingerprint::Stream).then_some(now + DEBOUNCE);
+        true
     }
 
-    /// Reads it if it is due and finished, and says whether `entries` or `stalled` changed.
+    /// Reads the file if that is due and its writer is done. Returns whether `entries` or `stalled`
+    /// changed.
     pub fn poll(&mut self, being_written: &HashSet<FileId>, now: Instant) -> bool {
-        if self.due.is_none_or(|due| now < due) {
+        if self.read_at.is_none_or(|read_at| now < read_at) {
             return false;
         }
         let is_overdue = now >= self.changed_at + DEBOUNCE_IF_TRUNCATED;
-        // Setting a file's time, as tools that copy do, is heard as a write that is never closed.
+        // inotify reports the setting of a file's time, as by `cp -p`, as a write with no close.
         let is_open = matches!(
             self.fingerprint,
-            Some(Fingerprint::File { file_id, written: true, .. }) if being_written.contains(&file_id)
+            Some(Fingerprint::File { id, written: true, .. }) if being_written.contains(&id)
         );
         if is_open && (self.stalled || !is_overdue) {
-            self.due = Some(now + DEBOUNCE);
+            self.read_at = Some(now + DEBOUNCE);
             return false;
         }
         let text = read_text(File::open(&self.path));
         if self.check_for_change(now) {
+            // It changed during the read, and another read is now scheduled.
             return false;
         }
         let was_stalled = std::mem::take(&mut self.stalled);
-        // A failure such as a lack of descriptors can pass without any change to the file.
-        self.due = text.is_err().then_some(now + DEBOUNCE_IF_TRUNCATED);
+        // A failed read is retried, since an error such as a lack of descriptors can be temporary.
+        self.read_at = text.is_err().then_some(now + DEBOUNCE_IF_TRUNCATED);
         match (&self.text, &text) {
             (Some(old), new) if old == new => was_stalled,
             _ if is_open => {
-                (self.stalled, self.due) = (true, Some(now + DEBOUNCE));
+                (self.stalled, self.read_at) = (true, Some(now + DEBOUNCE));
                 true
             }
             (Some(Ok(old)), Ok(new)) if looks_truncated(old, new) && !is_overdue => {
-                self.due = Some(self.changed_at + DEBOUNCE_IF_TRUNCATED);
+                self.read_at = Some(self.changed_at + DEBOUNCE_IF_TRUNCATED);
                 was_stalled
             }
             _ => {
-                self.accept(text, Purpose::Serving, &mut |_, _, _| {});
+                self.parse(text, Purpose::Serving, &mut |_, _, _| {});
                 true
             }
         }
     }
 
-    /// That is what `generate >apps.yaml` leaves while it runs, and for good if it fails.
+    /// A blank file is what `generate >apps.yaml` leaves while it runs, and after it has failed.
     pub fn is_blank(&self) -> bool {
         matches!(&self.text, Some(Ok(text)) if text.trim().is_empty())
     }
 
-    /// Whether an App that is not among `entries` may yet be meant to be there: the file is blank,
-    /// some document has no readable name, or the file breaks off in a bad one.
+    /// Whether Apps may be missing from `entries` by accident: the file is blank, a document has no
+    /// readable name, or the last document is invalid.
     pub fn is_incomplete(&self) -> bool {
         self.is_blank()
             || self.entries.iter().any(|entry| entry.id.is_none())
             || self.entries.last().is_some_and(|entry| entry.app.is_err())
     }
 
-    fn accept(&mut self, text: Result<String, Diagnostic>, purpose: Purpose, inspect: Inspect<'_>) {
+    fn parse(&mut self, text: Result<String, Diagnostic>, purpose: Purpose, inspect: Inspect<'_>) {
         let path = &*self.path;
         let dir = path
             .parent()
@@ -157,19 +160,19 @@ impl ManifestFile {
             Purpose::Cluster => Origin::Cluster,
         };
         let mut nameless = 0;
-        let earlier = std::mem::take(&mut self.entries).into_iter().flat_map(|entry| entry.app);
-        let earlier: HashMap<_, _> = earlier.map(|app| (app.id.clone(), app)).collect();
+        let previous = std::mem::take(&mut self.entries).into_iter().flat_map(|entry| entry.app);
+        let previous: HashMap<_, _> = previous.map(|app| (app.id.clone(), app)).collect();
         self.entries = match &text {
             Ok(text) => manifest::objects(text)
                 .filter_map(|object| {
                     let object = match object {
                         Ok(object) => object,
-                        Err(fault) => return Some(fault.into()),
+                        Err(error) => return Some(error.into()),
                     };
                     let mut entry = manifest::entry(&object, origin)?;
                     if let Ok(app) = &mut entry.app {
-                        // An App that is as it was goes on sharing one spec with all who have it.
-                        if let Some(same) = earlier.get(&app.id).filter(|same| *same == app) {
+                        // An unchanged App keeps its `Arc`s, so that its spec is in memory only once.
+                        if let Some(same) = previous.get(&app.id).filter(|same| *same == app) {
                             (entry.id, *app) = (Some(same.id.clone()), same.clone());
                         }
                         inspect(path, &object, app);
@@ -181,7 +184,7 @@ impl ManifestFile {
                     nameless <= MAX_NAMELESS
                 })
                 .collect(),
-            Err(fault) => vec![fault.clone().into()],
+            Err(error) => vec![error.clone().into()],
         };
         self.entries.shrink_to_fit();
         self.text = Some(text);

@@ -1,4 +1,4 @@
-//! Which files a path stands for, and their text.
+//! Lists the manifests in a folder, and reads their text.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -10,7 +10,7 @@ use crate::app::yaml::Diagnostic;
 /// Room for 10,000 Apps of 3 KiB each.
 const MAX_BYTES: u64 = 32 << 20;
 
-/// Hidden names are editors' scratch files, or the inner workings of a mounted ConfigMap.
+/// Hidden names are editors' scratch files, or the internal links of a mounted ConfigMap.
 pub fn is_manifest(name: &Path) -> bool {
     let extension = name.extension().map(OsStr::to_ascii_lowercase).unwrap_or_default();
     matches!(extension.to_str(), Some("yaml" | "yml" | "json"))

@@ -1,7 +1,8 @@
-//! The Apps in files and folders, followed as they change.
+//! Loads Apps from files and folders, and reloads them when they change.
 //!
-//! Events say when to look, and which files are still being written. What has changed is found by
-//! looking, so a file system without events is followed too, only later.
+//! Changes are found by a sweep, which compares each file's metadata with the last. inotify only
+//! brings a sweep forward and tells which files are still being written, so a file system without
+//! events works too, with a delay. docs/manifest.md lists what each kind of change does.
 
 mod catalog;
 mod file;
@@ -25,16 +26,16 @@ use listing::manifests_in;
 pub use listing::read_text;
 use writers::WriteWatcher;
 
-/// Without an event or a change to a folder, a sweep of all files waits this long for each, which
-/// keeps thousands of them within a percent of a CPU.
+/// The interval between routine sweeps is this much for each file, which keeps thousands of files
+/// within a percent of a CPU.
 const SWEEP_PER_FILE: Duration = Duration::from_millis(1);
 
-/// Sees each sound App, with its file and its document.
+/// A callback for each valid App, with its file and its document.
 pub type Inspect<'a> = &'a mut dyn FnMut(&Path, &Node<'_>, &App);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loaded {
-    /// Every App in the order written, with the last good version of one that has turned bad.
+    /// Every App in the order written, with the last good version of one that is now invalid.
     pub apps: Vec<App>,
     pub problems: Vec<LoadError>,
 }
@@ -50,30 +51,31 @@ pub struct LoadError {
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Serving,
-    /// Being applied to a cluster.
+    /// They are to be applied to a cluster.
     Cluster,
 }
 
 pub struct ManifestLoader {
-    /// The paths as given.
+    /// The files and folders that were given on the command line.
     roots: Vec<PathBuf>,
+    /// The fingerprints of `roots` at the last sweep.
+    root_fingerprints: Vec<Fingerprint>,
     /// Each file once, in the order given.
     files: Vec<ManifestFile>,
     writers: WriteWatcher,
     catalog: Catalog,
-    /// When the next sweep is due, and the roots as the last one found them.
-    swept: (Instant, Vec<Fingerprint>),
-    /// When the first source is due to be read.
-    due: Option<Instant>,
+    next_sweep: Instant,
+    /// The earliest `read_at` of any file, so that an idle poll need not visit them all.
+    next_read: Option<Instant>,
 }
 
 impl ManifestLoader {
-    /// Reads everything, to be followed with [`ManifestLoader::poll`]. It blocks.
+    /// Reads every file, and returns a loader on which to [`poll`](Self::poll). It blocks.
     pub fn follow(paths: Vec<PathBuf>, now: Instant) -> (Self, Loaded) {
         Self::start(paths, WriteWatcher::new(), Purpose::Serving, &mut |_, _, _| {}, now)
     }
 
-    /// Reads everything once.
+    /// Reads every file once.
     pub fn inspect(paths: Vec<PathBuf>, purpose: Purpose, inspect: Inspect<'_>) -> Loaded {
         Self::start(paths, WriteWatcher::default(), purpose, inspect, Instant::now()).1
     }
@@ -85,28 +87,31 @@ impl ManifestLoader {
         inspect: Inspect<'_>,
         now: Instant,
     ) -> (Self, Loaded) {
-        let (files, catalog, due) = Default::default();
-        let mut files = Self { roots, files, writers, catalog, swept: (now, Vec::new()), due };
-        files.sweep(now);
-        files.files.iter_mut().for_each(|source| source.load(purpose, inspect));
-        let loaded = files.catalog.merge(&files.files, now);
-        (files, loaded)
+        let (root_fingerprints, files, catalog, next_read) = Default::default();
+        let mut loader =
+            Self { roots, root_fingerprints, files, writers, catalog, next_sweep: now, next_read };
+        loader.sweep(now);
+        loader.files.iter_mut().for_each(|file| file.load(purpose, inspect));
+        let loaded = loader.catalog.merge(&loader.files, now);
+        (loader, loaded)
     }
 
-    /// Answers only after a change. It blocks.
+    /// Returns the whole set of Apps if anything has changed. It blocks.
     pub fn poll(&mut self, now: Instant) -> Option<Loaded> {
-        let (sweep_due, roots) = &self.swept;
-        let may_have_changed =
-            self.writers.read_events() || now >= *sweep_due || self.fingerprints() != *roots;
-        let mut changed = may_have_changed && self.sweep(now);
-        if self.due.is_some_and(|due| now >= due) {
-            let being_written =
-                self.writers.being_written().map(|file| Fingerprint::of(&file).file_id());
-            let being_written = being_written.flatten().collect();
-            for source in &mut self.files {
-                changed |= source.poll(&being_written, now);
+        let mut changed = false;
+        if self.writers.read_events()
+            || now >= self.next_sweep
+            || self.fingerprints() != self.root_fingerprints
+        {
+            changed = self.sweep(now);
+        }
+        if self.next_read.is_some_and(|read_at| now >= read_at) {
+            let paths = self.writers.being_written();
+            let being_written = paths.filter_map(|path| Fingerprint::of(&path).file_id()).collect();
+            for file in &mut self.files {
+                changed |= file.poll(&being_written, now);
             }
-            self.due = self.files.iter().filter_map(|source| source.due).min();
+            self.next_read = self.files.iter().filter_map(|file| file.read_at).min();
         }
         (changed || self.catalog.has_expired(&self.files, now))
             .then(|| self.catalog.merge(&self.files, now))
@@ -116,26 +121,27 @@ impl ManifestLoader {
         self.roots.iter().map(|root| Fingerprint::of(root)).collect()
     }
 
-    /// Looks at every file, and says whether one has gone.
+    /// Checks every file for a change, and returns whether a file has been removed.
     fn sweep(&mut self, now: Instant) -> bool {
-        let roots = self.fingerprints();
-        let files = self.list();
-        let has_gone = self.sync_files(files, now);
-        for source in &mut self.files {
-            // Events come where a file really is, and not where a link to it is.
-            if source.check_for_change(now)
-                && source.path.is_symlink()
-                && let Ok(target) = source.path.canonicalize()
+        self.root_fingerprints = self.fingerprints();
+        let paths = self.list();
+        let any_removed = self.sync_files(paths, now);
+        for file in &mut self.files {
+            // inotify reports a write in the folder of a link's target, not in that of the link.
+            if file.check_for_change(now)
+                && file.path.is_symlink()
+                && let Ok(target) = file.path.canonicalize()
             {
                 self.writers.watch(folder_of(&target));
             }
         }
-        self.swept = (now + SWEEP_PER_FILE * self.files.len() as u32, roots);
-        self.due = self.files.iter().filter_map(|source| source.due).min();
-        has_gone
+        self.next_sweep = now + SWEEP_PER_FILE * self.files.len() as u32;
+        self.next_read = self.files.iter().filter_map(|file| file.read_at).min();
+        any_removed
     }
 
-    /// The files that the roots stand for. Each root is watched before it is looked at.
+    /// Expands the roots into files. Each root is watched before it is listed, so that no write is
+    /// missed in between.
     fn list(&mut self) -> Vec<PathBuf> {
         let known = LazyCell::new(|| {
             let mut by_folder = HashMap::<_, Vec<_>>::new();
@@ -154,7 +160,7 @@ impl ManifestLoader {
                     self.writers.watch(folder_of(root));
                     vec![root.clone()]
                 }
-                // A folder that is out of reach has not been emptied.
+                // A folder that cannot be listed keeps the files that it had.
                 Err(_) => known.get(&**root).cloned().unwrap_or_else(|| vec![root.clone()]),
             });
         }
@@ -165,19 +171,18 @@ impl ManifestLoader {
         files
     }
 
-    /// Leaves one source for each of `files`, and says whether any was dropped.
-    fn sync_files(&mut self, files: Vec<PathBuf>, now: Instant) -> bool {
-        let known = self.files.iter().map(|source| source.path.as_os_str());
-        if known.eq(files.iter().map(|file| file.as_os_str())) {
+    /// Makes `self.files` match `paths`, and returns whether any file was dropped.
+    fn sync_files(&mut self, paths: Vec<PathBuf>, now: Instant) -> bool {
+        let known = self.files.iter().map(|file| file.path.as_os_str());
+        if known.eq(paths.iter().map(|path| path.as_os_str())) {
             return false;
         }
-        let mut earlier: HashMap<_, _> =
-            self.files.drain(..).map(|source| (source.path.clone(), source)).collect();
-        let source = |file: &PathBuf| {
-            earlier.remove(&**file).unwrap_or_else(|| ManifestFile::new(file, now))
-        };
-        self.files = files.iter().map(source).collect();
-        !earlier.is_empty()
+        let mut previous: HashMap<_, _> =
+            self.files.drain(..).map(|file| (file.path.clone(), file)).collect();
+        self.files = (paths.iter())
+            .map(|path| previous.remove(&**path).unwrap_or_else(|| ManifestFile::new(path, now)))
+            .collect();
+        !previous.is_empty()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Only Linux tells when a writer has closed a file.
+//! Stands in for `writers.rs` on systems without inotify, which report no writes.
 
 use std::path::{Path, PathBuf};
 

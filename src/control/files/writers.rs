@@ -1,4 +1,4 @@
-//! Which files are being written: inotify tells of each write, and of the close that ends them.
+//! Tracks which files are being written, from the write and close events of inotify.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -13,13 +13,14 @@ use tracing::warn;
 
 use super::listing::is_manifest;
 
-/// The default hears nothing.
+/// The default value watches nothing.
 #[derive(Default)]
 pub struct WriteWatcher {
     inotify: Option<OwnedFd>,
-    /// The watch on whatever each path led to last.
+    /// For each path, the watch descriptor of the inode that it last resolved to.
     watches: HashMap<PathBuf, i32>,
-    /// Written and not yet closed: a name in a watched folder, or an empty one for a watched file.
+    /// The files that were written and not yet closed, each as a watch and a name in its folder. The
+    /// name is empty if the watch is on the file itself.
     open: BTreeSet<(i32, PathBuf)>,
     warned: bool,
 }
@@ -34,7 +35,7 @@ impl WriteWatcher {
         writers
     }
 
-    /// Hears of writes to a file, or to the files in a folder.
+    /// Watches for writes to a file, or to the files in a folder.
     pub fn watch(&mut self, path: &Path) {
         let Some(inotify) = &self.inotify else { return };
         let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::EXCL_UNLINK;
@@ -46,7 +47,7 @@ impl WriteWatcher {
         }
     }
 
-    /// Takes in the events so far, and says whether one may concern a manifest.
+    /// Drains the queued events, and returns whether one may concern a manifest.
     pub fn read_events(&mut self) -> bool {
         let Some(inotify) = &self.inotify else { return false };
         let mut buffer = [MaybeUninit::uninit(); 4096];
@@ -59,7 +60,7 @@ impl WriteWatcher {
             if event.events().contains(ReadFlags::MODIFY) {
                 self.open.insert(file);
             } else if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                // A close may be among what was lost, and would be waited for in vain.
+                // A close event may have been lost, and its file would then count as open for ever.
                 self.open.clear();
             } else if event.events().contains(ReadFlags::IGNORED) {
                 self.watches.retain(|_, watch| *watch != event.wd());
@@ -80,7 +81,8 @@ impl WriteWatcher {
     }
 
     fn warn(&mut self, error: Errno, limit: &str) {
-        if !std::mem::replace(&mut self.warned, true) {
+        if !self.warned {
+            self.warned = true;
             warn!(
                 "cannot tell when the writer of a manifest has finished: {error}; raise the \
                  sysctl fs.inotify.{limit}"
