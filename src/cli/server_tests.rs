@@ -78,7 +78,7 @@ fn a_panic_in_a_control_task_is_logged_last_and_ends_the_process_and_its_pods() 
         });
     });
     assert_eq!(exited.code, Some(EXIT_CODE), "{}", exited.log);
-    let last: Value = serde_json::from_str(exited.log.lines().last().unwrap()).unwrap();
+    let last: Value = serde_json::from_str(exited.log.lines().last().unwrap()).expect(&exited.log);
     let message = last["message"].as_str().unwrap();
     assert!(message.contains(file!()) && message.ends_with("on purpose"), "{message}");
     assert!(last["level"] == "ERROR" && exited.log.contains("the line before"), "{}", exited.log);
@@ -134,7 +134,7 @@ fn a_task_that_misses_its_deadline_fails_the_health_check_until_it_goes_on() {
     assert_eq!(exited.code, Some(0), "{}", exited.log);
 }
 
-/// A request warns of its pod's failure while it holds its slot, so this panics at the worst time.
+/// A request warns of its pod's failure while it holds its permit, so this panics at the worst time.
 struct PanicOnProxyWarning;
 
 impl<S: Subscriber> tracing_subscriber::Layer<S> for PanicOnProxyWarning {
@@ -153,8 +153,8 @@ fn start_pod() -> SocketAddr {
             let mut head = [0; 4096];
             let length = stream.read(&mut head).unwrap_or(0);
             let is_good = head[..length].starts_with(b"GET /good");
-            let answer = if is_good { "HTTP/1.1 204 OK\r\nconnection: close" } else { "nonsense" };
-            let _may_be_a_probe = stream.write_all(format!("{answer}\r\n\r\n").as_bytes());
+            let response = if is_good { "HTTP/1.1 204 OK\r\nconnection: close" } else { "nonsense" };
+            let _may_be_a_probe = stream.write_all(format!("{response}\r\n\r\n").as_bytes());
         }
     });
     address
@@ -180,6 +180,7 @@ async fn get_over_http2(address: SocketAddr, paths: &[&str]) -> Vec<Option<u16>>
 fn a_panic_in_a_request_ends_only_its_connection_or_stream_and_leaks_nothing() {
     let exited = child::run(|| {
         tracing_subscriber::registry().with(PanicOnProxyWarning).init();
+        crate::telemetry::recorder::install().unwrap();
         panics::install(|message| eprintln!("{message}"));
         let revision = json!({"name": "v1", "endpoints": [start_pod()]});
         let source = source(revision, json!({"concurrencyLimit": 1}));
