@@ -13,6 +13,7 @@ pub mod gate;
 mod panics;
 mod peers;
 pub mod proxy;
+pub mod revision;
 pub mod route;
 pub mod shares;
 mod status;

@@ -3,15 +3,14 @@
 
 mod model;
 
-use model::{Outcome, Plain, SEEDS, loads};
-use wakegate::autoscaler::Scaler;
+use model::{Outcome, Plain, Reconciled, SEEDS, loads};
 
 fn main() {
     println!("Totals of {SEEDS} seeds, as wakegate / Knative's rules.\n");
     println!("| Load | Requests | Pod-seconds | Mean wait, ms | Requests broken |");
     println!("|---|--:|--:|--:|--:|");
     for (name, load) in loads::ALL {
-        let (ours, theirs) = (Outcome::of::<Scaler>(load), Outcome::of::<Plain>(load));
+        let (ours, theirs) = (Outcome::of::<Reconciled>(load), Outcome::of::<Plain>(load));
         println!(
             "| {name} | {} | {:.0} / {:.0} | {:.0} / {:.0} | {} / {} |",
             ours.requests,

@@ -114,9 +114,9 @@ impl Page<'_> {
 
     fn scale(&mut self) -> fmt::Result {
         self.series("wakegate_pods_desired", "The scale that is wanted.", |e| {
-            e.snapshot().desired
+            e.snapshot().status.desired
         })?;
-        self.series("wakegate_pods_ready", "Pods that are ready.", |e| e.snapshot().ready)?;
+        self.series("wakegate_pods_ready", "Pods that are ready.", |e| e.snapshot().status.ready)?;
         self.counters("wakegate_scale_writes_total", "Writes of the scale.", "result", |entry| {
             // The first write creates the series of every result, so that `rate` sees a first failure.
             let writes = entry.snapshot().writes;

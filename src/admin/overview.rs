@@ -57,15 +57,15 @@ impl Overview {
             let (held, in_flight) = entry.gate.counts();
             let snapshot = entry.snapshot();
             let (awake, no_warnings) =
-                (snapshot.is_awake() || held > 0, snapshot.warnings.is_empty());
+                (snapshot.is_awake() || held > 0, snapshot.status.warnings.is_empty());
             totals.revisions += 1;
             totals.awake += usize::from(awake);
             totals.with_warnings += usize::from(!no_warnings);
             totals.requests += entry.gate.metrics().total();
             totals.in_flight += u64::from(in_flight);
             totals.held += u64::from(held);
-            totals.desired += u64::from(snapshot.desired);
-            totals.ready += u64::from(snapshot.ready);
+            totals.desired += u64::from(snapshot.status.desired);
+            totals.ready += u64::from(snapshot.status.ready);
             if matches(&|| revision_text(&snapshot)) {
                 found.push(((no_warnings, !awake), entry.clone()));
             }
@@ -93,8 +93,9 @@ impl Overview {
     }
 }
 
-fn revision_text(RevisionSnapshot { id, reason, warnings, .. }: &RevisionSnapshot) -> String {
-    format!("{id} {reason} {}", warnings.join(" "))
+fn revision_text(RevisionSnapshot { id, status, .. }: &RevisionSnapshot) -> String {
+    let warnings: Vec<_> = status.warnings.iter().map(ToString::to_string).collect();
+    format!("{id} {} {}", status.reason, warnings.join(" "))
 }
 
 fn problem_text(Problem { namespace, app, message }: &Problem) -> String {

@@ -27,8 +27,10 @@ pub enum Blocker {
     UnknownClaims(Arc<str>),
     /// The API server refuses a read. `rights` is what that takes: "list and watch Services".
     Unreadable { rights: &'static str, cause: String },
-    /// The fleet has a `problem`.
+    /// The workload has a `problem`.
     Unusable,
+    /// An edit has taken this workload out, and names one that cannot be used.
+    SuccessorUnusable,
     /// wakegate found the workload running, and cannot get through to any of its Ready pods.
     Unreachable,
     /// The App's latest version was not accepted.
@@ -47,11 +49,6 @@ impl Blocker {
 
     pub fn sentence(&self) -> String {
         format!("no scale-down {self}")
-    }
-
-    /// Those of `blockers` that a person has to be told about.
-    pub fn sentences(blockers: &[Self]) -> impl Iterator<Item = String> {
-        blockers.iter().filter(|blocker| blocker.is_lasting()).map(Self::sentence)
     }
 }
 
@@ -93,6 +90,9 @@ impl fmt::Display for Blocker {
                 "while wakegate may not {rights}, and so cannot know that it is safe: {cause}"
             ),
             Self::Unusable => write!(f, "while the workload cannot be used"),
+            Self::SuccessorUnusable => {
+                write!(f, "while a workload that the App names now cannot be used")
+            }
             Self::Unreachable => write!(
                 f,
                 "while wakegate reaches none of the Ready pods; correct the revision's `port`, or \

@@ -1,11 +1,11 @@
 //! A revision's traffic, as the gate reports it and the autoscaler reads it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::PodId;
+use super::{Pod, PodId};
 
 /// Longer than any true figure, and far from where arithmetic on it could overflow.
 const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
@@ -51,6 +51,13 @@ impl Load {
     /// The open requests that count as demand.
     pub fn active(&self) -> u32 {
         self.open().saturating_sub(self.passive)
+    }
+
+    /// The part of it that is in flight on `pods`.
+    pub fn on(&self, pods: &[Pod]) -> Self {
+        let ids: HashSet<_> = pods.iter().map(|pod| &pod.id).collect();
+        let pods: Vec<_> = self.pods.iter().filter(|pod| ids.contains(&pod.id)).cloned().collect();
+        Self { in_flight: pods.iter().map(|pod| pod.in_flight).sum(), pods, ..Self::default() }
     }
 
     /// Adds another replica's load, which was read `age` ago.

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use super::drain::Drain;
-use super::reason::Delay;
+use super::explanation::Delay;
 use super::removal::PendingRemoval;
 use super::rivals::Rivalry;
 use super::writes::{Move, Sighting, Writes};
-use super::{Event, ScalerInput, WriteOutcome};
+use super::{Event, Incident, ScalerInput, WriteOutcome};
 use crate::app::{Blocker, PodId, Removal, ScaleChange, WorkloadState};
 
 #[derive(Debug, Default)]
@@ -49,7 +49,10 @@ impl ScaleActuator {
                 None
             }
             Sighting::Foreign(write) => {
-                self.events.push(Event::RivalWrite { from: write.from, to: write.to });
+                self.events.push(Event::Incident(Incident::ForeignWrite {
+                    from: write.from,
+                    to: write.to,
+                }));
                 self.rivalry.get_or_insert_default().rival_wrote(now, write.raises());
                 write.raises().then_some(write.to)
             }
@@ -91,7 +94,7 @@ impl ScaleActuator {
             return Course::default();
         }
         if let Some(end) = self.rivalry.get_or_insert_default().pause(now, input, desired) {
-            return Course::delayed(Delay::Rival, Some(end));
+            return Course::delayed(Delay::OtherWriter, Some(end));
         }
         let retry = self.writes.retry(now, desired > from);
         if desired > from {
@@ -99,9 +102,9 @@ impl ScaleActuator {
             let raise = Course { write, ..Course::default() };
             return if retry.is_some() { Course::delayed(Delay::Retry, retry) } else { raise };
         }
-        if !blockers.is_empty() {
+        if let Some(blocker) = blockers.first() {
             self.waiting = waiting;
-            return Course::delayed(Delay::Blocked, None);
+            return Course::delayed(Delay::Blocked(blocker.clone()), None);
         }
         // In either case, the workload does not show which pods a write would take.
         let wait = (input.workload.rolling.then_some(Delay::Rollout))
@@ -126,7 +129,11 @@ impl ScaleActuator {
         if progress.scale == from {
             let requests = progress.awaited;
             let draining = (requests > 0).then_some(Delay::Draining { requests });
-            let delay = progress.obstructed.then_some(Delay::Obstructed).or(draining);
+            let obstruction = match input.workload.removal {
+                Removal::TopOrdinals => Delay::KeptPodUnready,
+                _ => Delay::BusyPodUnready,
+            };
+            let delay = progress.obstructed.then_some(obstruction).or(draining);
             return Course { write: None, delay, next: progress.next };
         }
         let removal = PendingRemoval::new(input.workload, progress.scale, progress.at_risk);
@@ -146,7 +153,7 @@ impl ScaleActuator {
             if written == WriteOutcome::Unanswered {
                 removal.doubt(now);
             } else if requests > 0 {
-                self.events.push(Event::DrainTimedOut { requests });
+                self.events.push(Event::Incident(Incident::DrainTimedOut { requests }));
             }
             (self.removal, self.waiting) = (Some(removal), None);
         }

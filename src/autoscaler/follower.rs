@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::reason::count;
+use super::explanation::{Explanation, Headline, Note};
 use super::writes::{Move, Writes};
 use super::{Plan, Scaler, ScalerInput, WriteOutcome, safety};
 use crate::app::{Removal, ScaleChange};
@@ -39,9 +39,9 @@ impl Follower {
 
         let is_empty = load.open() == 0;
         if scale == 0 && is_empty && self.wanted.is_none() && !self.is_waking() {
-            let Plan { reason, cause, blockers, .. } = Scaler::default().step(now, input);
+            let Plan { explanation, blockers, .. } = Scaler::default().step(now, input);
             let retired = retiring && workload.synced;
-            return Plan { reason, cause, blockers, retired, ..Plan::default() };
+            return Plan { explanation, blockers, retired, ..Plan::default() };
         }
         let floor = scaling.activation_scale.max(scaling.min_scale).max(1).min(scaling.max_scale);
         let desired = if self.wanted.is_some() { floor } else { scale };
@@ -54,15 +54,15 @@ impl Follower {
         });
 
         let has_pod = workload.ready().next().is_some();
-        let why = if scale < desired { "starting" } else { "as found, until the leader is heard" };
-        let trouble =
-            workload.failure.iter().chain(&workload.problem).map(|text| format!("; {text}"));
+        let headline = Headline::Following { desired, waking: scale < desired };
+        let failure = workload.failure.clone().map(Note::StartsFail);
+        let notes =
+            failure.into_iter().chain(workload.problem.clone().map(Note::Problem)).collect();
         // A leader that started after the revision was removed will never scale it down.
         let abandoned = self.retiring_since.is_some_and(|at| now >= at + scaling.drain_timeout);
         Plan {
             desired,
-            reason: format!("{}: {why}{}", count(desired, "pod"), trouble.collect::<String>()),
-            cause: "following",
+            explanation: Explanation { headline, notes },
             blockers: safety::blockers(input),
             write,
             failed: scale > 0 && !has_pod && workload.failure.is_some(),

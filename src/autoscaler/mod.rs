@@ -8,10 +8,11 @@ mod actuator;
 mod decision;
 mod demand;
 mod drain;
+mod explain;
+mod explanation;
 mod follower;
 mod knative;
 mod plan;
-mod reason;
 mod removal;
 mod rivals;
 mod safety;
@@ -22,16 +23,18 @@ mod writes;
 use std::time::Instant;
 
 pub use decision::{Bound, Decision, Situation, decide};
+pub use explanation::{Cause, Explanation, Note};
 pub use follower::Follower;
 pub use knative::Kpa;
-pub use plan::{Event, Plan, ScalerInput, WriteOutcome};
+pub use plan::{Event, Incident, Plan, ScalerInput, WriteOutcome};
 pub use window::{Averages, History, Window};
 
 use crate::app::{Blocker, Removal, Sample, Scaling, WorkloadState};
 use activity::{Activity, Initial};
 use actuator::ScaleActuator;
 use demand::{Demand, Ready};
-use reason::{Story, count};
+use explain::Circumstances;
+use explanation::Headline;
 use wake::ServiceTime;
 
 const ASLEEP: Decision = Decision { scale: 0, bound: Bound::Idle };
@@ -83,13 +86,13 @@ impl Scaler {
         self.awake.take_if(|_| asleep);
         let demand = self.awake.as_ref().map(|awake| &awake.demand);
         let (ready, delay) = (ready.usable, course.delay);
-        let story = Story { input, decision, demand, ready, failed, delay, blockers: &blockers };
-        let (cause, reason) = story.tell();
+        let circumstances =
+            Circumstances { input, decision, demand, ready, failed, delay, blockers: &blockers };
+        let explanation = circumstances.explain();
         let sample = demand.map(|demand| demand.next_sample(now));
         Plan {
             desired: decision.scale,
-            reason,
-            cause,
+            explanation,
             blockers,
             draining: self.actuator.closed(workload),
             write: course.write,
@@ -193,16 +196,11 @@ impl Scaler {
 fn fixed(input: &ScalerInput<'_>) -> Plan {
     let ScalerInput { workload, load, retiring, .. } = *input;
     let desired = workload.scale.unwrap_or(workload.pods.len() as u32);
-    let ready = workload.ready().count();
-    let problem =
-        workload.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
+    let headline = Headline::Fixed { endpoints: desired, ready: workload.ready().count() as u32 };
+    let notes = workload.problem.iter().cloned().map(Note::Problem).collect();
     Plan {
         desired,
-        reason: format!(
-            "{}, never scaled; {ready} ready{problem}",
-            count(desired, "fixed endpoint")
-        ),
-        cause: "fixed",
+        explanation: Explanation { headline, notes },
         retired: retiring && load.open() == 0,
         ..Plan::default()
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::explanation::Explanation;
 use crate::app::{Blocker, Load, PodId, ScaleChange, Scaling, WorkloadState};
 
 /// One revision, as of now.
@@ -27,10 +28,7 @@ pub struct ScalerInput<'a> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub desired: u32,
-    /// Why, as a sentence for a person.
-    pub reason: String,
-    /// `reason` without its changing figures. A new decision is a new `desired` or `cause`.
-    pub cause: &'static str,
+    pub explanation: Explanation,
     /// All that forbids a lower scale.
     pub blockers: Vec<Blocker>,
     /// Pods that get nothing new.
@@ -54,10 +52,16 @@ pub struct Plan {
 pub enum Event {
     /// wakegate lowered the scale to zero.
     Slept,
+    Incident(Incident),
+}
+
+/// Something that went wrong, and that a person should hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Incident {
     /// A lower scale removed this pod instead of a drained one.
     WrongVictim { pod: Arc<str> },
     /// Someone else changed the scale.
-    RivalWrite { from: u32, to: u32 },
+    ForeignWrite { from: u32, to: u32 },
     /// Pods are being removed with requests still open.
     DrainTimedOut { requests: u32 },
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Event;
+use super::{Event, Incident};
 use crate::app::{PodId, Removal, WorkloadState};
 
 /// A scale that is raised again at once may or may not have been acted on, and nothing says which.
@@ -76,7 +76,9 @@ impl PendingRemoval {
             || (workload.removal != Removal::TopOrdinals && remaining <= self.to as usize)
         {
             let wrong = lost.into_iter().take(survivors);
-            events.extend(wrong.map(|(_, name)| Event::WrongVictim { pod: name.clone() }));
+            events.extend(
+                wrong.map(|(_, name)| Event::Incident(Incident::WrongVictim { pod: name.clone() })),
+            );
             return true;
         }
 

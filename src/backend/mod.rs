@@ -13,6 +13,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 
 use crate::app::{PodId, Revision, ScaleChange, WorkloadState};
+pub use crate::revision::{Authority, ScaleError};
 
 /// Called whenever [`Backend::workload_state`] or [`Backend::template`] would give a new answer. It only
 /// leaves a note, so it may be called at any time.
@@ -46,29 +47,4 @@ pub trait Backend {
     /// Takes note that a pod refused a connection. It is unready until its port accepts and its
     /// probe passes, and then its `admissions` rises.
     fn recheck(&self, pod: &PodId);
-}
-
-/// What a replica may do to a workload beyond raising its scale.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Authority {
-    /// Nothing: another replica leads, or the workload is no longer this revision's.
-    #[default]
-    None,
-    /// It leads, and may tidy up after earlier scale-downs, but a new one is blocked.
-    Blocked,
-    /// It leads, and may lower the scale as far as this.
-    DownTo(u32),
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ScaleError {
-    /// Nothing was written.
-    #[error("someone else changed the scale first")]
-    Conflict,
-    /// Nothing was written.
-    #[error("{0}")]
-    Refused(String),
-    /// The write may have landed, or may yet.
-    #[error("{0}")]
-    Unanswered(String),
 }

@@ -153,7 +153,8 @@ fn start_pod() -> SocketAddr {
             let mut head = [0; 4096];
             let length = stream.read(&mut head).unwrap_or(0);
             let is_good = head[..length].starts_with(b"GET /good");
-            let response = if is_good { "HTTP/1.1 204 OK\r\nconnection: close" } else { "nonsense" };
+            let response =
+                if is_good { "HTTP/1.1 204 OK\r\nconnection: close" } else { "nonsense" };
             let _may_be_a_probe = stream.write_all(format!("{response}\r\n\r\n").as_bytes());
         }
     });

@@ -3,16 +3,18 @@
 //! All but the reading of files runs on one thread, and only when something has changed or a
 //! deadline has come.
 
-mod admission;
-mod engine;
+mod app_source;
+mod claims;
+mod control_loop;
+mod controller;
 pub mod files;
 mod operator;
-mod roster;
+mod registry;
 mod route_publisher;
 mod server;
 mod signals;
 mod source;
-mod unit;
+mod work_queue;
 
 pub use operator::Config as ClusterConfig;
 pub use server::{Options, serve};

@@ -9,12 +9,15 @@ use std::time::Duration;
 use tracing::{error, field, info};
 
 use super::Source;
-use super::engine::Engine;
-use super::operator::Operator;
+use super::app_source::{self, AppSource};
+use super::claims::Admission;
+use super::control_loop::ControlLoop;
+use super::operator::{Operator, Reader};
 use super::signals::Signals;
 use crate::admin::{self, AllowedHosts};
 use crate::app::Span;
 use crate::backend::process;
+use crate::cluster::Cluster;
 use crate::peers::{self, PeerGroup};
 use crate::proxy::{self, Proxy};
 use crate::status::{Replicas, StatusRegistry};
@@ -84,11 +87,11 @@ async fn live(
     listening: impl FnOnce(SocketAddr, SocketAddr),
     signals: &mut Signals,
 ) -> Result<(), ServeError> {
-    let cluster = source.cluster.take();
+    let config = source.cluster.take();
     let first = tokio::select! {
-        first = source.next(), if cluster.is_none() => Some(first),
+        first = source.next(), if config.is_none() => Some(first),
         // The cluster may be slow to answer, and the admin port should say so meanwhile.
-        () = std::future::ready(()), if cluster.is_some() => None,
+        () = std::future::ready(()), if config.is_some() => None,
         () = signals.next() => return Ok(()),
     };
     if let Some(first) = &first
@@ -107,17 +110,20 @@ async fn live(
     let peer_group = options.peers.as_ref().map(|config| join(config, &statuses)).transpose()?;
     admin::spawn(admin_listener, options.admin_hosts, statuses.clone(), proxy.handle())?;
 
-    let mut engine = Engine::new(
-        proxy.clone(),
-        statuses.clone(),
-        options.allow_shared_hosts,
-        options.early_pod_address,
-        peer_group.clone(),
-        cluster,
-    );
-    first.into_iter().for_each(|first| engine.start(first));
-    let operator = engine.operator();
-    if engine.nothing_can_start() {
+    let namespaces = config.iter().flat_map(|config| config.namespaces.clone()).collect();
+    let cluster = Cluster::new(namespaces, options.early_pod_address);
+    let (ip, shared_hosts) = (proxy.address().ip(), options.allow_shared_hosts);
+    let operator = config.map(|config| Operator::new(config, cluster.clone(), ip, shared_hosts));
+    let mut admission = Admission::new(shared_hosts);
+    let first = first.map(|first| app_source::review(&mut admission, first));
+    let apps = match &operator {
+        Some(operator) => AppSource::Cluster(Reader::new(operator.clone())),
+        None => AppSource::Files(source, admission),
+    };
+    let mut control_loop =
+        ControlLoop::new(apps, cluster, proxy.clone(), statuses.clone(), peer_group.clone());
+    first.into_iter().for_each(|first| control_loop.start(first));
+    if control_loop.nothing_can_start() {
         return Err(ServeError::NothingToServe);
     }
     let tls = proxy.tls_address().map(field::display);
@@ -141,7 +147,7 @@ async fn live(
     };
     // The loop goes on to the end, since held requests still need their pods.
     let result = tokio::select! {
-        never = engine.run(&mut source) => match never {},
+        never = control_loop.run() => match never {},
         result = stop => result,
     };
     statuses.heartbeat.end();

@@ -52,6 +52,10 @@ impl Histogram {
         self.micros.fetch_add(micros, Relaxed);
     }
 
+    pub(super) fn reset(&self) {
+        self.buckets.iter().chain([&self.micros]).for_each(|count| count.store(0, Relaxed));
+    }
+
     /// Each upper bound in seconds with the count up to it. The last bound is infinite.
     pub fn cumulative(&self) -> impl Iterator<Item = (f64, u64)> {
         let bounds = self.bounds.iter().map(|bound| *bound as f64 / 1e6).chain([f64::INFINITY]);

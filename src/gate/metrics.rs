@@ -25,6 +25,12 @@ impl RequestMetrics {
         }
     }
 
+    pub fn reset(&self) {
+        self.outcomes.iter().for_each(|count| count.store(0, Relaxed));
+        self.duration.reset();
+        self.held.reset();
+    }
+
     pub fn total(&self) -> u64 {
         self.outcomes.iter().map(|count| count.load(Relaxed)).sum()
     }

@@ -73,7 +73,7 @@ struct State {
 
 impl Gate {
     /// `attention` is called when a request is held, a pod refuses a connection or a request ends
-    /// on a pod that is over its cap; then not again until [`Gate::load`] has been read.
+    /// on a pod that is over its cap; then not again until [`Gate::arm_attention`].
     pub fn new(now: Instant, attention: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         let meter = Meter::new(now);
         Arc::new(Self {
@@ -120,9 +120,14 @@ impl Gate {
         self.waiting.load(SeqCst) > 0
     }
 
-    /// The requests that are open now. Also re-arms the call for attention.
-    pub fn load(&self, now: Instant) -> Load {
+    /// Has the next event call for attention. This comes before the load is read, so that no event
+    /// can fall between the two.
+    pub fn arm_attention(&self) {
         self.attention_armed.store(true, SeqCst);
+    }
+
+    /// The requests that are open now.
+    pub fn load(&self, now: Instant) -> Load {
         let state = self.lock();
         let pods: Vec<PodLoad> =
             state.endpoint_states.values().filter_map(EndpointState::load).collect();

@@ -188,10 +188,11 @@ fn a_draining_pod_gets_nothing_new_and_calls_when_it_is_empty() {
 }
 
 #[test]
-fn attention_is_called_once_until_the_load_is_read() {
+fn attention_is_called_once_until_it_is_armed_again() {
     let rig = Rig::waking(0, Scaling::default());
     let _held = rig.hold(3);
     assert_eq!(rig.calls.load(SeqCst), 1);
+    rig.gate.arm_attention();
     assert_eq!(rig.gate.load(rig.now).held, 3);
     let _more = rig.hold(3);
     assert_eq!(rig.calls.load(SeqCst), 2);

@@ -63,6 +63,26 @@ impl Gate {
         pace.until
     }
 
+    /// Refuses whatever is held or yet arrives, for a revision that is gone.
+    pub fn close(&self) {
+        let state = &mut *self.lock();
+        state.closed = Some(Refusal::Removed);
+        state.set_serving(false);
+        self.open.store(NO_ENDPOINTS.clone());
+        self.release(state);
+    }
+
+    /// Gives `heir` the endpoints of `pods`, for a workload that passes to another revision. The
+    /// requests that are open on them count there from now on, towards the hard limit and a drain.
+    /// Their ends are not announced to `heir`, which notices them at its next update.
+    pub fn hand_over(&self, pods: &[Pod], heir: &Self) {
+        for pod in pods {
+            let Some(state) = self.lock().endpoint_states.remove(&pod.id) else { continue };
+            state.endpoint.set_cap(0);
+            heir.lock().endpoint_states.insert(pod.id.clone(), state);
+        }
+    }
+
     pub(super) fn exclude(&self, pod: &PodId) {
         if let Some(place) = self.lock().endpoint_states.get_mut(pod).filter(|place| place.listed) {
             place.refused = true;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
-use crate::shares::{Key, Name, Posted, Replica, Report};
+use crate::shares::{Key, Name, Replica};
 
 /// How long an exit waits for the leader to be told.
 const FAREWELL: Duration = Duration::from_millis(50);
@@ -166,13 +166,14 @@ impl Link {
         &self.key
     }
 
-    /// For one step of the revision, which must end with [`Link::post`] and must not wait.
+    /// For one step of the revision, which must end with [`Link::with`] and must not wait.
     pub fn replica(&self) -> RefMut<'_, Replica> {
         self.peer_group.replica()
     }
 
-    pub fn post(&self, now: Instant, report: Report) -> Posted {
-        self.peer_group.with(|replica| replica.post(now, &self.key, report))
+    /// Runs `work`, and tells everyone whom its effects concern.
+    pub fn with<R>(&self, work: impl FnOnce(&mut Replica, &Key) -> R) -> R {
+        self.peer_group.with(|replica| work(replica, &self.key))
     }
 
     /// Goes on alone if a later link speaks for its key.

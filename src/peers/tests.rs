@@ -126,10 +126,13 @@ async fn a_member_is_welcomed_gets_its_share_and_gives_it_back_on_leaving() {
             let flag = stirred.clone();
             let link = peer_group.link(Key("shop".into()), Rc::new(move |_| flag.set(true)));
             let load = Load { held: 1, ..Load::default() };
-            link.post(
-                Instant::now(),
-                Report { load, limit: 1, usable: vec![pod.clone()], ..Report::default() },
-            );
+            link.with(|replica, key| {
+                replica.post(
+                    Instant::now(),
+                    key,
+                    Report { load, limit: 1, usable: vec![pod.clone()], ..Report::default() },
+                )
+            });
             (link, stirred)
         };
         let shares = |link: &Link| link.replica().terms(Instant::now(), link.key()).shares;

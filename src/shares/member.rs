@@ -30,22 +30,22 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Puts the leader's word over this replica's own plan.
-    pub fn impose(&self, plan: &mut Plan, workload: &WorkloadState) {
+    /// Puts the leader's decision in place of this replica's own, and gives the leader's reason if
+    /// there is one.
+    pub fn impose(&self, plan: &mut Plan, workload: &WorkloadState) -> Option<&str> {
         // The leader learns of a wake from the replica that starts it.
         let is_current =
             |word: &&Verdict| workload.scale != Some(0) || word.desired >= plan.desired;
-        if let Some(Verdict { desired, reason, failed, .. }) =
-            self.verdict.as_ref().filter(is_current)
-        {
-            (plan.desired, plan.failed) = (*desired, *failed);
-            plan.reason.clone_from(reason);
+        let verdict = self.verdict.as_ref().filter(is_current);
+        if let Some(verdict) = verdict {
+            (plan.desired, plan.failed) = (verdict.desired, verdict.failed);
         }
         plan.draining = match self.shut {
             true => workload.pods.iter().map(|pod| pod.id.clone()).collect(),
             false => self.draining.clone(),
         };
         plan.next = plan.next.into_iter().chain(self.until).min();
+        verdict.map(|verdict| verdict.reason.as_str())
     }
 }
 

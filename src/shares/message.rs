@@ -60,11 +60,16 @@ pub struct Report {
 }
 
 impl Report {
-    /// For a gate that has been given `workload` and `plan`, and has then been found to have `load`.
-    pub fn new(load: Load, scaling: &Scaling, workload: &WorkloadState, plan: &Plan) -> Self {
+    /// For a gate that has been given `workload` and `draining`, and has then been found to have `load`.
+    pub fn new(
+        load: Load,
+        scaling: &Scaling,
+        workload: &WorkloadState,
+        draining: &[PodId],
+    ) -> Self {
         let limit = scaling.concurrency_limit;
         let refused = load.pods.iter().filter(|pod| pod.refused).map(|pod| &pod.id);
-        let out: BTreeSet<_> = refused.chain(&plan.draining).collect();
+        let out: BTreeSet<_> = refused.chain(draining).collect();
         let ready = workload.ready().filter(|_| limit > 0);
         let usable = ready.map(|pod| &pod.id).filter(|id| !out.contains(id)).cloned().collect();
         Self { load, limit, usable, ..Self::default() }
@@ -114,10 +119,10 @@ pub struct Verdict {
 impl Verdict {
     /// `None` for a revision that sleeps or is never scaled, which every replica can see for itself.
     pub fn of(plan: &Plan) -> Option<Self> {
-        let Plan { desired, reason, failed, draining, .. } = plan;
+        let Plan { desired, explanation, failed, draining, .. } = plan;
         (plan.next.is_some() || !draining.is_empty()).then(|| Self {
             desired: *desired,
-            reason: reason.clone(),
+            reason: explanation.to_string(),
             failed: *failed,
             draining: draining.clone(),
         })

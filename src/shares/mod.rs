@@ -18,7 +18,6 @@ mod leader;
 mod member;
 mod message;
 mod replica;
-mod role;
 
 use std::time::Duration;
 
@@ -27,7 +26,6 @@ pub use leader::MemberStatus;
 pub use member::{Posted, Terms};
 pub use message::{Down, Key, Name, Report, Up, Verdict};
 pub use replica::Replica;
-pub use role::Role;
 
 /// How often each end of a session says that it is there.
 pub const BEAT: Duration = Duration::from_secs(1);

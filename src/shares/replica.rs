@@ -252,7 +252,7 @@ impl Replica {
     }
 
     /// Adds the load and traffic of the members that it leads to its own.
-    pub(super) fn survey(
+    pub fn survey(
         &mut self,
         now: Instant,
         key: &Key,
@@ -269,7 +269,7 @@ impl Replica {
         survey
     }
 
-    pub(super) fn note_departures(&mut self, key: &Key, pods: &[Pod]) {
+    pub fn note_departures(&mut self, key: &Key, pods: &[Pod]) {
         if let Some(leader) = &mut self.leader {
             leader.note_departures(key, pods);
         }

@@ -1,18 +1,20 @@
 //! Where the control loop leaves what the admin port shows, so that no query waits for the loop.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use super::Heartbeat;
+use dashmap::DashMap;
+use serde::{Deserialize, Serialize};
+
 use super::cold_starts::ColdStarts;
-use super::{Decision, PodPhase, Problem, Replicas};
-use crate::app::{PodId, RevisionId};
+use super::{Heartbeat, Problem};
+use crate::app::RevisionId;
 use crate::autoscaler::WriteOutcome;
 use crate::gate::Gate;
+use crate::revision::RevisionStatus;
 use crate::sync::lock;
 
 /// The ways a write can end, with their labels.
@@ -26,45 +28,57 @@ pub const WRITE_RESULTS: [(WriteOutcome, &str); 4] = [
 #[derive(Default)]
 pub struct StatusRegistry {
     pub heartbeat: Heartbeat,
-    entries: Mutex<Vec<Weak<RevisionEntry>>>,
+    entries: DashMap<u64, Arc<RevisionEntry>>,
+    issued: AtomicU64,
+    /// The status of a revision until its first reconcile.
+    just_loaded: Arc<RevisionStatus>,
     problems: Mutex<Vec<Problem>>,
     replicas: Mutex<Option<Replicas>>,
     started: AtomicBool,
     stopping: AtomicBool,
 }
 
-/// One revision. It is on the board for as long as its owner keeps it.
-pub struct RevisionEntry {
-    pub gate: Arc<Gate>,
-    pub created: Instant,
-    record: Mutex<RevisionSnapshot>,
+/// This replica among the others.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replicas {
+    pub name: Arc<str>,
+    /// A leader has been in a position to give it shares, which it needs to be ready.
+    pub joined: bool,
+    /// `None` while no leader is being heard.
+    pub leader: Option<Arc<str>>,
+    /// On the leader: the replicas that it is waiting for. Nothing is scaled down meanwhile.
+    pub unheard: Vec<Arc<str>>,
 }
 
-/// A revision as of the control loop's last look.
+pub struct RevisionEntry {
+    key: u64,
+    /// For the counts that change with every request. The revision's controller owns it.
+    pub gate: Arc<Gate>,
+    pub created: Instant,
+    snapshot: Mutex<RevisionSnapshot>,
+}
+
+/// A revision as of its last reconcile, and its history.
 pub struct RevisionSnapshot {
     pub id: RevisionId,
-    pub desired: u32,
-    pub ready: u32,
-    pub reason: Arc<str>,
-    pub retiring: bool,
-    pub pods: Box<[PodRecord]>,
-    pub warnings: Vec<String>,
+    pub status: Arc<RevisionStatus>,
     pub decisions: VecDeque<Decision>,
     pub wrong_victims: u64,
     pub cold_starts: Option<Box<ColdStarts>>,
     pub writes: [u64; WRITE_RESULTS.len()],
 }
 
-pub struct PodRecord {
-    pub id: PodId,
-    pub name: Arc<str>,
-    pub phase: PodPhase,
-    pub address: Option<SocketAddr>,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    /// RFC 3339.
+    pub time: String,
+    pub desired: u32,
+    pub reason: Arc<str>,
 }
 
 impl RevisionSnapshot {
     pub fn is_awake(&self) -> bool {
-        self.desired > 0 || self.ready > 0
+        self.status.desired > 0 || self.status.ready > 0
     }
 
     pub fn count_write(&mut self, result: WriteOutcome) {
@@ -76,43 +90,38 @@ impl RevisionSnapshot {
 
 impl RevisionEntry {
     pub fn snapshot(&self) -> MutexGuard<'_, RevisionSnapshot> {
-        lock(&self.record)
+        lock(&self.snapshot)
     }
 }
 
 impl StatusRegistry {
-    pub fn enter(&self, id: RevisionId, gate: Arc<Gate>) -> Arc<RevisionEntry> {
-        let record = Mutex::new(RevisionSnapshot {
+    pub(super) fn insert(&self, id: RevisionId, gate: Arc<Gate>) -> Arc<RevisionEntry> {
+        let snapshot = Mutex::new(RevisionSnapshot {
             id,
-            desired: 0,
-            ready: 0,
-            reason: "just loaded".into(),
-            retiring: false,
-            pods: Box::default(),
-            warnings: Vec::new(),
+            status: self.just_loaded.clone(),
             decisions: VecDeque::new(),
             wrong_victims: 0,
             cold_starts: None,
             writes: Default::default(),
         });
-        let entry = Arc::new(RevisionEntry { gate, created: Instant::now(), record });
+        let key = self.issued.fetch_add(1, Relaxed);
+        let entry = Arc::new(RevisionEntry { key, gate, created: Instant::now(), snapshot });
         // Loading thousands of Apps is one long turn of the loop, and each of them is progress.
         self.heartbeat.beat();
-        lock(&self.entries).push(Arc::downgrade(&entry));
+        self.entries.insert(key, entry.clone());
         entry
     }
 
-    /// Forgets the entries that are gone.
-    pub fn tidy(&self) {
-        lock(&self.entries).retain(|entry| entry.strong_count() > 0);
+    pub(super) fn remove(&self, entry: &RevisionEntry) {
+        self.entries.remove(&entry.key);
     }
 
     /// By name, and a retiring revision after one that has taken its name.
     pub fn entries(&self) -> Vec<Arc<RevisionEntry>> {
-        let mut entries: Vec<_> = lock(&self.entries).iter().filter_map(Weak::upgrade).collect();
+        let mut entries: Vec<_> = self.entries.iter().map(|entry| entry.clone()).collect();
         entries.sort_by_cached_key(|entry| {
-            let record = entry.snapshot();
-            (record.id.clone(), record.retiring)
+            let snapshot = entry.snapshot();
+            (snapshot.id.clone(), snapshot.status.retiring)
         });
         entries
     }

@@ -1,7 +1,7 @@
 //! Which pods go, and when.
 
 use wakegate::app::{Blocker, Removal};
-use wakegate::autoscaler::Event;
+use wakegate::autoscaler::{Event, Incident};
 
 use crate::rig::{NONE, Rig};
 
@@ -50,7 +50,7 @@ fn only_the_drain_timeout_cuts_requests() {
     assert_eq!(rig.scales(), NONE);
     rig.pass(0.01);
     assert_eq!(rig.victims(), [1]);
-    assert_eq!(rig.events, [Event::DrainTimedOut { requests: 2 }]);
+    assert_eq!(rig.events, [Event::Incident(Incident::DrainTimedOut { requests: 2 })]);
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_wrong_victim_is_reported_and_the_survivor_returns() {
     assert_eq!(rig.draining(), [1]);
     rig.delete(&[0]);
     rig.step();
-    assert_eq!(rig.events, [Event::WrongVictim { pod: "0".into() }]);
+    assert_eq!(rig.events, [Event::Incident(Incident::WrongVictim { pod: "0".into() })]);
     assert_eq!(rig.draining(), NONE);
 }
 

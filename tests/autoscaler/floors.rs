@@ -19,7 +19,7 @@ fn min_scale_needs_no_data_and_is_restored_at_once() {
     assert_eq!(rig.scales(), [1]);
     rig.start(0..1);
     rig.pass(1000.0);
-    assert_eq!(rig.plan.reason, "1 pod: minScale; load 0 of target 70");
+    assert_eq!(rig.plan.explanation.to_string(), "1 pod: minScale; load 0 of target 70");
     rig.workload.scale = Some(0);
     rig.step();
     assert_eq!(rig.scales(), [1, 1]);
@@ -31,7 +31,7 @@ fn the_activation_scale_goes_straight_to_zero() {
     rig.pass(5.0);
     rig.start(0..2);
     rig.pass(89.9);
-    assert_eq!(rig.plan.reason, "2 pods: activationScale; load 0 of target 70");
+    assert_eq!(rig.plan.explanation.to_string(), "2 pods: activationScale; load 0 of target 70");
     rig.pass(0.2);
     assert_eq!((rig.scales(), rig.plan.next), (vec![2, 0], None));
     assert_eq!(rig.events, [Event::Slept]);

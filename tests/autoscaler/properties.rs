@@ -5,9 +5,9 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use wakegate::app::{Metric, Removal, Scaling, ScalingSpec, Span};
-use wakegate::autoscaler::{Event, Plan, Scaler, ScalerInput};
+use wakegate::autoscaler::Event;
 
-use crate::model::{Outcome, Plain, Platform, Scenario, loads, run};
+use crate::model::{Outcome, Plain, Platform, Reconciled, Revision, Scenario, Step, loads, run};
 
 fn millis(range: std::ops::Range<u64>) -> impl Strategy<Value = Duration> {
     range.prop_map(Duration::from_millis)
@@ -58,9 +58,9 @@ prop_compose! {
 }
 
 /// The floors, the ceiling and the idle time, worked out apart from the scaler.
-fn check(time: Duration, input: &ScalerInput<'_>, plan: &Plan) {
-    let ScalerInput { scaling, workload, load, .. } = *input;
-    let context = || format!("at {time:?}: {plan:?} for {load:?}");
+fn check(time: Duration, revision: &Revision<'_>, plan: &Step) {
+    let (Revision { scaling, workload, .. }, load) = (*revision, &plan.load);
+    let context = || format!("at {time:?}: {plan:?}");
     let floor = scaling.min_scale.max(scaling.activation_scale).max(1);
     for scale in plan.write.iter().map(|write| write.to).chain([plan.desired]) {
         let allowed = (floor..=scaling.max_scale).contains(&scale);
@@ -108,9 +108,9 @@ proptest! {
         let requests = requests.collect();
         let scenario = Scenario { scaling, platform, requests, ..Scenario::default() };
         let (mut outcome, mut last) = (Outcome::default(), (None, None));
-        run::<Scaler>(&scenario, seed, &mut outcome, |time, input, plan| {
-            check(time, input, plan);
-            last = (input.workload.scale, plan.next);
+        run::<Reconciled>(&scenario, seed, &mut outcome, |time, revision, plan| {
+            check(time, revision, plan);
+            last = (revision.workload.scale, plan.next);
         });
         prop_assert_eq!((outcome.broken, outcome.served), (0, outcome.requests));
         let Scaling { min_scale, activation_scale, .. } = scenario.scaling;
@@ -125,7 +125,7 @@ proptest! {
 #[test]
 fn no_load_breaks_a_request() {
     for (name, load) in loads::ALL {
-        let outcome = Outcome::of::<Scaler>(load);
+        let outcome = Outcome::of::<Reconciled>(load);
         assert_eq!((outcome.broken, outcome.served), (0, outcome.requests), "{name}");
     }
 }
@@ -138,7 +138,7 @@ fn plain_rules_do_break_requests_in_the_same_model() {
 #[test]
 fn a_slow_start_takes_half_the_pod_seconds_and_waits_little_longer() {
     for load in [loads::slow_start, loads::slow_start_with_limit, loads::slow_start_one_at_a_time] {
-        let (ours, theirs) = (Outcome::of::<Scaler>(load), Outcome::of::<Plain>(load));
+        let (ours, theirs) = (Outcome::of::<Reconciled>(load), Outcome::of::<Plain>(load));
         assert!(ours.pod_seconds <= theirs.pod_seconds / 2.0, "{ours:?} against {theirs:?}");
         assert!(ours.mean_wait() <= theirs.mean_wait() * 1.1, "{ours:?} against {theirs:?}");
     }

@@ -160,7 +160,11 @@ impl Rig {
 
     #[track_caller]
     pub fn says(&self, words: &str) {
-        assert!(self.plan.reason.contains(words), "{:?} lacks {words:?}", self.plan.reason);
+        assert!(
+            self.plan.explanation.to_string().contains(words),
+            "{:?} lacks {words:?}",
+            self.plan.explanation.to_string()
+        );
     }
 }
 

@@ -76,7 +76,7 @@ fn demand_does_not_raise_a_scale_whose_starts_fail() {
     rig.load.held = 50;
     rig.pass(10.0);
     assert_eq!((rig.scales(), rig.plan.failed), (vec![2], true));
-    assert_eq!(rig.plan.reason, "0 of 2 ready: image pull failed");
+    assert_eq!(rig.plan.explanation.to_string(), "0 of 2 ready: image pull failed");
     rig.start(0..1);
     rig.step();
     assert!(!rig.plan.failed);

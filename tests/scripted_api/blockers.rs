@@ -274,3 +274,20 @@ async fn a_workload_that_an_edit_takes_out_is_left_as_it_is_if_a_service_still_l
     gate.wait_for("store", |store| store.pods.is_empty()).await;
     assert!(tenant.scale_downs().is_empty());
 }
+
+#[tokio::test]
+async fn an_edit_that_misspells_the_workload_leaves_the_old_one_running_until_the_new_one_exists() {
+    for revision in ["v1", "v2"] {
+        let api = ApiServer::start();
+        let tenant = Tenant::new(&api, "store");
+        tenant.deployment(1, &[json!({"spec": {"scaling": {"minScale": 1}}})]);
+        let gate = api.wakegate().start().await;
+        edit(&tenant, json!({"revisions": [{"name": revision, "workload": {"name": "shopp"}}]}));
+        gate.wait_for_line("while a workload that the App names now cannot be used").await;
+        assert!(tenant.scale_downs().is_empty());
+
+        let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": "another"}}});
+        tenant.put("Deployment", "shopp", &[json!({"spec": spec})]);
+        assert_eq!(tenant.wait_for_scale_down().await.to, 0);
+    }
+}

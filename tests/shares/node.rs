@@ -1,4 +1,4 @@
-//! One wakegate process with one revision, stepped as the control loop steps it.
+//! One wakegate process with one revision, which runs the real reconciler.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,22 +7,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use wakegate::app::{Hold, WorkloadState};
-use wakegate::autoscaler::{Event, ScalerInput};
-use wakegate::gate::{Gate, GateUpdate, Ticket};
-use wakegate::shares::{BEAT, Key, Name, Replica, Report, Role};
+use wakegate::autoscaler::Event;
+use wakegate::gate::{Gate, Ticket};
+use wakegate::revision::{Inputs, Reconciler, WriteResult};
+use wakegate::shares::{BEAT, Key, Name, Replica};
 
 use crate::world::{Action, Request, World, ms};
 
 pub struct Node {
     pub replica: Replica,
-    pub role: Role,
-    /// Counts changes of role, so that the outcome of an earlier write is dropped.
-    pub roles: u32,
+    reconciler: Reconciler,
+    /// Numbers its writes of the scale, since only the result of the latest is passed on.
+    pub writes: u32,
+    pub last_write: Option<WriteResult>,
     pub gate: Arc<Gate>,
     attention: Arc<AtomicBool>,
     urgent: bool,
     due: Option<Instant>,
-    sample_due: Option<Instant>,
+    asleep: bool,
     pub held: VecDeque<(Request, Ticket)>,
     /// Its view of the workload, and that view's version.
     pub observed: (WorkloadState, u64),
@@ -46,13 +48,14 @@ impl World {
         let flag = attention.clone();
         self.nodes.push(Node {
             replica: Replica::new(name),
-            role: Role::default(),
-            roles: 0,
+            reconciler: Reconciler::default(),
+            writes: 0,
+            last_write: None,
             gate: Gate::new(self.now, move || flag.store(true, Relaxed)),
             attention,
             urgent: false,
             due: None,
-            sample_due: None,
+            asleep: true,
             held: VecDeque::new(),
             observed: self.workload.view(),
             desired: 0,
@@ -92,7 +95,7 @@ impl World {
         let called = node.attention.swap(false, Relaxed);
         let pause = [
             (news.all || !news.ordered.is_empty()).then_some(0),
-            (called && (node.urgent || node.sample_due.is_none())).then_some(0),
+            (called && (node.urgent || node.asleep)).then_some(0),
             (called || !news.reported.is_empty()).then_some(20),
         ];
         if let Some(pause) = pause.into_iter().flatten().min() {
@@ -113,46 +116,24 @@ impl World {
     }
 
     pub fn step(&mut self, index: usize) {
-        let (now, scaling, node) = (self.now, &self.scaling, &mut self.nodes[index]);
-        let (key, observed) = (Key("shop".into()), &node.observed.0);
-        node.roles += u32::from(node.role.assume(&node.replica));
-        let load = node.gate.load(now);
-        let sample = node.sample_due.take_if(|due| now >= *due).map(|_| node.gate.sample(now));
-        let input = ScalerInput {
-            scaling,
-            workload: observed,
-            template: 0,
-            load: &load,
-            all_heard: true,
-            app_blocker: None,
-            unconfirmed: &[],
-            retiring: false,
+        let (now, node) = (self.now, &mut self.nodes[index]);
+        let (key, hold) = (Key("shop".into()), Hold::default());
+        let traffic = node.reconciler.read_gate(now, &node.gate);
+        let inputs = Inputs {
+            last_write: node.last_write.take(),
+            ..Inputs::new(&self.scaling, &hold, node.observed.0.clone().into(), traffic)
         };
-        let mut plan = node.role.step(now, (&mut node.replica, &key), &input, sample);
-        let terms = node.replica.terms(now, &key);
-        terms.impose(&mut plan, observed);
-        let update = GateUpdate {
-            pods: &observed.pods,
-            desired: plan.desired,
-            draining: &plan.draining,
-            shares: Some(&terms.shares),
-            scaling,
-            hold: &Hold::default(),
-            closed: None,
-        };
-        let paced_until = node.gate.update(now, &update);
-        let report = Report::new(node.gate.load(now), scaling, observed, &plan);
-        let report = Report { sample, waking: node.role.is_waking(), ..report };
-        let posted = node.replica.post(now, &key, report);
+        let outputs = node.reconciler.reconcile(now, inputs, &mut node.replica, &key);
+        let applied = outputs.apply(now, &node.gate, &mut node.replica, &key);
 
-        (node.urgent, node.desired) = (posted.urgent, plan.desired);
-        node.events.append(&mut plan.events);
-        node.sample_due = plan.next.map(|_| node.sample_due.unwrap_or(now + ms(1000)));
-        let next = [plan.next, paced_until, posted.next, node.sample_due];
-        if let Some(next) = next.into_iter().flatten().min() {
+        (node.urgent, node.desired) = (applied.urgent, outputs.status.desired);
+        node.asleep = !outputs.status.is_up();
+        node.events.extend(outputs.events);
+        let write = outputs.write;
+        if let Some(next) = applied.next {
             self.step_by(index, next.max(now));
         }
-        if let Some(change) = plan.write {
+        if let Some(change) = write {
             self.write(index, change);
         }
     }

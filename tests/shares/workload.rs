@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use wakegate::app::{Address, Pod, PodId, PodState, Protocol, Removal, ScaleChange, WorkloadState};
-use wakegate::autoscaler::WriteOutcome;
+use wakegate::revision::ScaleError;
 
 use crate::world::World;
 
@@ -46,22 +46,23 @@ impl Workload {
 
 impl World {
     pub fn write(&mut self, node: usize, change: ScaleChange) {
-        let (delay, roles) = (self.span(2..=60), self.nodes[node].roles);
+        self.nodes[node].writes += 1;
+        let (delay, number) = (self.span(2..=60), self.nodes[node].writes);
         self.after(delay, move |world| {
-            let written = if !world.is_api_up() {
-                WriteOutcome::Unanswered
+            let result = if !world.is_api_up() {
+                Err(ScaleError::Unanswered("the API server is down".into()))
             } else if world.workload.scale == change.from {
                 world.rescale(change);
-                WriteOutcome::Done
+                Ok(())
             } else {
-                WriteOutcome::Conflict
+                Err(ScaleError::Conflict)
             };
             world.act(node, move |world| {
                 let (now, view) = (world.now, world.workload.view());
                 let process = &mut world.nodes[node];
                 process.observed = view;
-                if process.roles == roles {
-                    process.role.written(now, written);
+                if process.writes == number {
+                    process.last_write = Some(result);
                 }
                 world.step_by(node, now);
             });

@@ -1,17 +1,21 @@
-//! A revision in virtual time: the real gate and scaler between scripted clients and a model of
+//! A revision in virtual time: the real gate and reconciler between scripted clients and a model of
 //! Kubernetes. The benchmark and the property tests share it.
 
 mod cluster;
 pub mod loads;
 mod plain;
+mod reconciled;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::Platform;
 pub use plain::Plain;
-use wakegate::app::{Hold, Sample, Scaling};
-use wakegate::autoscaler::{Plan, Scaler, ScalerInput, WriteOutcome};
+pub use reconciled::Reconciled;
+use wakegate::app::{Load, ScaleChange, Scaling, WorkloadState};
+use wakegate::autoscaler::Event;
+use wakegate::gate::Gate;
+use wakegate::revision::WriteResult;
 pub use world::run;
 
 pub const SEEDS: u64 = 3;
@@ -59,28 +63,32 @@ impl Outcome {
     }
 }
 
-/// What decides the scale.
-pub trait Rules: Default {
-    fn hold() -> Hold;
-    fn record(&mut self, now: Instant, scaling: &Scaling, sample: Sample);
-    fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan;
-    fn written(&mut self, now: Instant, written: WriteOutcome);
+/// What the rules have to go by.
+#[derive(Clone, Copy)]
+pub struct Revision<'a> {
+    pub gate: &'a Gate,
+    pub scaling: &'a Scaling,
+    pub workload: &'a WorkloadState,
 }
 
-impl Rules for Scaler {
-    fn hold() -> Hold {
-        Hold::default()
-    }
+/// What the rules have decided, and the load that they found.
+#[derive(Debug)]
+#[allow(dead_code, reason = "only the property tests read all of it")]
+pub struct Step {
+    pub load: Load,
+    pub desired: u32,
+    pub write: Option<ScaleChange>,
+    pub events: Vec<Event>,
+    pub next: Option<Instant>,
+}
 
-    fn record(&mut self, now: Instant, scaling: &Scaling, sample: Sample) {
-        Scaler::record(self, now, scaling, sample);
-    }
-
-    fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
-        Scaler::step(self, now, input)
-    }
-
-    fn written(&mut self, now: Instant, written: WriteOutcome) {
-        Scaler::written(self, now, written);
-    }
+/// What decides the scale, and updates the gate.
+pub trait Rules {
+    fn new(now: Instant) -> Self;
+    fn step(
+        &mut self,
+        now: Instant,
+        revision: &Revision<'_>,
+        last_write: Option<WriteResult>,
+    ) -> Step;
 }

@@ -1,12 +1,14 @@
 //! Knative's plain rules, from wakegate's own windows and algorithm: a tick every two seconds, and
 //! the count written as it comes. Both sides sleep after the same idle time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use wakegate::app::{Hold, PodState, Sample, ScaleChange, Scaling, Span};
-use wakegate::autoscaler::{Averages, History, Kpa, Plan, ScalerInput, WriteOutcome};
+use wakegate::app::{Hold, PodState, Sample, ScaleChange, Span};
+use wakegate::autoscaler::{Averages, History, Kpa};
+use wakegate::gate::GateUpdate;
+use wakegate::revision::WriteResult;
 
-use super::Rules;
+use super::{Revision, Rules, Step};
 
 #[derive(Default)]
 pub struct Plain {
@@ -23,20 +25,26 @@ struct Awake {
 }
 
 impl Rules for Plain {
-    /// Knative releases everything to the first pod.
-    fn hold() -> Hold {
-        Hold { activation_wait: Span::secs(0), ..Hold::default() }
+    fn new(_: Instant) -> Self {
+        Self::default()
     }
 
-    fn record(&mut self, now: Instant, scaling: &Scaling, sample: Sample) {
-        if let Some(awake) = &mut self.awake {
-            awake.history.record(now, scaling, &sample);
+    fn step(
+        &mut self,
+        now: Instant,
+        revision: &Revision<'_>,
+        last_write: Option<WriteResult>,
+    ) -> Step {
+        let Revision { gate, scaling, workload } = *revision;
+        self.writing &= last_write.is_none();
+        if let Some(awake) =
+            self.awake.as_mut().filter(|awake| now >= awake.sampled + Sample::PERIOD)
+        {
+            awake.history.record(now, scaling, &gate.sample(now));
             awake.sampled = now;
         }
-    }
-
-    fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
-        let ScalerInput { scaling, workload, load, .. } = *input;
+        gate.arm_attention();
+        let load = gate.load(now);
         let ready = workload.pods.iter().filter(|pod| pod.state == PodState::Ready).count() as u32;
         let averages = match &self.awake {
             Some(awake) if awake.sampled < awake.ticked + Kpa::TICK => None,
@@ -60,15 +68,20 @@ impl Rules for Plain {
         }
         let from = workload.scale.filter(|scale| *scale != self.desired && !self.writing);
         self.writing |= from.is_some();
-        Plan {
-            desired: self.desired,
-            write: from.map(|from| ScaleChange { from, to: self.desired, victims: Vec::new() }),
-            next: self.awake.as_ref().map(|awake| awake.sampled + Duration::from_secs(1)),
-            ..Plan::default()
+        let desired = self.desired;
+        // Knative releases everything to the first pod.
+        let hold = &Hold { activation_wait: Span::secs(0), ..Hold::default() };
+        let pods = &workload.pods;
+        gate.update(
+            now,
+            &GateUpdate { pods, desired, draining: &[], shares: None, scaling, hold, closed: None },
+        );
+        Step {
+            load,
+            desired,
+            write: from.map(|from| ScaleChange { from, to: desired, victims: Vec::new() }),
+            events: Vec::new(),
+            next: self.awake.as_ref().map(|awake| awake.sampled + Sample::PERIOD),
         }
-    }
-
-    fn written(&mut self, _: Instant, _: WriteOutcome) {
-        self.writing = false;
     }
 }

@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use wakegate::app::{Hold, PodId, PodState, Removal, ScaleChange};
-use wakegate::autoscaler::{Plan, ScalerInput, WriteOutcome};
-use wakegate::gate::{Gate, GateUpdate, Permit, Ticket};
+use wakegate::app::{PodId, PodState, Removal, ScaleChange};
+use wakegate::gate::{Gate, Permit, Ticket};
+use wakegate::revision::{ScaleError, WriteResult};
 
 use super::cluster::Cluster;
-use super::{Outcome, Request, Rules, Scenario};
+use super::{Outcome, Request, Revision, Rules, Scenario, Step};
 
 const SECOND: Duration = Duration::from_secs(1);
 const API_CALL: Duration = Duration::from_millis(10);
@@ -53,21 +53,20 @@ struct World<'a, R> {
     cluster: Cluster,
     apps: BTreeMap<PodId, App>,
     gate: Arc<Gate>,
-    hold: Hold,
     held: VecDeque<(Request, Ticket)>,
     rules: R,
     /// Set when the rules are to run.
     attention: Arc<AtomicBool>,
     timer: Option<Duration>,
-    sampled: Duration,
+    last_write: Option<WriteResult>,
 }
 
-/// Plays `scenario`, adds to `outcome`, and shows `watch` every plan with its time and facts.
+/// Plays `scenario`, adds to `outcome`, and shows `watch` every step.
 pub fn run<R: Rules>(
     scenario: &Scenario,
     seed: u64,
     outcome: &mut Outcome,
-    mut watch: impl FnMut(Duration, &ScalerInput<'_>, &Plan),
+    mut watch: impl FnMut(Duration, &Revision<'_>, &Step),
 ) {
     // The gate breaks ties with the thread's generator.
     fastrand::seed(seed);
@@ -84,12 +83,11 @@ pub fn run<R: Rules>(
         cluster: Cluster::new(&scenario.platform),
         apps: BTreeMap::new(),
         gate: Gate::new(origin, move || flag.store(true, Relaxed)),
-        hold: R::hold(),
         held: VecDeque::new(),
-        rules: R::default(),
+        rules: R::new(origin),
         attention,
         timer: None,
-        sampled: Duration::ZERO,
+        last_write: None,
     };
     for request in &scenario.requests {
         world.after(request.at, Event::Arrive(*request));
@@ -133,40 +131,13 @@ impl<R: Rules> World<'_, R> {
         true
     }
 
-    /// What the control loop does.
-    fn step(&mut self, watch: &mut impl FnMut(Duration, &ScalerInput<'_>, &Plan)) {
-        let (now, scaling) = (self.now(), &self.scenario.scaling);
-        if self.timer.is_none() {
-            self.sampled = self.time;
-        } else if self.time >= self.sampled + SECOND {
-            self.rules.record(now, scaling, self.gate.sample(now));
-            self.sampled = self.time;
-        }
-        let (workload, load) = (&self.cluster.workload, &self.gate.load(now));
-        let input = ScalerInput {
-            scaling,
-            workload,
-            template: 0,
-            load,
-            all_heard: true,
-            app_blocker: None,
-            unconfirmed: &[],
-            retiring: false,
-        };
-        let plan = self.rules.step(now, &input);
-        watch(self.time, &input, &plan);
-        let update = GateUpdate {
-            pods: &workload.pods,
-            desired: plan.desired,
-            draining: &plan.draining,
-            shares: None,
-            scaling,
-            hold: &self.hold,
-            closed: None,
-        };
-        let paced = self.gate.update(now, &update);
-        self.timer = plan.next.into_iter().chain(paced).min().map(|at| at.max(now) - self.origin);
-        if let Some(write) = plan.write {
+    fn step(&mut self, watch: &mut impl FnMut(Duration, &Revision<'_>, &Step)) {
+        let (now, workload) = (self.now(), &self.cluster.workload);
+        let revision = Revision { gate: &self.gate, scaling: &self.scenario.scaling, workload };
+        let step = self.rules.step(now, &revision, self.last_write.take());
+        watch(self.time, &revision, &step);
+        self.timer = step.next.map(|at| at.max(now) - self.origin);
+        if let Some(write) = step.write {
             let marks =
                 workload.removal == Removal::ByCost && write.to > 0 && !write.victims.is_empty();
             self.after(if marks { PAUSE + API_CALL } else { API_CALL }, Event::Write(write));
@@ -260,11 +231,11 @@ impl<R: Rules> World<'_, R> {
     fn write(&mut self, write: ScaleChange) {
         let platform = &self.scenario.platform;
         let fails = self.rng.f64() < platform.failing_writes;
-        let (written, lands) = match fails.then(|| self.rng.u8(..4)) {
-            None => (WriteOutcome::Done, true),
-            Some(0) => (WriteOutcome::Conflict, false),
-            Some(1) => (WriteOutcome::Refused, false),
-            Some(kind) => (WriteOutcome::Unanswered, kind == 2),
+        let (result, lands) = match fails.then(|| self.rng.u8(..4)) {
+            None => (Ok(()), true),
+            Some(0) => (Err(ScaleError::Conflict), false),
+            Some(1) => (Err(ScaleError::Refused(String::new())), false),
+            Some(kind) => (Err(ScaleError::Unanswered(String::new())), kind == 2),
         };
         if lands {
             self.cluster.workload.scale = Some(write.to);
@@ -274,7 +245,7 @@ impl<R: Rules> World<'_, R> {
             let lag = platform.controller_lag.mul_f64(self.rng.f64());
             self.after(lag, Event::Reconcile);
         }
-        self.rules.written(self.now(), written);
+        self.last_write = Some(result);
     }
 
     fn reconcile(&mut self) {

@@ -8,13 +8,14 @@ use serde_json::json;
 
 use super::events::Event;
 use super::lane::{Failure, Job, Pace};
+use super::published::Published;
 use super::service::{Aim, Standing, Step};
-use super::sight::Sight;
 use super::status::{Evidence, State, clip};
 use super::{Books, Case, Operator};
 use crate::app::crd::{API_VERSION, PLURAL};
 use crate::app::{App, AppId, AppStatus, Blocker};
 use crate::cluster::Write;
+use crate::revision::Warning;
 
 pub const STATUSES: Pace =
     Pace { what: "the status", per_second: 100, at_once: 4, rest: Duration::from_millis(500) };
@@ -58,11 +59,11 @@ impl Operator {
         let books = self.books.borrow();
         let (case, object) = (books.cases.get(id)?, books.ledger.object(id)?);
         let served = books.ledger.served(id);
-        let sights = served.iter().flat_map(|app| &app.spec.revisions).map(|revision| {
-            case.sight(&revision.name).filter(|sight| Some(&sight.spec.app) == served)
+        let published = served.iter().flat_map(|app| &app.spec.revisions).map(|revision| {
+            case.revision(&revision.name).filter(|each| Some(&each.spec.app) == served)
         });
-        let sights: Vec<_> = sights.collect::<Option<_>>()?;
-        let bypass = bypass(&object.status, &sights);
+        let published: Vec<_> = published.collect::<Option<_>>()?;
+        let bypass = bypass(&object.status, &published);
         let mut service = match (books.assess(id, case)?.0, &case.service_failure) {
             (Standing::Pending, Some(why)) => Standing::Refused(why.clone()),
             (standing, _) => standing,
@@ -74,7 +75,8 @@ impl Operator {
                 Standing::Refused("no port is left for its Service; widen --service-ports".into());
         }
         let problems = books.problems.get(id).map_or(&[][..], Vec::as_slice);
-        let (state, status) = Evidence { object, served, sights, problems, service, port }.status();
+        let (state, status) =
+            Evidence { object, served, published, problems, service, port }.status();
         if status == object.status && object.recorded.as_ref() == served {
             // Nothing announces that a port has come free.
             return starved.then(|| Box::pin(async { Err(Failure::Early) }) as Job);
@@ -162,11 +164,12 @@ fn warning(state: State, old: &AppStatus, new: &AppStatus) -> Option<Event> {
 }
 
 /// The Event for a way past wakegate that the stored status does not have yet.
-fn bypass(old: &AppStatus, sights: &[&Sight]) -> Option<Event> {
-    let blockers = sights.iter().flat_map(|sight| &sight.facts.blockers);
-    let bypasses = blockers.filter(|blocker| matches!(blocker, Blocker::Bypass { .. }));
+fn bypass(old: &AppStatus, published: &[&Published]) -> Option<Event> {
+    let warnings = published.iter().flat_map(|each| &each.status.warnings);
+    let bypasses =
+        warnings.filter(|warning| matches!(warning, Warning::Blocked(Blocker::Bypass { .. })));
     let is_known =
         |note: &String| old.revisions.iter().any(|stored| stored.warnings.contains(note));
-    let note = bypasses.map(|bypass| clip(&bypass.sentence())).find(|note| !is_known(note))?;
+    let note = bypasses.map(|bypass| clip(&bypass.to_string())).find(|note| !is_known(note))?;
     Some(Event { warning: true, reason: "Bypassed".into(), note })
 }

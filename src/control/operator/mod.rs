@@ -7,9 +7,9 @@ mod events;
 mod jobs;
 mod lane;
 mod ledger;
+mod published;
 mod reading;
 mod service;
-mod sight;
 mod slice;
 mod status;
 
@@ -18,27 +18,27 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-pub use ledger::Update;
 pub use reading::Reader;
 
-use super::unit::pool::{Pool, Spec};
+use super::controller::RevisionSpec;
 use crate::app::AppId;
-use crate::autoscaler::Plan;
 use crate::cluster::{Cluster, Selector};
 use crate::peers::LeaderState;
+use crate::revision::RevisionStatus;
 use crate::status::Problem;
 use addresses::{Addresses, Replicas};
 use events::{Event, Events};
 use lane::Lane;
 use ledger::Ledger;
+use published::Published;
 use service::View;
-use sight::Sight;
 
 /// The longest that a stopping replica waits to be taken out of the Services of Apps.
 const UNLISTING: Duration = Duration::from_secs(60);
@@ -58,7 +58,7 @@ pub struct Config {
 #[derive(Default)]
 struct Case {
     /// At most one for each revision.
-    sights: Vec<Sight>,
+    revisions: Vec<Published>,
     service: Option<Box<View>>,
     /// Why the API server refused the last write for the Service.
     service_failure: Option<String>,
@@ -67,8 +67,8 @@ struct Case {
 }
 
 impl Case {
-    fn sight(&self, revision: &str) -> Option<&Sight> {
-        self.sights.iter().find(|sight| sight.name() == revision)
+    fn revision(&self, revision: &str) -> Option<&Published> {
+        self.revisions.iter().find(|each| each.name() == revision)
     }
 }
 
@@ -188,25 +188,27 @@ impl Operator {
     }
 
     /// The pod template that has had its initial scale, as far as the App's status says.
-    pub fn initialized(&self, spec: &Spec) -> Option<u64> {
+    pub fn initialized(&self, spec: &RevisionSpec) -> Option<u64> {
         status::initialized(self.books.borrow().ledger.object(&spec.app.id)?, &spec.revision().name)
     }
 
-    /// Takes note of a revision's step.
-    pub fn observe(&self, pool: &Pool, plan: &Plan, warnings: &[String]) {
-        let (id, name) = (&pool.spec.app.id, &pool.spec.revision().name);
+    /// Takes the status that a reconcile has given a revision.
+    pub fn observe(&self, spec: &RevisionSpec, status: &Arc<RevisionStatus>) {
+        let (id, name) = (&spec.app.id, &spec.revision().name);
         let mut books = self.books.borrow_mut();
         let Some(case) = books.cases.get_mut(id) else { return };
-        let last = case.sight(name);
-        let sight = Sight::take(last, pool, plan, warnings).filter(|_| pool.exit().is_none());
-        let Some(sight) = sight else { return };
-        for (warning, reason) in last.map(|last| sight.since(last)).unwrap_or_default() {
-            let note = format!("revision {name}: {}", plan.reason);
+        let (new, last) =
+            (Published { spec: spec.clone(), status: status.clone() }, case.revision(name));
+        if status.retiring || !new.is_news(last) {
+            return;
+        }
+        for (warning, reason) in last.map(|last| new.events_since(last)).unwrap_or_default() {
+            let note = format!("revision {name}: {}", status.reason);
             self.announce(id, case, Event { warning, reason: reason.into(), note });
         }
-        case.sights.retain(|old| old.name() != name);
-        case.sights.reserve_exact(1);
-        case.sights.push(sight);
+        case.revisions.retain(|old| old.name() != name);
+        case.revisions.reserve_exact(1);
+        case.revisions.push(new);
         self.statuses.push(id);
     }
 

@@ -8,9 +8,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::service::View;
-use super::{Books, Operator, Update};
+use super::{Books, Operator};
 use crate::app::AppId;
 use crate::cluster::{AppObject, Feed, Health};
+use crate::control::claims::Update;
 use crate::status::Problem;
 
 /// Each update rebuilds the routing table, so the more Apps there are, the more changes share one.
@@ -117,7 +118,7 @@ impl Operator {
         };
         let (case, served) = (cases.entry(id.clone()).or_default(), ledger.served(id));
         let revisions = served.map_or(&[][..], |app| &app.spec.revisions);
-        case.sights.retain(|sight| revisions.iter().any(|revision| revision.name == sight.name()));
+        case.revisions.retain(|each| revisions.iter().any(|revision| revision.name == each.name()));
 
         let name = served.and_then(|app| app.spec.service.as_ref()).map(|service| &*service.name);
         let (lanes, app) = ([self.statuses.clone(), self.services.clone()], id.clone());

@@ -74,8 +74,8 @@ impl View {
             return None;
         }
         // In an outage, what was last seen is still the best account.
-        if let [Health::Down { why, .. }, _] | [_, Health::Down { why, .. }] = &health
-            && slices.objects().is_empty()
+        if let [Health::Down { why, refused }, _] | [_, Health::Down { why, refused }] = &health
+            && (*refused || slices.objects().is_empty())
         {
             return Some((Standing::Refused(why.clone()), None));
         }

@@ -1,15 +1,17 @@
 //! An App's status, from what is known of it.
 
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use super::published::Published;
 use super::service::Standing;
-use super::sight::Sight;
 use crate::app::{App, AppStatus, Condition, RevisionState};
 use crate::cluster::AppObject;
 
 /// The most that an Event's note may have, and enough for a message.
 const MOST_BYTES: usize = 1024;
+const MOST_WARNINGS: usize = 8;
 
 pub fn clip(text: &str) -> String {
     text[..text.floor_char_boundary(MOST_BYTES)].into()
@@ -34,7 +36,7 @@ pub struct Evidence<'a> {
     pub object: &'a AppObject,
     pub served: Option<&'a Rc<App>>,
     /// One for each revision of `served`.
-    pub sights: Vec<&'a Sight>,
+    pub published: Vec<&'a Published>,
     pub problems: &'a [String],
     pub service: Standing,
     pub port: Option<u16>,
@@ -59,28 +61,33 @@ impl Evidence<'_> {
         let status = AppStatus {
             observed_generation: self.object.generation,
             conditions: [ready].into(),
-            desired: self.sum(|sight| sight.facts.desired),
-            ready: self.sum(|sight| sight.facts.ready),
-            revisions: self.sights.iter().map(|sight| self.revision(sight)).collect(),
+            desired: self.sum(|each| each.status.desired),
+            ready: self.sum(|each| each.status.ready),
+            revisions: self.published.iter().map(|each| self.revision(each)).collect(),
             service_port: self.port,
             accepted: None,
         };
         (state, status)
     }
 
-    fn sum(&self, count: fn(&Sight) -> u32) -> u32 {
-        self.sights.iter().map(|sight| count(sight)).fold(0, u32::saturating_add)
+    fn sum(&self, count: fn(&Published) -> u32) -> u32 {
+        self.published.iter().map(|each| count(each)).fold(0, u32::saturating_add)
     }
 
-    fn revision(&self, sight: &Sight) -> RevisionState {
-        let (name, Sight { facts, reason, .. }) = (sight.name(), sight);
-        let template = sight.initialized.or_else(|| initialized(self.object, name));
+    fn revision(&self, each: &Published) -> RevisionState {
+        let (name, status) = (each.name(), &each.status);
+        let template = status.initialized_template.or_else(|| initialized(self.object, name));
         RevisionState {
             name: name.into(),
-            desired: facts.desired,
-            ready: facts.ready,
-            reason: clip(reason).into(),
-            warnings: facts.warnings.iter().map(|warning| clip(warning)).collect(),
+            desired: status.desired,
+            ready: status.ready,
+            reason: clip(&status.reason.to_string()).into(),
+            warnings: status
+                .warnings
+                .iter()
+                .take(MOST_WARNINGS)
+                .map(|warning| clip(&warning.to_string()))
+                .collect(),
             initialized_template: template.map(|hash| format!("{hash:016x}").into()),
         }
     }
@@ -93,28 +100,32 @@ impl Evidence<'_> {
             Ok(wanted) if Some(wanted) != self.served => return (State::Conflict, problems + kept),
             Ok(_) => {}
         }
-        if let Some(why) = self.tell(|sight| sight.facts.problem.as_deref()) {
+        if let Some(why) = self.tell(|each| each.problem()) {
             return (State::WorkloadUnusable, why);
         }
-        if let Some(why) = self.tell(|sight| sight.facts.failed.then_some(&*sight.reason)) {
+        if let Some(why) = self.tell(|each| each.status.failed.then_some(&each.status.reason)) {
             return (State::FailedStart, why);
         }
         let state = match &self.service {
             Standing::Refused(why) => return (State::ServiceRefused, why.clone()),
             _ if !problems.is_empty() => return (State::Misconfigured, problems),
             Standing::Pending => return (State::ServicePending, "setting up its Service".into()),
-            _ if self.sum(|sight| sight.facts.desired) == 0 => State::Asleep,
-            _ if self.sum(|sight| sight.facts.ready) == 0 => State::Waking,
+            _ if self.sum(|each| each.status.desired) == 0 => State::Asleep,
+            _ if self.sum(|each| each.status.ready) == 0 => State::Waking,
             _ => State::Awake,
         };
-        (state, self.tell(|sight| Some(&*sight.reason)).unwrap_or_default())
+        (state, self.tell(|each| Some(&each.status.reason)).unwrap_or_default())
     }
 
     /// What the revisions have to say, each with its name if there are several.
-    fn tell(&self, say: impl Fn(&Sight) -> Option<&str>) -> Option<String> {
-        let said = self.sights.iter().filter_map(|sight| {
-            let (name, text) = (sight.name(), say(sight)?);
-            Some(if self.sights.len() > 1 { format!("{name}: {text}") } else { text.to_owned() })
+    fn tell<T: Display>(&self, say: impl Fn(&Published) -> Option<&T>) -> Option<String> {
+        let said = self.published.iter().filter_map(|each| {
+            let (name, text) = (each.name(), say(each)?);
+            Some(if self.published.len() > 1 {
+                format!("{name}: {text}")
+            } else {
+                text.to_string()
+            })
         });
         said.reduce(|all, next| all + " | " + &next)
     }

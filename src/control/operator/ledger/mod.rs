@@ -12,15 +12,8 @@ use std::rc::Rc;
 
 use crate::app::{App, AppId};
 use crate::cluster::AppObject;
-use crate::control::admission::{Admission, Verdicts};
+use crate::control::claims::{Admission, Update, Verdicts};
 use crate::status::Problem;
-
-/// What a review has changed. Its `verdicts` name every App that is refused.
-#[derive(Default)]
-pub struct Update {
-    pub verdicts: Verdicts,
-    pub ports: BTreeMap<AppId, Option<u16>>,
-}
 
 pub struct Ledger {
     admission: Admission,

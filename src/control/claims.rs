@@ -16,6 +16,15 @@ pub struct Verdicts {
     pub refused: Vec<Problem>,
 }
 
+/// What a change of Apps means for the proxy.
+#[derive(Default)]
+pub struct Update {
+    /// These name every App that is refused, and not only those that are newly so.
+    pub verdicts: Verdicts,
+    /// The ports of the Apps' Services that have changed.
+    pub ports: BTreeMap<AppId, Option<u16>>,
+}
+
 pub struct Admission {
     claims: Claims,
     served: BTreeMap<AppId, Rc<App>>,

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::{Key, Replica, Verdict};
 use crate::app::Sample;
 use crate::autoscaler::{Follower, Plan, Scaler, ScalerInput, WriteOutcome};
+use crate::shares::{Key, Replica, Verdict};
 
 #[derive(Debug)]
 pub enum Role {
@@ -51,7 +51,7 @@ impl Role {
         if all.waking {
             scaler.expect_wake();
         }
-        let all_heard = own.all_heard && all.may_lower;
+        let all_heard = all.may_lower;
         let input =
             ScalerInput { load: &all.load, all_heard, unconfirmed: &all.unconfirmed, ..*own };
         let plan = scaler.step(now, &input);

@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::app::{Load, Removal, WorkloadState};
-use crate::autoscaler::{Plan, WriteOutcome};
+use crate::app::{Load, Removal, ScaleChange, WorkloadState};
+use crate::autoscaler::WriteOutcome;
 
 #[derive(Default)]
-pub struct Stopwatch {
+pub struct ColdStartTimer {
     /// The start, then the end of each phase so far. Empty outside a cold start.
     marks: Vec<Instant>,
     /// Whether the latest write is one from zero.
@@ -18,7 +18,7 @@ pub struct Stopwatch {
     wrote: bool,
 }
 
-impl Stopwatch {
+impl ColdStartTimer {
     pub fn wrote(&mut self, result: WriteOutcome) {
         self.wrote |=
             self.waking && matches!(result, WriteOutcome::Done | WriteOutcome::Unanswered);
@@ -29,19 +29,19 @@ impl Stopwatch {
     pub fn step(
         &mut self,
         now: Instant,
-        plan: &Plan,
+        (desired, write): (u32, Option<&ScaleChange>),
         (load, workload): (&Load, &WorkloadState),
         released: impl FnOnce() -> Option<Instant>,
     ) -> Option<[Duration; 4]> {
         let raised = workload.scale.is_some_and(|scale| scale > 0);
-        self.waking = plan.write.as_ref().map_or(self.waking, |write| write.from == 0);
+        self.waking = write.map_or(self.waking, |write| write.from == 0);
         if self.marks.is_empty() {
             self.marks.extend(self.waking.then(|| now - load.oldest_wait));
             return None;
         }
         let ready = workload.ready().next().is_some();
         // A follower may be told of a wish for zero that is older than its own write.
-        let given_up = plan.desired == 0 && !raised;
+        let given_up = desired == 0 && !raised;
         // A watch may show the new scale before the write is answered, but hardly a ready pod.
         if given_up || ready && !self.wrote {
             *self = Self::default();
@@ -64,10 +64,10 @@ impl Stopwatch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::app::{Address, Pod, PodState, Protocol, ScaleChange};
+    use crate::app::{Address, Pod, PodState, Protocol};
 
     struct Rig {
-        watch: Stopwatch,
+        timer: ColdStartTimer,
         start: Instant,
         workload: WorkloadState,
     }
@@ -75,24 +75,24 @@ mod tests {
     impl Rig {
         /// A request came at 0 ms, and the write begins at 1 ms.
         fn waking() -> Self {
-            let (watch, start, workload) = (
-                Stopwatch::default(),
+            let (timer, start, workload) = (
+                ColdStartTimer::default(),
                 Instant::now(),
                 WorkloadState { removal: Removal::ByCost, ..WorkloadState::default() },
             );
-            let mut rig = Self { watch, start, workload };
+            let mut rig = Self { timer, start, workload };
             let write = Some(ScaleChange { from: 0, to: 1, victims: Vec::new() });
             let load = Load { held: 1, oldest_wait: Duration::from_millis(1), ..Load::default() };
-            let plan = Plan { desired: 1, write, ..Plan::default() };
-            rig.watch.step(start + load.oldest_wait, &plan, (&load, &rig.workload), || None);
+            let plan = (1, write.as_ref());
+            rig.timer.step(start + load.oldest_wait, plan, (&load, &rig.workload), || None);
             rig
         }
 
         fn step(&mut self, millis: u64, desired: u32, released: bool) -> Option<[u128; 4]> {
             let now = self.start + Duration::from_millis(millis);
-            let (plan, load) = (Plan { desired, ..Plan::default() }, Load::default());
+            let (plan, load) = ((desired, None), Load::default());
             let phases =
-                self.watch.step(now, &plan, (&load, &self.workload), || released.then_some(now));
+                self.timer.step(now, plan, (&load, &self.workload), || released.then_some(now));
             phases.map(|phases| phases.map(|span| span.as_millis()))
         }
 
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn each_phase_ends_at_its_own_event_and_a_pod_of_the_last_wake_ends_none() {
         let mut rig = Rig::waking();
-        rig.watch.wrote(WriteOutcome::Done);
+        rig.timer.wrote(WriteOutcome::Done);
         rig.show(PodState::Terminating);
         assert_eq!(rig.step(3, 1, false), None);
         rig.show(PodState::Unready);
@@ -123,13 +123,13 @@ mod tests {
     #[test]
     fn a_replica_that_lost_the_write_counts_nothing() {
         let mut rig = Rig::waking();
-        rig.watch.wrote(WriteOutcome::Conflict);
+        rig.timer.wrote(WriteOutcome::Conflict);
         rig.show(PodState::Unready);
         // As the leader, it goes on to follow the held demand.
         let write = Some(ScaleChange { from: 1, to: 3, victims: Vec::new() });
-        let plan = Plan { desired: 3, write, ..Plan::default() };
-        rig.watch.step(rig.start, &plan, (&Load::default(), &rig.workload), || None);
-        rig.watch.wrote(WriteOutcome::Done);
+        let plan = (3, write.as_ref());
+        rig.timer.step(rig.start, plan, (&Load::default(), &rig.workload), || None);
+        rig.timer.wrote(WriteOutcome::Done);
         rig.show(PodState::Ready);
         assert_eq!(rig.step(50, 3, true), None);
     }
@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn a_wake_that_was_given_up_is_not_added_to_a_later_pod() {
         let mut rig = Rig::waking();
-        rig.watch.wrote(WriteOutcome::Done);
+        rig.timer.wrote(WriteOutcome::Done);
         assert_eq!(rig.step(900_000, 0, true), None);
         rig.show(PodState::Ready);
         assert_eq!(rig.step(999_000, 1, true), None);

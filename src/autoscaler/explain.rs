@@ -1,0 +1,96 @@
+//! Works out the [`Explanation`] of one decision.
+
+use std::time::Duration;
+
+use super::decision::{Bound, Decision};
+use super::demand::Demand;
+use super::explanation::{Delay, Explanation, Failure, Headline, Note, Why};
+use super::plan::ScalerInput;
+use crate::app::Blocker;
+
+/// A decision, with all that went into it.
+pub(super) struct Circumstances<'a> {
+    pub input: &'a ScalerInput<'a>,
+    pub decision: Decision,
+    pub demand: Option<&'a Demand>,
+    pub ready: u32,
+    pub failed: bool,
+    pub delay: Option<Delay>,
+    pub blockers: &'a [Blocker],
+}
+
+impl Circumstances<'_> {
+    pub fn explain(self) -> Explanation {
+        let ScalerInput { scaling, workload, load, .. } = *self.input;
+        let desired = self.decision.scale;
+        let mut lasting = self.blockers.iter().filter(|blocker| blocker.is_lasting()).cloned();
+        let headline = self.headline(&mut lasting);
+        let mut notes = Vec::new();
+        if let Headline::Running { why, .. } = &headline {
+            let averages = self.demand.and_then(|demand| demand.averages);
+            if load.held > 0 {
+                notes.push(Note::Held(load.held));
+            } else if let Some(averages) = averages
+                && !matches!(why, Why::Blocked(_))
+            {
+                let (target, metric) = (scaling.load_per_pod(), scaling.metric);
+                notes.push(Note::Load { load: averages.stable, target, metric });
+            }
+        }
+        let scale = workload.scale.unwrap_or(0);
+        notes.extend(self.delay.map(|delay| Note::Delayed { scale, delay }));
+        if !self.failed && desired > 0 {
+            notes.extend(workload.failure.clone().map(Note::PodFails));
+        }
+        if self.ready < desired {
+            let is_told = |text: &str| workload.failure.as_ref().is_some_and(|f| f.contains(text));
+            notes.extend(
+                workload.obstacle.clone().filter(|text| !is_told(text)).map(Note::Obstacle),
+            );
+        }
+        notes.extend(workload.problem.clone().map(Note::Problem));
+        if !workload.rivals.is_empty() {
+            notes.push(Note::OtherWriters(workload.rivals.clone()));
+        }
+        notes.extend(lasting.map(Note::Blocked));
+        Explanation { headline, notes }
+    }
+
+    /// Takes the first of `blockers` if that is what keeps the scale.
+    fn headline(&self, blockers: &mut impl Iterator<Item = Blocker>) -> Headline {
+        let ScalerInput { scaling, workload, load, retiring, .. } = *self.input;
+        let Decision { scale: desired, bound } = self.decision;
+        if self.failed {
+            let late = Failure::StartTimeout(scaling.start_timeout);
+            let failure = workload.failure.clone().map_or(late, Failure::Reported);
+            return Headline::Failed { desired, failure };
+        }
+        let why = match bound {
+            Bound::Idle if retiring => return Headline::Removed,
+            Bound::Idle => {
+                return match workload.scale {
+                    None => Headline::Unread,
+                    Some(0) => Headline::Asleep,
+                    Some(_) => Headline::Idle(scaling.idle_time()),
+                };
+            }
+            Bound::Blocked => Why::Blocked(blockers.next().unwrap_or(Blocker::Stale)),
+            Bound::Load if self.ready == 0 => Why::Starting,
+            Bound::Load if self.demand.is_some_and(Demand::is_panicking) => {
+                Why::Peak(scaling.window)
+            }
+            Bound::Load if scaling.scale_down_delay > Duration::ZERO => {
+                Why::ScaleDownDelay(scaling.scale_down_delay)
+            }
+            Bound::Load => Why::Load,
+            Bound::NoData => Why::Adopted,
+            Bound::OpenRequests => Why::OpenRequests(load.open()),
+            Bound::LastPod => Why::LastPod(scaling.idle_time()),
+            Bound::MinScale => Why::MinScale,
+            Bound::ActivationScale => Why::ActivationScale,
+            Bound::InitialScale => Why::InitialScale,
+            Bound::MaxScale => Why::MaxScale,
+        };
+        Headline::Running { ready: self.ready, desired, why }
+    }
+}

@@ -1,0 +1,259 @@
+//! Why the scale is what it is. It stays data until a person reads it.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use crate::app::{Blocker, Metric, Span};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Explanation {
+    pub headline: Headline,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Headline {
+    /// The scale of the workload is not known.
+    #[default]
+    Unread,
+    Asleep,
+    /// There has been no request for this long.
+    Idle(Duration),
+    Removed,
+    Running {
+        ready: u32,
+        desired: u32,
+        why: Why,
+    },
+    /// No pod is ready, and requests are answered rather than held.
+    Failed {
+        desired: u32,
+        failure: Failure,
+    },
+    Fixed {
+        endpoints: u32,
+        ready: u32,
+    },
+    /// This replica does not lead, and has only its own view to go by.
+    Following {
+        desired: u32,
+        waking: bool,
+    },
+}
+
+/// What settles the scale of a revision that has pods.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Why {
+    Starting,
+    Load,
+    /// A surge, whose peak is kept for this long.
+    Peak(Duration),
+    ScaleDownDelay(Duration),
+    Adopted,
+    OpenRequests(u32),
+    /// The last pod stays until the revision has been idle for this long.
+    LastPod(Duration),
+    MinScale,
+    ActivationScale,
+    InitialScale,
+    MaxScale,
+    Blocked(Blocker),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Failure {
+    /// What the backend says about the failed starts.
+    Reported(String),
+    StartTimeout(Duration),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    Held(u32),
+    Load {
+        load: f64,
+        target: f64,
+        metric: Metric,
+    },
+    /// The scale is not yet the desired one.
+    Delayed {
+        scale: u32,
+        delay: Delay,
+    },
+    /// Some pod fails to start, while requests are still served or held.
+    PodFails(String),
+    /// The same, as a follower reports it.
+    StartsFail(String),
+    Obstacle(String),
+    Problem(String),
+    OtherWriters(Vec<String>),
+    Blocked(Blocker),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delay {
+    /// By a blocker that passes by itself. A lasting one makes the present scale the desired one.
+    Blocked(Blocker),
+    Rollout,
+    OtherWriter,
+    Retry,
+    PendingRemoval,
+    /// A StatefulSet cannot give up an unready pod in place of a ready one above it.
+    KeptPodUnready,
+    BusyPodUnready,
+    Draining {
+        requests: u32,
+    },
+}
+
+/// An explanation without its changing figures. A decision is new if its cause or its scale is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Unread,
+    Idle,
+    Removed,
+    Load,
+    Peak,
+    Adopted,
+    MinScale,
+    ActivationScale,
+    InitialScale,
+    MaxScale,
+    Blocked,
+    Failed,
+    Problem,
+    Fixed,
+    Following,
+    Deleted,
+}
+
+impl Explanation {
+    pub fn cause(&self) -> Cause {
+        match &self.headline {
+            Headline::Fixed { .. } => Cause::Fixed,
+            Headline::Following { .. } => Cause::Following,
+            _ if self.notes.iter().any(|note| matches!(note, Note::Problem(_))) => Cause::Problem,
+            Headline::Unread => Cause::Unread,
+            Headline::Asleep | Headline::Idle(_) => Cause::Idle,
+            Headline::Removed => Cause::Removed,
+            Headline::Failed { .. } => Cause::Failed,
+            Headline::Running { why, .. } => match why {
+                Why::Peak(_) => Cause::Peak,
+                Why::Adopted => Cause::Adopted,
+                Why::MinScale => Cause::MinScale,
+                Why::ActivationScale => Cause::ActivationScale,
+                Why::InitialScale => Cause::InitialScale,
+                Why::MaxScale => Cause::MaxScale,
+                Why::Blocked(_) => Cause::Blocked,
+                _ => Cause::Load,
+            },
+        }
+    }
+}
+
+/// "1 pod", "2 pods".
+struct Count(u32, &'static str);
+
+impl Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+impl Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.headline.fmt(f)?;
+        self.notes.iter().try_for_each(|note| write!(f, "; {note}"))
+    }
+}
+
+impl Display for Headline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unread => write!(f, "0 pods: the scale has not been read"),
+            Self::Asleep => write!(f, "0 pods: asleep until a request comes"),
+            Self::Idle(time) => write!(f, "0 pods: no request for {}", Span(*time)),
+            Self::Removed => write!(f, "0 pods: the revision was removed from its App"),
+            Self::Running { ready, desired, why } if ready < desired => {
+                write!(f, "{ready} of {desired} ready: {why}")
+            }
+            Self::Running { desired, why, .. } => write!(f, "{}: {why}", Count(*desired, "pod")),
+            Self::Failed { desired, failure: Failure::Reported(failure) } => {
+                write!(f, "0 of {desired} ready: {failure}")
+            }
+            Self::Failed { desired, failure: Failure::StartTimeout(time) } => {
+                write!(f, "0 of {desired} ready: no pod within startTimeout ({})", Span(*time))
+            }
+            Self::Fixed { endpoints, ready } => {
+                write!(f, "{}, never scaled; {ready} ready", Count(*endpoints, "fixed endpoint"))
+            }
+            Self::Following { desired, waking } => {
+                let why = if *waking { "starting" } else { "as found, until the leader is heard" };
+                write!(f, "{}: {why}", Count(*desired, "pod"))
+            }
+        }
+    }
+}
+
+impl Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Starting => write!(f, "starting"),
+            Self::Load => write!(f, "following the load"),
+            Self::Peak(window) => write!(f, "the recent peak, kept for {}", Span(*window)),
+            Self::ScaleDownDelay(delay) => write!(f, "the most needed in {}", Span(*delay)),
+            Self::Adopted => write!(f, "as found, until the load is known"),
+            Self::OpenRequests(open) => write!(f, "needed for {}", Count(*open, "open request")),
+            Self::LastPod(idle) => write!(f, "kept until idle for {}", Span(*idle)),
+            Self::MinScale => write!(f, "minScale"),
+            Self::ActivationScale => write!(f, "activationScale"),
+            Self::InitialScale => write!(f, "initialScale"),
+            Self::MaxScale => write!(f, "capped by maxScale"),
+            Self::Blocked(blocker) => f.write_str(&blocker.sentence()),
+        }
+    }
+}
+
+impl Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held(requests) => write!(f, "{} held", Count(*requests, "request")),
+            Self::Load { load, target, metric } => {
+                let [load, target] = [load, target].map(|value| (value * 100.0).round() / 100.0);
+                let unit = if *metric == Metric::Rps { " rps" } else { "" };
+                write!(f, "load {load}{unit} of target {target}")
+            }
+            Self::Delayed { scale, delay } => write!(f, "staying at {scale} {delay}"),
+            Self::PodFails(failure) => write!(f, "a pod fails to start: {failure}"),
+            Self::StartsFail(text) | Self::Obstacle(text) | Self::Problem(text) => {
+                f.write_str(text)
+            }
+            Self::OtherWriters(names) => {
+                write!(f, "the scale is also written by {}", names.join(", "))
+            }
+            Self::Blocked(blocker) => f.write_str(&blocker.sentence()),
+        }
+    }
+}
+
+impl Display for Delay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Blocked(blocker) => return blocker.fmt(f),
+            Self::Draining { requests } => {
+                return write!(f, "while draining {}", Count(*requests, "request"));
+            }
+            Self::Rollout => "until the rollout ends",
+            Self::OtherWriter => {
+                "for now, because someone else keeps putting the scale back: remove the other \
+                 autoscaler, or `replicas` from the workload's manifest"
+            }
+            Self::Retry => "because writing the scale failed; trying again",
+            Self::PendingRemoval => "until the pods of the last scale-down are gone",
+            Self::KeptPodUnready => "until the pods to be kept are ready",
+            Self::BusyPodUnready => {
+                "while a pod in use is not Ready, since Kubernetes would delete it first"
+            }
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! A running revision: its gate, and the pods behind it.
+
+mod backends;
+mod scale_target;
+mod spec;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use backends::{BackendFactory, workload_key};
+pub use scale_target::ScaleTarget;
+pub use spec::{Context, RevisionSpec};
+
+use super::work_queue::{QueueHandle, Trigger};
+use crate::app::Revision;
+use crate::gate::{Availability, Gate};
+use crate::revision::{Applied, Exit, Lifecycle, RevisionStatus, Traffic};
+use crate::status::{StatusRecorder, StatusRegistry};
+use scale_target::Owner;
+
+pub struct RevisionController {
+    pub spec: RevisionSpec,
+    /// It stays through every edit, and with it every open request.
+    pub gate: Arc<Gate>,
+    /// Where its requests go. `None` only in the middle of a reload, when another revision has
+    /// taken the workload and this one has yet to get its own edit.
+    target: Option<ScaleTarget>,
+    /// Those that edits have replaced. They get nothing new, and finish what they have.
+    replaced: Vec<ScaleTarget>,
+    recorder: StatusRecorder,
+    queue: QueueHandle,
+    /// Its own or its dependencies', whichever is worse, if its App's dependants rely on it.
+    pub availability: Option<Availability>,
+}
+
+impl RevisionController {
+    /// It has no pods until it is given a target with [`RevisionController::edit`].
+    pub fn new(
+        now: Instant,
+        spec: RevisionSpec,
+        queue: QueueHandle,
+        statuses: &Arc<StatusRegistry>,
+    ) -> Self {
+        let attention = queue.clone();
+        let gate = Gate::new(now, move || attention.push(Trigger::Traffic));
+        Self {
+            recorder: StatusRecorder::new(statuses, spec.id(), gate.clone()),
+            spec,
+            gate,
+            target: None,
+            replaced: Vec::new(),
+            queue,
+            availability: None,
+        }
+    }
+
+    /// Whether its requests go to the pods that `revision` means.
+    pub fn suits(&self, revision: &Revision) -> bool {
+        self.target.as_ref().is_some_and(|target| target.suits(revision))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| target.lifecycle != Lifecycle::Active)
+    }
+
+    /// Whether the Apps that depend on its App rely on it.
+    pub fn serves_dependants(&self) -> bool {
+        !self.is_leaving() && self.spec.app.serves_dependants(self.spec.revision())
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &ScaleTarget> {
+        self.target.iter().chain(&self.replaced)
+    }
+
+    pub fn status(&self) -> Option<&Arc<RevisionStatus>> {
+        self.target.as_ref().map(|target| &target.status)
+    }
+
+    /// Gives up the target that `revision` means, if it has that one.
+    pub fn take_target(&mut self, revision: &Revision) -> Option<ScaleTarget> {
+        let replaced = self.replaced.iter().position(|target| target.suits(revision));
+        let current = self.target.take_if(|target| target.suits(revision));
+        current.or_else(|| Some(self.replaced.swap_remove(replaced?)))
+    }
+
+    /// Takes on a new version of its revision. `inherited` is the target for that version, if
+    /// another revision had it.
+    pub fn edit(
+        &mut self,
+        now: Instant,
+        spec: RevisionSpec,
+        inherited: Option<ScaleTarget>,
+        factory: &mut BackendFactory,
+    ) {
+        self.recorder.rename(spec.id());
+        let has_moved = inherited.is_some();
+        let target = match inherited.or_else(|| self.take_target(spec.revision())) {
+            Some(mut target) => {
+                target.adopt(spec.clone(), factory, &self.queue, has_moved);
+                target
+            }
+            None => ScaleTarget::new(spec.clone(), factory, &self.queue),
+        };
+        self.spec = spec;
+        // Fixed endpoints need no ending, and may well be in the new list too.
+        let earlier = self.target.replace(target);
+        if let Some(mut earlier) = earlier.filter(|old| old.spec.revision().endpoints.is_none()) {
+            earlier.leave(now, Exit::Replaced);
+            self.replaced.push(earlier);
+        }
+    }
+
+    pub fn leave(&mut self, now: Instant, exit: Exit) {
+        self.target.iter_mut().for_each(|target| target.leave(now, exit));
+        if exit == Exit::Deleted {
+            self.replaced.iter_mut().for_each(|target| target.leave(now, exit));
+        }
+    }
+
+    /// `None` once it has nothing more to do, and is to be dropped. The targets of which that is
+    /// true go to `finished`.
+    pub fn reconcile(
+        &mut self,
+        now: Instant,
+        context: &Context,
+        finished: &mut Vec<ScaleTarget>,
+    ) -> Option<Applied> {
+        let mut owner =
+            Owner { gate: &self.gate, recorder: &mut self.recorder, queue: &self.queue, context };
+        let replaced = self.replaced.iter().map(|target| target.status.clone()).collect();
+        let target = self.target.as_mut()?;
+        let mut applied = target.reconcile(now, &mut owner, replaced);
+        if target.status.retired {
+            finished.extend(self.target.take());
+            return None;
+        }
+
+        // A target is dropped only now that its last status has gone into the revision's.
+        finished.extend(self.replaced.extract_if(.., |target| target.status.retired));
+        let mut outdated = !finished.is_empty();
+        let traffic = Traffic { load: applied.load.clone(), sample: None };
+        for target in &mut self.replaced {
+            let before = target.status.clone();
+            let next = target.reconcile_replaced(now, &mut owner, &traffic).next;
+            applied.next = applied.next.into_iter().chain(next).min();
+            outdated |= target.status != before;
+        }
+        if outdated {
+            applied.next = Some(now);
+        }
+        Some(applied)
+    }
+}
+
+impl Drop for RevisionController {
+    fn drop(&mut self) {
+        self.gate.close();
+    }
+}

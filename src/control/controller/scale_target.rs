@@ -1,0 +1,240 @@
+//! One set of pods that is scaled as a whole: its backend, and the reconciler that decides for it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use super::backends::{BackendFactory, same_backend, same_workload};
+use super::spec::{Context, RevisionSpec};
+use crate::app::{Blocker, Interner, Revision, Scaling, Timetable, WorkloadState};
+use crate::backend::Backend;
+use crate::control::work_queue::{QueueHandle, Trigger};
+use crate::gate::Gate;
+use crate::peers::Link;
+use crate::revision::{
+    Applied, Exit, Floor, Inputs, Lifecycle, Outputs, Reconciler, RevisionStatus, Traffic,
+    WriteResult,
+};
+use crate::status::StatusRecorder;
+
+/// Nearly all revisions have the same settings, and those that sleep have the same status.
+static SCALINGS: Interner<Scaling> = Interner::empty();
+static STATUSES: Interner<RevisionStatus> = Interner::empty();
+
+pub struct ScaleTarget {
+    pub spec: RevisionSpec,
+    pub lifecycle: Lifecycle,
+    /// As of the last reconcile.
+    pub status: Arc<RevisionStatus>,
+    backend: Box<dyn Backend>,
+    link: Link,
+    reconciler: Reconciler,
+    settings: Settings,
+    /// Where the latest write of the scale leaves its result.
+    last_write: Option<Rc<Cell<Option<WriteResult>>>>,
+}
+
+/// The scaling that a spec and its workload's annotations come to.
+struct Settings {
+    scaling: Arc<Scaling>,
+    annotation_errors: Box<[String]>,
+    timetable: Timetable,
+    /// The workload that they were worked out for.
+    workload: Arc<WorkloadState>,
+}
+
+impl Settings {
+    fn new(spec: &RevisionSpec, workload: Arc<WorkloadState>) -> Self {
+        let (scaling, errors) = spec.app.scaling(spec.revision(), &workload.annotations);
+        let timetable = spec.app.timetable(spec.revision());
+        Self {
+            scaling: SCALINGS.intern(scaling),
+            annotation_errors: errors.into(),
+            timetable,
+            workload,
+        }
+    }
+}
+
+/// The parts of its revision that a reconcile needs.
+pub struct Owner<'a> {
+    pub gate: &'a Gate,
+    pub recorder: &'a mut StatusRecorder,
+    pub queue: &'a QueueHandle,
+    pub context: &'a Context,
+}
+
+impl ScaleTarget {
+    pub fn new(spec: RevisionSpec, factory: &mut BackendFactory, queue: &QueueHandle) -> Self {
+        let backend = factory.backend(&spec, queue);
+        Self {
+            lifecycle: Lifecycle::Active,
+            status: STATUSES.intern(RevisionStatus::default()),
+            link: factory.link(&spec, queue),
+            reconciler: Reconciler::default(),
+            settings: Settings::new(&spec, backend.workload_state()),
+            last_write: None,
+            backend,
+            spec,
+        }
+    }
+
+    /// Whether `revision` means the pods that this has.
+    pub fn suits(&self, revision: &Revision) -> bool {
+        let own = self.spec.revision();
+        same_workload(own, revision) || same_backend(own, revision)
+    }
+
+    /// Goes on under a `spec` that it suits, with its pods and what its reconciler has learnt.
+    /// `queue` is that of its revision, which is `another` than before if the workload has moved.
+    pub fn adopt(
+        &mut self,
+        spec: RevisionSpec,
+        factory: &mut BackendFactory,
+        queue: &QueueHandle,
+        another: bool,
+    ) {
+        if another
+            || self.spec.app.id != spec.app.id
+            || !same_backend(self.spec.revision(), spec.revision())
+        {
+            self.backend = factory.backend(&spec, queue);
+            self.reconciler.forget_rechecks();
+        }
+        self.backend.update(spec.revision());
+        let returns = another || self.lifecycle != Lifecycle::Active;
+        let key = factory.shared_key(&spec);
+        if key.as_ref().is_some_and(|key| key != self.link.key()) {
+            self.link = factory.link(&spec, queue);
+        } else if returns {
+            self.link = factory.relink(&self.link, &spec, queue);
+        }
+        self.settings = Settings::new(&spec, self.backend.workload_state());
+        (self.spec, self.lifecycle) = (spec, Lifecycle::Active);
+    }
+
+    pub fn leave(&mut self, now: Instant, exit: Exit) {
+        // What a deleted App left as it was stays so, even if a new App takes its name.
+        if ![Some(Exit::Deleted), Some(exit)].contains(&self.lifecycle.exit()) {
+            self.lifecycle = Lifecycle::Leaving { exit, since: now };
+        }
+    }
+
+    /// As the backend has it now, which the status may not show yet.
+    pub fn workload(&self) -> Arc<WorkloadState> {
+        self.backend.workload_state()
+    }
+
+    /// Reconciles the target that its revision's requests go to.
+    pub fn reconcile(
+        &mut self,
+        now: Instant,
+        owner: &mut Owner<'_>,
+        replaced: Vec<Arc<RevisionStatus>>,
+    ) -> Applied {
+        let traffic = self.reconciler.read_gate(now, owner.gate);
+        self.run(now, owner, traffic, replaced, |outputs, status, owner, link| {
+            // The status comes first, so that no client is answered ahead of it.
+            owner.recorder.publish(status);
+            let applied = link.with(|replica, key| outputs.apply(now, owner.gate, replica, key));
+            owner.recorder.follow_wake(now, outputs, &applied.load);
+            applied
+        })
+    }
+
+    /// Reconciles a target that an edit has replaced. `traffic` is all that its revision has.
+    pub fn reconcile_replaced(
+        &mut self,
+        now: Instant,
+        owner: &mut Owner<'_>,
+        traffic: &Traffic,
+    ) -> Applied {
+        let traffic = Traffic { load: traffic.load.on(&self.workload().pods), sample: None };
+        self.run(now, owner, traffic, Vec::new(), |outputs, _, _, link| {
+            link.with(|replica, key| {
+                outputs.report(now, outputs.traffic.load.clone(), replica, key)
+            })
+        })
+    }
+
+    /// Gathers the inputs, reconciles, has `apply` do the part in memory, and tells the backend.
+    fn run(
+        &mut self,
+        now: Instant,
+        owner: &mut Owner<'_>,
+        traffic: Traffic,
+        replaced: Vec<Arc<RevisionStatus>>,
+        apply: impl FnOnce(&Outputs<'_>, &Arc<RevisionStatus>, &mut Owner<'_>, &Link) -> Applied,
+    ) -> Applied {
+        let workload = self.workload();
+        if workload.annotations != self.settings.workload.annotations {
+            self.settings = Settings::new(&self.spec, workload.clone());
+        }
+        self.settings.workload = workload.clone();
+        let context = owner.context;
+        let is_active = self.lifecycle == Lifecycle::Active;
+        let schedule = self.settings.timetable.at(SystemTime::now()).filter(|_| is_active);
+        let inputs = Inputs {
+            scaling: &self.settings.scaling,
+            hold: &self.spec.app.spec.hold,
+            annotation_errors: &self.settings.annotation_errors,
+            lifecycle: self.lifecycle,
+            workload,
+            template: self.backend.template(),
+            initialized_template: context.initialized_template,
+            traffic,
+            floors: floors(context, schedule.map(|(floor, _)| floor), is_active),
+            awaited: context
+                .awaited
+                .clone()
+                .filter(|_| self.lifecycle.exit() != Some(Exit::Replaced)),
+            app_blocker: self.app_blocker(context),
+            wakeable: self.spec.app.wakes_on_request(self.spec.revision())
+                || context.named_by_others
+                || schedule.is_some(),
+            last_write: self.last_write.as_deref().and_then(Cell::take),
+            replaced,
+        };
+
+        self.link.stand_aside_if_displaced();
+        let outputs =
+            self.reconciler.reconcile(now, inputs, &mut self.link.replica(), self.link.key());
+        self.status = STATUSES.intern(outputs.status.clone());
+        let mut applied = apply(&outputs, &self.status, owner, &self.link);
+        owner.recorder.count(&outputs);
+
+        self.backend.set_authority(outputs.authority);
+        if outputs.void_writes {
+            self.backend.void_writes();
+        }
+        outputs.recheck.iter().for_each(|pod| self.backend.recheck(pod));
+        if let Some(change) = outputs.write {
+            let (write, queue) = (self.backend.scale(change), owner.queue.clone());
+            let result = self.last_write.insert(Rc::default()).clone();
+            tokio::task::spawn_local(async move {
+                result.set(Some(write.await));
+                queue.push(Trigger::Changed);
+            });
+        }
+        applied.next = applied.next.into_iter().chain(schedule.map(|(_, lasts)| now + lasts)).min();
+        applied
+    }
+
+    fn app_blocker(&self, context: &Context) -> Option<Blocker> {
+        let blocker = context.app_blocker.clone();
+        match (self.spec.revision().process.is_some(), self.lifecycle) {
+            (false, Lifecycle::Active) => blocker,
+            (false, Lifecycle::Leaving { .. }) => blocker.or(context.successor_blocker.clone()),
+            // A local process was started under the last good version, which goes on in full.
+            (true, Lifecycle::Active) => blocker.filter(|blocker| *blocker != Blocker::Refused),
+            // It gets no requests, and may have the port that its successor needs.
+            (true, Lifecycle::Leaving { .. }) => None,
+        }
+    }
+}
+
+fn floors(context: &Context, scheduled: Option<u32>, is_active: bool) -> Vec<Floor> {
+    let dependant = context.needed_by.clone().filter(|_| is_active).map(Floor::Dependant);
+    dependant.into_iter().chain(scheduled.map(Floor::Schedule)).collect()
+}

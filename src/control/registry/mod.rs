@@ -1,0 +1,200 @@
+//! The running revisions. The registry owns their controllers, and gathers for each reconcile what
+//! other Apps mean for the revision.
+
+mod dependencies;
+mod reload;
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use metrics::{gauge, histogram};
+use tracing::info;
+
+use super::controller::{BackendFactory, Context, RevisionController, ScaleTarget, workload_key};
+use super::operator::Operator;
+use super::work_queue::{RevisionKey, WorkQueue};
+use crate::app::{AppId, Blocker};
+use crate::gate::Availability;
+use crate::revision::{Awaited, Lifecycle};
+use crate::status::StatusRegistry;
+use dependencies::Dependencies;
+
+pub struct Registry {
+    pub queue: WorkQueue,
+    /// The Apps that are refused or out of service. A change here or in `named` needs no trigger,
+    /// since a revision that has a scale to lower is reconciled every second.
+    pub blocked: HashMap<AppId, Blocker>,
+    /// The Apps that are a dependency or a fallback of another.
+    pub named: HashSet<AppId>,
+    /// Boxed, since up to half of a map's places are empty.
+    controllers: HashMap<RevisionKey, Box<RevisionController>>,
+    /// Leaving revisions too, so that an edit that is undone finds them again.
+    by_app: HashMap<AppId, Vec<RevisionKey>>,
+    /// The one revision that scales each Kubernetes workload.
+    by_workload: HashMap<Box<str>, RevisionKey>,
+    dependencies: Dependencies,
+    factory: BackendFactory,
+    statuses: Arc<StatusRegistry>,
+    operator: Option<Rc<Operator>>,
+}
+
+impl Registry {
+    pub fn new(
+        factory: BackendFactory,
+        statuses: Arc<StatusRegistry>,
+        operator: Option<Rc<Operator>>,
+    ) -> Self {
+        let (queue, blocked, named, controllers, by_app, by_workload, dependencies) =
+            Default::default();
+        Self {
+            queue,
+            blocked,
+            named,
+            controllers,
+            by_app,
+            by_workload,
+            dependencies,
+            factory,
+            statuses,
+            operator,
+        }
+    }
+
+    pub fn controllers(&self) -> impl Iterator<Item = &RevisionController> {
+        self.controllers.values().map(Box::as_ref)
+    }
+
+    /// Reconciles the revisions that were due by `due`, but no more than `most`.
+    pub fn reconcile_due(&mut self, due: Instant, most: usize) {
+        self.queue.collect_due(due);
+        for _ in 0..most {
+            let Some(key) = self.queue.pop() else { break };
+            let now = Instant::now();
+            self.reconcile(now, key);
+            histogram!("wakegate_reconcile_duration_seconds").record(now.elapsed());
+        }
+        gauge!("wakegate_work_queue_depth").set(self.queue.depth() as f64);
+    }
+
+    fn reconcile(&mut self, now: Instant, key: RevisionKey) {
+        let Some(context) = self.controllers.get(&key).map(|c| self.gather(c)) else { return };
+        let worst_dependency = self.worst_dependency(&self.controllers[&key]);
+        let Some(controller) = self.controllers.get_mut(&key) else { return };
+        let mut finished = Vec::new();
+        let applied = controller.reconcile(now, &context, &mut finished);
+        for workload in finished.iter().filter_map(|target| workload_key(&target.spec)) {
+            self.by_workload.remove(workload.as_str());
+        }
+        let Some(applied) = applied else { return self.remove(now, key) };
+        if applied.urgent {
+            self.queue.shorten_pause(key, now);
+        }
+        if let Some(next) = applied.next {
+            self.queue.schedule(key, next);
+        }
+        let is_up = controller.targets().any(|target| target.status.is_up());
+        if !is_up {
+            // The next request is a wake, which must not wait.
+            self.queue.end_pause(key);
+        }
+        if let Some((operator, status)) = self.operator.as_ref().zip(controller.status()) {
+            operator.observe(&controller.spec, status);
+        }
+
+        let availability = match (controller.serves_dependants(), worst_dependency) {
+            (false, _) => None,
+            (true, None) => Some(controller.gate.availability()),
+            (true, Some((theirs, _))) => Some(controller.gate.availability().min(theirs)),
+        };
+        let app = controller.spec.app.clone();
+        if controller.availability != availability {
+            controller.availability = availability;
+            self.dependencies.dependants(&app.id).for_each(|key| self.queue.schedule(key, now));
+        }
+        let dependencies = self.dependencies.record(key, Some((&app, is_up)));
+        self.schedule_apps(now, &dependencies);
+    }
+
+    fn gather(&self, controller: &RevisionController) -> Context {
+        let (app, operator) = (&controller.spec.app, self.operator.as_deref());
+        let awaited = app.spec.wait_for_dependencies.and_then(|wait| {
+            let (availability, app) = self.worst_dependency(controller)?;
+            Some(Awaited { app, wait, failed: availability == Availability::Failed })
+        });
+        let mut context = Context {
+            awaited,
+            named_by_others: self.named.contains(&app.id),
+            initialized_template: operator.and_then(|op| op.initialized(&controller.spec)),
+            ..Context::default()
+        };
+        if controller.serves_dependants() {
+            context.needed_by = self.dependencies.needed_by(&app.id);
+        }
+        if controller.is_leaving() || controller.targets().count() > 1 {
+            context.successor_blocker = self.successor_blocker(&app.id);
+        }
+        // Assessing a Service takes time, and matters only where there is a scale to lower.
+        if controller.targets().any(|target| target.workload().scale > Some(0)) {
+            let known = self.blocked.get(&app.id).cloned();
+            context.app_blocker = known.or_else(|| operator?.blocker(&app.id));
+        }
+        context
+    }
+
+    /// An edit with a mistake in a workload's name must not cost the App the pods that it had.
+    fn successor_blocker(&self, id: &AppId) -> Option<Blocker> {
+        let all = self.by_app.get(id)?.iter().filter_map(|key| self.controllers.get(key));
+        let current = all.flat_map(|controller| controller.targets()).filter(|target| {
+            target.lifecycle == Lifecycle::Active && target.spec.revision().workload.is_some()
+        });
+        current.map(ScaleTarget::workload).find_map(|workload| match workload.synced {
+            true => workload.problem.as_ref().map(|_| Blocker::SuccessorUnusable),
+            false => Some(Blocker::Stale),
+        })
+    }
+
+    /// `None` if all are serving. An App that does not exist is reported rather than waited for.
+    fn worst_dependency(
+        &self,
+        controller: &RevisionController,
+    ) -> Option<(Availability, Arc<str>)> {
+        let best_revision = |id: &AppId| {
+            let all = self.by_app.get(id)?.iter().filter_map(|key| self.controllers.get(key));
+            let relied_on = all.filter(|controller| controller.serves_dependants());
+            relied_on
+                .map(|controller| controller.availability.unwrap_or(Availability::Unready))
+                .max()
+        };
+        let all = controller.spec.app.dependencies();
+        let known = all.filter_map(|id| Some((best_revision(&id)?, id.name.clone())));
+        known.filter(|(availability, _)| *availability != Availability::Serving).min()
+    }
+
+    fn schedule_apps(&mut self, now: Instant, apps: &[AppId]) {
+        for key in apps.iter().filter_map(|id| self.by_app.get(id)).flatten() {
+            self.queue.schedule(*key, now);
+        }
+    }
+
+    fn remove(&mut self, now: Instant, key: RevisionKey) {
+        self.queue.close(key);
+        let Some(controller) = self.controllers.remove(&key) else { return };
+        let id = controller.spec.id();
+        info!(revision = %id, "removed");
+        self.unlist(&id.app, key);
+        self.dependencies.dependants(&id.app).for_each(|key| self.queue.schedule(key, now));
+        let dependencies = self.dependencies.record(key, None);
+        self.schedule_apps(now, &dependencies);
+    }
+
+    fn unlist(&mut self, app: &AppId, key: RevisionKey) {
+        if let Some(keys) = self.by_app.get_mut(app) {
+            keys.retain(|other| *other != key);
+            if keys.is_empty() {
+                self.by_app.remove(app);
+            }
+        }
+    }
+}

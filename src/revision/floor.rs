@@ -1,0 +1,46 @@
+//! What keeps a revision up, besides its own traffic and settings. A new source of that kind is a
+//! new variant here, which `floors` in control/controller/scale_target.rs then supplies.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use crate::app::{Load, Scaling};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Floor {
+    /// This App depends on the revision's, and has pods or is getting them.
+    Dependant(Arc<str>),
+    /// A schedule raises `minScale` to this.
+    Schedule(u32),
+}
+
+impl Floor {
+    /// Expresses the floor in the terms that the autoscaler knows.
+    pub(super) fn impose(&self, scaling: &mut Cow<'_, Scaling>, load: &mut Load) {
+        match *self {
+            Self::Dependant(_) => load.wanted = true,
+            Self::Schedule(floor) if floor > scaling.min_scale => {
+                scaling.to_mut().min_scale = floor
+            }
+            Self::Schedule(_) => {}
+        }
+    }
+
+    /// Whether it is a reason for the scale being `desired`.
+    pub(super) fn explains(&self, desired: u32) -> bool {
+        match *self {
+            Self::Dependant(_) => desired > 0,
+            Self::Schedule(floor) => floor >= desired.max(1),
+        }
+    }
+}
+
+impl Display for Floor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dependant(app) => write!(f, "needed by {app}"),
+            Self::Schedule(floor) => write!(f, "a schedule raises minScale to {floor}"),
+        }
+    }
+}

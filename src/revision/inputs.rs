@@ -1,0 +1,141 @@
+//! All that the reconciler is told about a revision.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Floor, RevisionStatus};
+use crate::app::{Blocker, DependencyWait, Hold, Load, PodState, Sample, Scaling, WorkloadState};
+use crate::autoscaler::WriteOutcome;
+
+pub struct Inputs<'a> {
+    pub scaling: &'a Scaling,
+    pub hold: &'a Hold,
+    /// A sentence for each of the workload's annotations that `scaling` could not use.
+    pub annotation_errors: &'a [String],
+    pub lifecycle: Lifecycle,
+    /// The workload, as its backend has observed it.
+    pub workload: Arc<WorkloadState>,
+    /// Changes whenever the pod template does.
+    pub template: u64,
+    /// The template that is on record as having had its initial scale.
+    pub initialized_template: Option<u64>,
+    pub traffic: Traffic,
+    pub floors: Vec<Floor>,
+    pub awaited: Option<Awaited>,
+    /// What keeps the revision's App from being in service.
+    pub app_blocker: Option<Blocker>,
+    /// Whether a request, a schedule or another App could wake the revision from zero.
+    pub wakeable: bool,
+    /// How the latest write of the scale ended, if it has since the last reconcile.
+    pub last_write: Option<WriteResult>,
+    /// The latest status of each workload that an edit has replaced with this one.
+    pub replaced: Vec<Arc<RevisionStatus>>,
+}
+
+impl<'a> Inputs<'a> {
+    /// For a revision that is in service, and that nothing but its own traffic concerns.
+    pub fn new(
+        scaling: &'a Scaling,
+        hold: &'a Hold,
+        workload: Arc<WorkloadState>,
+        traffic: Traffic,
+    ) -> Self {
+        Self {
+            scaling,
+            hold,
+            annotation_errors: &[],
+            lifecycle: Lifecycle::Active,
+            workload,
+            template: 0,
+            initialized_template: None,
+            traffic,
+            floors: Vec::new(),
+            awaited: None,
+            app_blocker: None,
+            wakeable: true,
+            last_write: None,
+            replaced: Vec::new(),
+        }
+    }
+}
+
+/// This replica's requests for the revision.
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    pub load: Load,
+    /// Taken about once a second while the revision is awake.
+    pub sample: Option<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifecycle {
+    Active,
+    Leaving { exit: Exit, since: Instant },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Its App no longer names it. It serves what it holds, drains, and goes to zero.
+    Removed,
+    /// An edit has given its revision other pods. It gets nothing new, drains, and goes to zero.
+    Replaced,
+    /// Its App is gone. It finishes its requests, and its scale is left alone.
+    Deleted,
+}
+
+impl Lifecycle {
+    pub fn exit(self) -> Option<Exit> {
+        match self {
+            Self::Active => None,
+            Self::Leaving { exit, .. } => Some(exit),
+        }
+    }
+}
+
+/// A dependency that the revision has to wait for, since it has no ready pod.
+#[derive(Clone, Debug)]
+pub struct Awaited {
+    pub app: Arc<str>,
+    pub wait: DependencyWait,
+    /// Its starts fail.
+    pub failed: bool,
+}
+
+impl Awaited {
+    /// Makes the revision look like one whose pods are not ready, so that holding, timeouts,
+    /// scaling and fallbacks treat the two alike.
+    pub(super) fn impose(&self, workload: &mut WorkloadState) {
+        for pod in workload.pods.iter_mut().filter(|pod| pod.state == PodState::Ready) {
+            pod.state = PodState::Unready;
+        }
+        workload.on_hold = self.wait == DependencyWait::BeforeStart;
+        workload.obstacle = Some(format!("waiting for {}", self.app));
+        if self.failed {
+            workload.failure = Some(format!("{}, which it waits for, fails to start", self.app));
+        }
+    }
+}
+
+pub type WriteResult = Result<(), ScaleError>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ScaleError {
+    /// Nothing was written.
+    #[error("someone else changed the scale first")]
+    Conflict,
+    /// Nothing was written.
+    #[error("{0}")]
+    Refused(String),
+    /// The write may have landed, or may yet.
+    #[error("{0}")]
+    Unanswered(String),
+}
+
+pub fn outcome(result: &WriteResult) -> WriteOutcome {
+    match result {
+        Ok(()) => WriteOutcome::Done,
+        Err(ScaleError::Conflict) => WriteOutcome::Conflict,
+        Err(ScaleError::Refused(_)) => WriteOutcome::Refused,
+        Err(ScaleError::Unanswered(_)) => WriteOutcome::Unanswered,
+    }
+}

@@ -1,0 +1,109 @@
+//! What the reconciler decides, and the part of that which is carried out in memory.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{RevisionStatus, Traffic};
+use crate::app::{Hold, Load, PodId, ScaleChange, Scaling, WorkloadState};
+use crate::autoscaler::{Event, WriteOutcome};
+use crate::gate::{Gate, GateUpdate, Refusal};
+use crate::shares::{Key, Replica, Report};
+
+pub struct Outputs<'a> {
+    pub status: RevisionStatus,
+    /// To be started after [`Outputs::apply`]. Its result goes into a later `Inputs::last_write`,
+    /// and no other write is asked for until then, unless this replica's role changes.
+    pub write: Option<ScaleChange>,
+    /// How the write before that ended, if that was news to this reconcile.
+    pub last_write: Option<WriteOutcome>,
+    pub authority: Authority,
+    /// A former leader's write of the scale may still be on its way, and must be made to fail.
+    pub void_writes: bool,
+    /// Pods that refused a connection, and are to be probed again.
+    pub recheck: Vec<PodId>,
+    pub events: Vec<Event>,
+    /// When to reconcile again if nothing else happens. `None` while asleep.
+    pub next: Option<Instant>,
+    /// What the decision was made on, with the floors and the wait for dependencies put in.
+    pub workload: Arc<WorkloadState>,
+    pub scaling: Cow<'a, Scaling>,
+    pub traffic: Traffic,
+    pub(super) gate: GateSettings<'a>,
+    /// This replica is raising the scale from zero, or has just done so.
+    pub(super) waking: bool,
+}
+
+/// What a replica may do to a workload beyond raising its scale.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Authority {
+    /// Nothing: another replica leads, or the App has been deleted.
+    #[default]
+    None,
+    /// It leads, and may tidy up after earlier scale-downs, but a new one is blocked.
+    Blocked,
+    /// It leads, and may lower the scale as far as this.
+    DownTo(u32),
+}
+
+pub(super) struct GateSettings<'a> {
+    pub hold: &'a Hold,
+    /// The pods that get nothing new.
+    pub draining: Vec<PodId>,
+    /// This replica's part of the hard limit on each pod.
+    pub shares: Vec<(PodId, u32)>,
+    pub closed: Option<Refusal>,
+    /// No request ended the sleep, so the gate would count all of it as one period of traffic.
+    pub restart_sample: bool,
+}
+
+pub struct Applied {
+    /// The load once the gate had been updated.
+    pub load: Load,
+    /// Takes the place of [`Outputs::next`].
+    pub next: Option<Instant>,
+    /// Other replicas may be waiting for a permit that this gate is about to free.
+    pub urgent: bool,
+}
+
+impl Outputs<'_> {
+    /// Updates the gate, and then reports its load. In that order, a count that is reported for a
+    /// draining pod can only fall, so the leader may rely on it.
+    pub fn apply(&self, now: Instant, gate: &Gate, replica: &mut Replica, key: &Key) -> Applied {
+        let GateSettings { hold, draining, shares, closed, restart_sample } = &self.gate;
+        let update = GateUpdate {
+            pods: &self.workload.pods,
+            desired: self.status.desired,
+            draining,
+            shares: Some(shares),
+            scaling: &self.scaling,
+            hold,
+            closed: *closed,
+        };
+        let paced_until = gate.update(now, &update);
+        if *restart_sample {
+            gate.sample(now);
+        }
+        gate.arm_attention();
+        let mut load = gate.load(now);
+        load.wanted |= self.traffic.load.wanted;
+        let mut applied = self.report(now, load, replica, key);
+        // The status still counts as held the requests that this update has released.
+        let outdated = self.traffic.load.held > 0 && applied.load.held == 0;
+        applied.next =
+            [applied.next, paced_until, outdated.then_some(now)].into_iter().flatten().min();
+        applied
+    }
+
+    /// In place of [`Outputs::apply`] for a replaced workload, whose gate serves its successor.
+    pub fn report(&self, now: Instant, load: Load, replica: &mut Replica, key: &Key) -> Applied {
+        let report = Report::new(load.clone(), &self.scaling, &self.workload, &self.gate.draining);
+        let report = Report { sample: self.traffic.sample, waking: self.waking, ..report };
+        let posted = replica.post(now, key, report);
+        Applied {
+            load,
+            next: self.next.into_iter().chain(posted.next).min(),
+            urgent: posted.urgent,
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! From a revision's inputs to its outputs.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::inputs::{Exit, Inputs, Lifecycle, ScaleError, Traffic, outcome};
+use super::outputs::{Authority, GateSettings, Outputs};
+use super::role::Role;
+use super::status::{Basis, PodStatus, Reason, RevisionStatus};
+use super::warning::{Incidents, Warning};
+use crate::app::{Blocker, Load, PodId, Sample, Scaling, WorkloadState};
+use crate::autoscaler::{Cause, Event, Plan, ScalerInput, WriteOutcome};
+use crate::gate::{Gate, Refusal};
+use crate::shares::{Key, Replica};
+
+/// A request that was routed just before a reload reaches its gate well within this time.
+const LATE_ARRIVALS: Duration = Duration::from_secs(1);
+
+/// What is remembered about one workload from one reconcile to the next.
+#[derive(Debug, Default)]
+pub struct Reconciler {
+    role: Role,
+    /// The latest write was asked for in the present role, and has not ended.
+    awaits_write: bool,
+    write_failure: Option<Box<str>>,
+    /// Some pods were draining when a leader was last heard.
+    was_draining: bool,
+    /// It left zero only for its initial scale, so going back takes away nothing that was there.
+    woken_for_initial_scale: bool,
+    /// `None` while asleep.
+    sample_due: Option<Instant>,
+    /// The workload as the gate was last given it.
+    at_gate: Option<Arc<WorkloadState>>,
+    /// The pods that refused a connection and are being probed, each with its `admissions` then.
+    rechecking: BTreeMap<PodId, u32>,
+    incidents: Incidents,
+}
+
+impl Reconciler {
+    pub fn read_gate(&self, now: Instant, gate: &Gate) -> Traffic {
+        gate.arm_attention();
+        let load = gate.load(now);
+        // A reconcile that comes a little early takes the sample too, which saves another one.
+        let is_due = self.sample_due.is_some_and(|due| now + Sample::PERIOD / 20 >= due);
+        Traffic { load, sample: is_due.then(|| gate.sample(now)) }
+    }
+
+    /// To be called when the workload gets a new backend, which has been asked to probe nothing.
+    pub fn forget_rechecks(&mut self) {
+        self.rechecking.clear();
+    }
+
+    /// `replica` is this replica's state in its peer group, where the revision is known as `key`.
+    /// The outputs must be applied before anything else is done with it.
+    pub fn reconcile<'a>(
+        &mut self,
+        now: Instant,
+        mut inputs: Inputs<'a>,
+        replica: &mut Replica,
+        key: &Key,
+    ) -> Outputs<'a> {
+        let void_writes = self.follow_role(replica);
+        let last_write = self.take_write_result(now, &inputs);
+        let recheck = self.refused_pods(&inputs.traffic.load);
+        let scaling = impose_conditions(&mut inputs);
+        self.at_gate = Some(inputs.workload.clone());
+
+        let mut plan = self.plan(now, &inputs, &scaling, replica, key);
+        let authority = self.authority(&inputs, &plan);
+        let terms = replica.terms(now, key);
+        let leader_reason = terms.impose(&mut plan, &inputs.workload);
+        if replica.leader().is_some() {
+            self.was_draining = !plan.draining.is_empty();
+        }
+
+        let exit = inputs.lifecycle.exit();
+        let basis = match leader_reason {
+            Some(text) if matches!(self.role, Role::Follows(_)) => Basis::Leader(text.into()),
+            _ if exit == Some(Exit::Deleted) => Basis::AppDeleted,
+            _ => Basis::Own(std::mem::take(&mut plan.explanation)),
+        };
+        let status = self.status(now, &inputs, &plan, basis);
+        let restart_sample = self.schedule_sample(now, &inputs, &plan);
+        let gate = GateSettings {
+            hold: inputs.hold,
+            draining: match exit {
+                Some(Exit::Replaced) => {
+                    inputs.workload.pods.iter().map(|pod| pod.id.clone()).collect()
+                }
+                _ => plan.draining,
+            },
+            shares: terms.shares,
+            closed: match exit {
+                Some(Exit::Deleted) => Some(Refusal::Removed),
+                _ => plan.failed.then_some(Refusal::FailedStart),
+            },
+            restart_sample,
+        };
+        self.awaits_write |= plan.write.is_some();
+        Outputs {
+            status,
+            write: plan.write,
+            last_write,
+            authority,
+            void_writes,
+            recheck,
+            events: plan.events,
+            next: plan.next.into_iter().chain(self.sample_due).min(),
+            workload: inputs.workload,
+            scaling,
+            traffic: inputs.traffic,
+            gate,
+            waking: self.role.is_waking(),
+        }
+    }
+
+    /// Gives whether this replica has just begun to lead while pods were draining. Those are about
+    /// to get requests again, and the last leader may have sent the lower scale that removes them.
+    fn follow_role(&mut self, replica: &Replica) -> bool {
+        if !self.role.assume(replica) {
+            return false;
+        }
+        self.awaits_write = false;
+        self.was_draining && matches!(self.role, Role::Leads(..))
+    }
+
+    fn take_write_result(&mut self, now: Instant, inputs: &Inputs<'_>) -> Option<WriteOutcome> {
+        let result = inputs.last_write.as_ref().filter(|_| self.awaits_write)?;
+        self.awaits_write = false;
+        self.write_failure = match result {
+            Ok(()) | Err(ScaleError::Conflict) => None,
+            Err(error) => Some(error.to_string().into()),
+        };
+        self.role.written(now, outcome(result));
+        Some(outcome(result))
+    }
+
+    /// A refusal belongs to the admission that the gate knew of, so a pod is probed once for each
+    /// admission, however soon it is admitted and refuses again.
+    fn refused_pods(&mut self, load: &Load) -> Vec<PodId> {
+        let earlier = std::mem::take(&mut self.rechecking);
+        for refused in load.pods.iter().filter(|pod| pod.refused) {
+            let mut pods = self.at_gate.iter().flat_map(|workload| &workload.pods);
+            if let Some(pod) = pods.find(|pod| pod.id == refused.id) {
+                self.rechecking.insert(pod.id.clone(), pod.admissions);
+            }
+        }
+        let new = self.rechecking.iter().filter(|(id, count)| earlier.get(id) != Some(count));
+        new.map(|(id, _)| id.clone()).collect()
+    }
+
+    /// This replica's own plan. A leader also tells it to the others.
+    fn plan(
+        &mut self,
+        now: Instant,
+        inputs: &Inputs<'_>,
+        scaling: &Scaling,
+        replica: &mut Replica,
+        key: &Key,
+    ) -> Plan {
+        let Inputs { workload, traffic: Traffic { load, sample }, lifecycle, .. } = inputs;
+        let scale = workload.scale.unwrap_or(0);
+        // Taking a revision out is an order to stop it, so that one needs no way to be woken.
+        let is_stranded =
+            !inputs.wakeable && !self.woken_for_initial_scale && lifecycle.exit().is_none();
+        let app_blocker =
+            inputs.app_blocker.as_ref().or(is_stranded.then_some(&Blocker::Unwakeable));
+        let input = ScalerInput {
+            scaling,
+            workload,
+            template: inputs.template,
+            load,
+            app_blocker: app_blocker.filter(|_| scale > 0),
+            all_heard: true,
+            unconfirmed: &[],
+            retiring: lifecycle.exit().is_some(),
+        };
+        let mut plan = if lifecycle.exit() == Some(Exit::Deleted) {
+            replica.rule(now, key, None);
+            Plan { desired: scale, retired: load.open() == 0, ..Plan::default() }
+        } else {
+            self.role.step(now, (replica, key), &input, *sample)
+        };
+        if scale == 0 {
+            self.woken_for_initial_scale = plan.explanation.cause() == Cause::InitialScale;
+        }
+        if let Lifecycle::Leaving { exit, since } = *lifecycle {
+            // A workload that may not go to zero is left as it is in the end.
+            let is_blocked = plan.blockers.iter().any(Blocker::is_lasting) && load.open() == 0;
+            let may_give_up = is_blocked || exit == Exit::Deleted;
+            plan.retired |= may_give_up && now >= since + scaling.drain_timeout;
+            plan.retired &= now >= since + LATE_ARRIVALS;
+            plan.next = plan.next.or(Some(now + LATE_ARRIVALS));
+        }
+        plan
+    }
+
+    fn authority(&self, inputs: &Inputs<'_>, own_plan: &Plan) -> Authority {
+        match self.role {
+            Role::Follows(_) => Authority::None,
+            _ if inputs.lifecycle.exit() == Some(Exit::Deleted) => Authority::None,
+            _ if own_plan.blockers.is_empty() => Authority::DownTo(own_plan.desired),
+            _ => Authority::Blocked,
+        }
+    }
+
+    /// Gives whether the gate has to begin a new period of traffic.
+    fn schedule_sample(&mut self, now: Instant, inputs: &Inputs<'_>, plan: &Plan) -> bool {
+        let is_sampled = plan.next.is_some();
+        let begins = is_sampled && self.sample_due.is_none();
+        if !is_sampled {
+            self.sample_due = None;
+        } else if begins || inputs.traffic.sample.is_some() || self.sample_due <= Some(now) {
+            self.sample_due = Some(now + Sample::PERIOD);
+        }
+        begins && inputs.traffic.load.active() == 0
+    }
+
+    fn status(
+        &mut self,
+        now: Instant,
+        inputs: &Inputs<'_>,
+        plan: &Plan,
+        basis: Basis,
+    ) -> RevisionStatus {
+        let workload = &inputs.workload;
+        let own = workload.pods.iter().map(|pod| match plan.draining.contains(&pod.id) {
+            true => PodStatus::new(pod).draining(),
+            false => PodStatus::new(pod),
+        });
+        let replaced = inputs.replaced.iter().flat_map(|status| status.pods.iter().cloned());
+        let floors = inputs.floors.iter().filter(|floor| floor.explains(plan.desired));
+        RevisionStatus {
+            desired: plan.desired,
+            ready: workload.ready().count() as u32,
+            scale: workload.scale,
+            reason: Reason { basis, floors: floors.cloned().collect() },
+            warnings: self.warnings(now, inputs, plan),
+            pods: own.chain(replaced.map(PodStatus::draining)).collect(),
+            failed: plan.failed,
+            retiring: inputs.lifecycle.exit().is_some(),
+            retired: plan.retired && inputs.replaced.is_empty(),
+            synced: workload.synced,
+            stale: workload.stale,
+            initialized_template: plan.initialized,
+        }
+    }
+
+    fn warnings(&mut self, now: Instant, inputs: &Inputs<'_>, plan: &Plan) -> Vec<Warning> {
+        let workload = &inputs.workload;
+        let mut warnings = Vec::new();
+        warnings.extend(workload.problem.clone().map(Warning::Problem));
+        warnings.extend(workload.failure.clone().map(Warning::StartsFail));
+        warnings.extend(workload.killed.clone().map(Warning::Killed));
+        warnings.extend(self.write_failure.clone().map(|error| Warning::WriteFailed(error.into())));
+        let lasting = plan.blockers.iter().filter(|blocker| blocker.is_lasting());
+        warnings.extend(lasting.cloned().map(Warning::Blocked));
+        for warning in inputs.replaced.iter().flat_map(|status| &status.warnings) {
+            match warning {
+                Warning::Blocked(blocker) => {
+                    warnings.push(Warning::ReplacedIsBlocked(blocker.clone()))
+                }
+                Warning::WriteFailed(_) => warnings.push(warning.clone()),
+                // It is remembered here, so that it outlasts the workload that it happened to.
+                Warning::Incident(incident) => self.incidents.add(now, incident),
+                _ => {}
+            }
+        }
+        warnings.extend(inputs.annotation_errors.iter().cloned().map(Warning::BadAnnotation));
+        warnings.extend(workload.rivals.iter().cloned().map(Warning::OtherWriter));
+        for event in &plan.events {
+            if let Event::Incident(incident) = event {
+                self.incidents.add(now, incident);
+            }
+        }
+        warnings.extend(self.incidents.recent(now));
+        warnings
+    }
+}
+
+/// Puts the floors and the wait for a dependency into `inputs`, and gives the settings to scale by.
+fn impose_conditions<'a>(inputs: &mut Inputs<'a>) -> Cow<'a, Scaling> {
+    let mut scaling = Cow::Borrowed(inputs.scaling);
+    if inputs.initialized_template == Some(inputs.template) {
+        scaling.to_mut().initial_scale = 0;
+    }
+    for floor in &inputs.floors {
+        floor.impose(&mut scaling, &mut inputs.traffic.load);
+    }
+    if let Some(awaited) = &inputs.awaited {
+        awaited.impose(Arc::make_mut(&mut inputs.workload));
+    }
+    scaling
+}

@@ -1,0 +1,76 @@
+//! What a person should know about a revision, beside the reason for its scale.
+
+use std::fmt::{self, Display};
+use std::mem::discriminant;
+use std::time::{Duration, Instant};
+
+use crate::app::Blocker;
+use crate::autoscaler::Incident;
+
+/// How long an incident stays among the warnings of a revision that is awake.
+const INCIDENT_SHOWN: Duration = Duration::from_secs(3600);
+
+/// A text in one of these comes from a backend or the API server, and has its remedy in it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    /// The workload cannot be used.
+    Problem(String),
+    StartsFail(String),
+    /// A local process had to be killed.
+    Killed(String),
+    WriteFailed(String),
+    Blocked(Blocker),
+    /// The same, for a workload that an edit has replaced.
+    ReplacedIsBlocked(Blocker),
+    BadAnnotation(String),
+    OtherWriter(String),
+    Incident(Incident),
+}
+
+impl Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Problem(text) | Self::Killed(text) | Self::BadAnnotation(text) => {
+                f.write_str(text)
+            }
+            Self::StartsFail(failure) => write!(f, "starts fail: {failure}"),
+            Self::WriteFailed(error) => write!(f, "could not set the scale: {error}"),
+            Self::Blocked(blocker) => f.write_str(&blocker.sentence()),
+            Self::ReplacedIsBlocked(blocker) => {
+                write!(f, "for the pods from before an edit, {}", blocker.sentence())
+            }
+            Self::OtherWriter(name) => {
+                write!(f, "{name} also sets the scale; remove it, or have it leave replicas alone")
+            }
+            Self::Incident(Incident::WrongVictim { pod }) => {
+                write!(f, "a scale-down removed {pod} rather than a drained pod")
+            }
+            Self::Incident(Incident::ForeignWrite { from, to }) => write!(
+                f,
+                "someone else changed the scale from {from} to {to}; leave the count of replicas \
+                 to wakegate"
+            ),
+            Self::Incident(Incident::DrainTimedOut { requests }) => write!(
+                f,
+                "drainTimeout passed with {requests} still open; raise it if requests may run so \
+                 long"
+            ),
+        }
+    }
+}
+
+/// The latest incident of each kind, and when it happened.
+#[derive(Debug, Default)]
+pub(super) struct Incidents(Vec<(Instant, Incident)>);
+
+impl Incidents {
+    pub fn add(&mut self, now: Instant, incident: &Incident) {
+        self.0.retain(|(_, old)| discriminant(old) != discriminant(incident));
+        self.0.push((now, incident.clone()));
+    }
+
+    pub fn recent(&mut self, now: Instant) -> impl Iterator<Item = Warning> {
+        self.0.retain(|(at, _)| now - *at < INCIDENT_SHOWN);
+        self.0.iter().map(|(_, incident)| Warning::Incident(incident.clone()))
+    }
+}
