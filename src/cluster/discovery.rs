@@ -1,4 +1,4 @@
-//! What kinds the API server has. All watches share the answers, so kinds that do not exist cost
+//! What kinds the API server has. All watches share the responses, so kinds that do not exist cost
 //! next to no calls, however many of them Apps name.
 
 use std::cell::RefCell;
@@ -7,42 +7,41 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use serde::de::DeserializeOwned;
+use kube::Client;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Limit;
-use super::{Api, ApiError};
+use super::{Api, ApiError, RateLimit};
 
 const LIFETIME: Duration = Duration::from_secs(5);
 
-type Answer<T> = Result<Rc<T>, ApiError>;
+type Outcome<T> = Result<Rc<T>, ApiError>;
 
-/// The last answer, good or bad, and when it came.
-struct Cached<T>(Mutex<Option<(Instant, Answer<T>)>>);
+/// The last response or error, and when it came.
+#[derive(Default)]
+struct Cached<T>(Mutex<Option<(Instant, Outcome<T>)>>);
 
-impl<T> Default for Cached<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T: DeserializeOwned> Cached<T> {
-    async fn get(&self, api: &Api, path: &str) -> Answer<T> {
+impl<T> Cached<T> {
+    async fn get(
+        &self,
+        api: &Api,
+        read: impl AsyncFnOnce(Client) -> kube::Result<T>,
+    ) -> Outcome<T> {
         let mut last = self.0.lock().await;
-        if let Some((when, answer)) = &*last {
+        if let Some((when, outcome)) = &*last {
             if when.elapsed() < LIFETIME {
-                return answer.clone();
+                return outcome.clone();
             }
-            api.turn(Limit::Discovery, &[]).await;
+            api.throttle(RateLimit::Discovery, &[]).await;
         }
-        let answer = api.get(path).await.map(Rc::new);
-        last.insert((Instant::now(), answer)).1.clone()
+        let outcome = api.with_client(read).await.map(Rc::new);
+        *last = Some((Instant::now(), outcome.clone()));
+        outcome
     }
 }
 
 #[derive(Default)]
-pub(super) struct Discovery {
+pub struct Discovery {
     groups: Cached<APIGroupList>,
     /// Only for API versions that the server has had.
     resources: RefCell<HashMap<String, Rc<Cached<APIResourceList>>>>,
@@ -57,22 +56,21 @@ impl Discovery {
         api_version: &str,
     ) -> Result<Option<Rc<APIResourceList>>, ApiError> {
         if api_version != "v1" {
-            let groups = self.groups.get(api, "/apis").await?;
+            let groups =
+                self.groups.get(api, async |client| client.list_api_groups().await).await?;
             let mut versions = groups.groups.iter().flat_map(|group| &group.versions);
             if !versions.any(|version| version.group_version == api_version) {
                 return Ok(None);
             }
         }
         let cached = self.resources.borrow_mut().entry(api_version.into()).or_default().clone();
-        match cached.get(api, &root(api_version)).await {
+        let read = async |client: Client| match api_version {
+            "v1" => client.list_core_api_resources(api_version).await,
+            _ => client.list_api_group_resources(api_version).await,
+        };
+        match cached.get(api, read).await {
             Err(error) if error.code() == Some(404) => Ok(None),
-            answer => answer.map(Some),
+            outcome => outcome.map(Some),
         }
     }
-}
-
-/// The path under which the server keeps an API version.
-pub(super) fn root(api_version: &str) -> String {
-    let prefix = if api_version.contains('/') { "apis" } else { "api" };
-    format!("/{prefix}/{api_version}")
 }

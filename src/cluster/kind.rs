@@ -1,8 +1,10 @@
 //! From an `apiVersion` and a `kind` to the paths of their objects.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use kube::Resource;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
 
-use super::discovery::{Discovery, root};
+use super::discovery::Discovery;
 use super::{Api, ApiError};
 use crate::app::crd;
 
@@ -25,13 +27,6 @@ pub struct Kind {
     pub name: String,
 }
 
-/// Where the API server keeps one kind.
-#[derive(Clone, Debug)]
-pub struct Resource {
-    root: String,
-    plural: String,
-}
-
 impl Kind {
     pub fn new(api_version: &str, name: &str) -> Self {
         Self { api_version: api_version.into(), name: name.into() }
@@ -44,16 +39,31 @@ impl Kind {
         api: &Api,
         discovery: &Discovery,
         scaled: bool,
-    ) -> Result<Resource, ApiError> {
-        let known = Resource::built_in(&self.api_version, &self.name);
-        if let Some(resource) = known.filter(|_| !scaled || self.api_version == "apps/v1") {
+    ) -> Result<ApiResource, ApiError> {
+        if let Some(resource) = self.built_in()
+            && (!scaled || self.api_version == "apps/v1")
+        {
             return Ok(resource);
         }
         let list = discovery.resources(api, &self.api_version).await?;
         self.pick(&*list.ok_or_else(|| self.unknown())?)
     }
 
-    fn pick(&self, list: &APIResourceList) -> Result<Resource, ApiError> {
+    pub fn built_in(&self) -> Option<ApiResource> {
+        let (.., plural) =
+            BUILT_IN.iter().find(|row| row.0 == self.api_version && row.1 == self.name)?;
+        Some(self.resource(plural))
+    }
+
+    fn resource(&self, plural: &str) -> ApiResource {
+        let (group, version) = self.api_version.split_once('/').unwrap_or(("", &self.api_version));
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(group, version, &self.name),
+            plural,
+        )
+    }
+
+    fn pick(&self, list: &APIResourceList) -> Result<ApiResource, ApiError> {
         let Self { api_version, name } = self;
         let found = list.resources.iter().find(|r| r.kind == *name && !r.name.contains('/'));
         let found = found.ok_or_else(|| self.unknown())?;
@@ -63,7 +73,7 @@ impl Kind {
         } else if !found.namespaced {
             "is not namespaced"
         } else {
-            return Ok(Resource { root: root(api_version), plural: found.name.clone() });
+            return Ok(self.resource(&found.name));
         };
         Err(ApiError::Unusable(format!(
             "kind {name} of {api_version} {lack}; use a Deployment, a StatefulSet, or a namespaced \
@@ -80,18 +90,7 @@ impl Kind {
     }
 }
 
-impl Resource {
-    pub fn built_in(api_version: &str, kind: &str) -> Option<Self> {
-        let (.., plural) = BUILT_IN.iter().find(|row| (row.0, row.1) == (api_version, kind))?;
-        Some(Self { root: root(api_version), plural: (*plural).into() })
-    }
-
-    /// The path of the objects in one namespace, or in all.
-    pub fn collection(&self, namespace: Option<&str>) -> String {
-        let Self { root, plural } = self;
-        match namespace {
-            Some(namespace) => format!("{root}/namespaces/{namespace}/{plural}"),
-            None => format!("{root}/{plural}"),
-        }
-    }
+/// Builds requests about the objects of a kind in one namespace, or in all.
+pub fn requests(resource: &ApiResource, namespace: Option<&str>) -> Request {
+    Request::new(DynamicObject::url_path(resource, namespace))
 }

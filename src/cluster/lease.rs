@@ -5,11 +5,12 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::PostParams;
+use kube::Resource;
+use kube::api::GetParams;
 use kube::core::Request;
 use serde_json::json;
 
-use super::{Api, ApiError, MANAGER};
+use super::{Api, ApiError, Priority, Write};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
@@ -33,27 +34,28 @@ impl From<v1::Lease> for Lease {
 
 /// Reads and writes one Lease.
 pub struct Leases {
-    /// Its own, so that a renewal never queues behind writes of the scale.
+    /// A client of its own, so that a renewal never queues behind other calls.
     api: Api,
-    collection: String,
+    leases: Request,
     name: String,
     duration: Duration,
 }
 
 impl Leases {
     pub fn new(namespace: &str, name: &str, duration: Duration) -> Self {
-        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-        Self { api: Api::default(), collection, name: name.into(), duration }
+        let leases = Request::new(v1::Lease::url_path(&(), Some(namespace)));
+        Self { api: Api::default(), leases, name: name.into(), duration }
     }
 
     pub async fn read(&self) -> Result<Lease, ApiError> {
-        match self.api.get::<v1::Lease>(&format!("{}/{}", self.collection, self.name)).await {
+        let request = self.leases.get(&self.name, &GetParams::default());
+        match self.api.call::<v1::Lease>(Priority::Normal, request).await {
             Err(error) if error.code() == Some(404) => Ok(Lease::default()),
             result => result.map(Lease::from),
         }
     }
 
-    /// Gives whether it was written, which it is not if someone else wrote first.
+    /// Returns `false` if someone else wrote first.
     pub async fn write(
         &self,
         read: &Lease,
@@ -73,16 +75,14 @@ impl Leases {
         if epoch != read.epoch {
             lease["spec"]["acquireTime"] = json!(now);
         }
-        let written: Result<v1::Lease, _> = if read.version.is_some() {
-            self.api.patch(&self.collection, &self.name, &lease).await
+        let written = if read.version.is_some() {
+            self.api.patch(&self.leases, &self.name, &lease).await
         } else {
-            let params = PostParams { field_manager: Some(MANAGER.into()), dry_run: false };
-            let body = lease.to_string().into_bytes();
-            self.api.call(Request::new(&self.collection).create(&params, body)).await
+            self.api.write(Write::create(self.leases.url_path.clone(), lease)).await
         };
         match written {
             Err(error) if error.code() == Some(409) => Ok(false),
-            result => result.map(|_| true),
+            result => result.map(|()| true),
         }
     }
 }

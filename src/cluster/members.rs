@@ -5,12 +5,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1;
+use kube::Resource;
 use kube::api::ListParams;
 use kube::core::Request;
 use serde::Deserialize;
 
 use super::objects::{Container, Object, Pod, Role, Run};
-use super::{Api, ApiError};
+use super::{Api, ApiError, Priority};
 
 /// The container that is wakegate, in a pod that has several.
 const CONTAINER: &str = "wakegate";
@@ -44,7 +46,7 @@ impl Members {
     pub fn new(namespace: &str, selector: &str) -> Self {
         let mut params = ListParams::default().labels(selector);
         params.field_selector = Pod::FIELDS.map(Into::into);
-        let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+        let pods = Request::new(v1::Pod::url_path(&(), Some(namespace)));
         Self { api: Api::default(), pods, params }
     }
 
@@ -53,7 +55,7 @@ impl Members {
         struct List {
             items: Option<Vec<Pod>>,
         }
-        let list: List = self.api.call(self.pods.list(&self.params)).await?;
+        let list: List = self.api.call(Priority::Normal, self.pods.list(&self.params)).await?;
         Ok(list.items.iter().flatten().filter_map(Member::of).collect())
     }
 }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::store::Listener;
-use super::{Cluster, Health, Secret, Subscription};
+use super::{Health, Secret, Subscription};
 
 pub struct SecretWatch {
     subscription: Result<Subscription<Secret>, String>,
@@ -11,8 +10,17 @@ pub struct SecretWatch {
 }
 
 impl SecretWatch {
+    pub(super) fn new(
+        namespace: &str,
+        name: &str,
+        subscription: Result<Subscription<Secret>, String>,
+    ) -> Self {
+        let missing = format!("Secret {name} does not exist in namespace {namespace}; create it");
+        Self { subscription, missing }
+    }
+
     /// The Secret's `tls.crt`, `tls.key` and `ca.crt`, or why it cannot be had. `None` until the
-    /// first look has ended. During an outage this is the last version seen.
+    /// first list has ended. During an outage this is the last version seen.
     pub fn get(&self) -> Option<Result<BTreeMap<String, Vec<u8>>, String>> {
         let subscription = match &self.subscription {
             Ok(subscription) => subscription,
@@ -23,18 +31,6 @@ impl SecretWatch {
             (None, Health::Starting) => None,
             (None, Health::Down { why, .. }) => Some(Err(why)),
             (None, Health::Live | Health::Behind) => Some(Err(self.missing.clone())),
-        }
-    }
-}
-
-impl Cluster {
-    /// Follows one Secret, and calls `on_change` whenever [`SecretWatch::get`] may differ.
-    pub fn secret(&self, namespace: &str, name: &str, on_change: Listener) -> SecretWatch {
-        SecretWatch {
-            subscription: self
-                .admit(namespace)
-                .map(|()| self.secrets.subscribe(namespace, name, on_change)),
-            missing: format!("Secret {name} does not exist in namespace {namespace}; create it"),
         }
     }
 }

@@ -97,3 +97,24 @@ async fn a_wake_does_not_queue_behind_calls_that_hang() {
     let before = state.calls.iter().take_while(|call| *call != "patch deployments/scale");
     assert_eq!(before.filter(|call| *call == "patch statefulsets/scale").count(), 16);
 }
+
+#[tokio::test]
+async fn calls_and_watch_restarts_are_counted() {
+    let api = ApiServer::start();
+    let tenant = Tenant::new(&api, "store");
+    tenant.deployment(0, &[]);
+    let gate = api.wakegate().start().await;
+    let counted = async |series: &str| {
+        let text = async || gate.admin("/metrics").send().await.text();
+        until(series, async || text().await.lines().any(|line| line.starts_with(series))).await;
+    };
+    counted(r#"wakegate_api_calls_total{verb="list",code="200"} "#).await;
+    counted(r#"wakegate_api_calls_total{verb="watch",code="200"} "#).await;
+
+    api.fail("watch deployments", Fault::Status(429));
+    counted(r#"wakegate_watch_restarts_total{reason="error"} "#).await;
+    counted(r#"wakegate_api_calls_total{verb="watch",code="429"} "#).await;
+    api.fail("watch deployments", Fault::Silence);
+    counted(r#"wakegate_api_calls_total{verb="watch",code="none"} 1"#).await;
+    counted(r#"wakegate_watch_restarts_total{reason="disconnected"} 1"#).await;
+}

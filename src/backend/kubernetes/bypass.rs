@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::Shared;
-use super::evidence::unless_live;
+use super::target::{Target, watch_blocker};
 use crate::app::Blocker;
 use crate::cluster::{
     Confirmation, DirectService, DirectSlice, Health, NO_SELECTOR, Object, Pod, Scale,
@@ -14,7 +13,7 @@ use crate::cluster::{
 };
 
 #[derive(Default)]
-pub(super) struct Bypasses {
+pub struct BypassCheck {
     /// The labels of each pod, by its name. Controllers add labels that the template lacks, and a
     /// Service may select by those.
     pod_labels: BTreeMap<Arc<str>, Vec<Arc<str>>>,
@@ -24,41 +23,45 @@ pub(super) struct Bypasses {
     slices: Box<[Subscription<DirectSlice>]>,
 }
 
-impl Bypasses {
+impl BypassCheck {
     /// `scale` is `None` at zero. Otherwise, not being able to tell is a blocker too.
-    pub fn find(
+    pub fn check(
         &mut self,
-        shared: &Rc<Shared>,
+        target: &Target,
         workload: &Workload,
-        pods: &[Rc<Pod>],
         scale: Option<&Scale>,
+        pods: &[Rc<Pod>],
     ) -> Vec<Blocker> {
-        let (cluster, namespace) = (&shared.cluster, shared.namespace());
-        let refresh = || Shared::refresher(Rc::downgrade(shared));
+        let (cluster, namespace) = (&target.cluster, target.namespace());
+        let refresh = || target.refresh.clone();
         let running = scale.is_some();
         self.note_labels(pods, scale.map_or(0, |scale| scale.replicas as usize));
         let of_pods = &self.pod_labels;
         let label_sets = || of_pods.values().map(Vec::as_slice).chain([&*workload.pod_labels]);
         let labels = label_sets().flatten().map(|label| &**label);
-        follow(&mut self.services, labels.chain(running.then_some(NO_SELECTOR)).collect(), |key| {
-            cluster.direct_services(namespace, key, refresh())
-        });
+        resubscribe(
+            &mut self.services,
+            labels.chain(running.then_some(NO_SELECTOR)).collect(),
+            |key| cluster.direct_services(namespace, key, refresh()),
+        );
 
-        let (by_hand, by_label): (Vec<_>, Vec<_>) =
+        let (no_selector, by_label): (Vec<_>, Vec<_>) =
             self.services.iter().partition(|services| services.key() == NO_SELECTOR);
-        let by_hand: Vec<_> = by_hand.into_iter().flat_map(Subscription::objects).collect();
-        let ips = pods.iter().filter(|_| !by_hand.is_empty()).filter_map(|pod| pod.ip);
+        let no_selector: Vec<_> = no_selector.into_iter().flat_map(Subscription::objects).collect();
+        let ips = pods.iter().filter(|_| !no_selector.is_empty()).filter_map(|pod| pod.ip);
         let ips: Vec<_> = ips.map(|ip| ip.to_string()).collect();
-        follow(&mut self.slices, ips.iter().map(String::as_str).collect(), |ip| {
+        resubscribe(&mut self.slices, ips.iter().map(String::as_str).collect(), |ip| {
             cluster.direct_slices(namespace, ip, refresh())
         });
 
         let slices = self.slices.iter().flat_map(Subscription::objects);
         let listing: BTreeSet<_> = slices.map(|slice| slice.service.clone()).collect();
-        let by_hand = by_hand.into_iter().filter(|service| listing.contains(&*service.meta().name));
+        let no_selector =
+            no_selector.into_iter().filter(|service| listing.contains(&*service.meta().name));
         let by_label = (by_label.into_iter().flat_map(Subscription::objects))
             .filter(|service| label_sets().any(|labels| service.selects(labels)));
-        let names: BTreeSet<_> = by_label.chain(by_hand).map(|s| s.meta().name.clone()).collect();
+        let names: BTreeSet<_> =
+            by_label.chain(no_selector).map(|s| s.meta().name.clone()).collect();
 
         let mut blockers = Vec::new();
         if !names.is_empty() {
@@ -67,8 +70,8 @@ impl Bypasses {
         }
         if running {
             let (services, slices) = (self.services.first(), self.slices.first());
-            blockers.extend(services.and_then(|s| unless_live(s, "list and watch Services")));
-            blockers.extend(slices.and_then(|s| unless_live(s, "list and watch EndpointSlices")));
+            blockers.extend(services.and_then(|s| watch_blocker(s, "list and watch Services")));
+            blockers.extend(slices.and_then(|s| watch_blocker(s, "list and watch EndpointSlices")));
         }
         blockers
     }
@@ -85,7 +88,7 @@ impl Bypasses {
         }
     }
 
-    /// Whether the first look at the Services has yet to end, with a list or with a refusal.
+    /// Whether the first list of the Services has neither come nor been refused.
     pub fn is_pending(&self) -> bool {
         self.services.first().is_some_and(|services| services.health() == Health::Starting)
     }
@@ -98,7 +101,7 @@ impl Bypasses {
 
 /// Leaves one subscription for each of `keys`. The new ones are made before the old ones end, so
 /// that their watch goes on.
-fn follow<T: Object>(
+fn resubscribe<T: Object>(
     subscriptions: &mut Box<[Subscription<T>]>,
     keys: BTreeSet<&str>,
     subscribe: impl Fn(&str) -> Subscription<T>,

@@ -9,13 +9,12 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
+use super::observer::Observer;
 use crate::app::PodId;
-use crate::backend::{Authority, ScaleError};
+use crate::backend::ScaleError;
 use crate::cluster::{DELETION_COST, EARLIER_COST, Pod};
 
 /// The lowest cost that Kubernetes documents.
@@ -40,86 +39,75 @@ fn is_among(victims: &BTreeSet<PodId>, pod: &Pod) -> bool {
     victims.contains(&PodId(pod.meta.uid.clone()))
 }
 
-impl Shared {
-    /// Whether the watch shows the lowest cost on `victims`, and on no other pod.
-    pub(super) fn shows_marks(&self, victims: &BTreeSet<PodId>) -> bool {
-        self.members().iter().all(|pod| goes_first(pod) == is_among(victims, pod))
-    }
+/// Whether the watch shows the lowest cost on `victims`, and on no other pod.
+pub fn are_exactly(observer: &Observer, victims: &BTreeSet<PodId>) -> bool {
+    observer.active_pods().iter().all(|pod| goes_first(pod) == is_among(victims, pod))
+}
 
-    /// Marks `victims` and no other pods, and waits until the watch shows that.
-    pub(super) async fn mark(&self, victims: &BTreeSet<PodId>) -> Result<(), ScaleError> {
-        let mut pods = self.members();
-        let own_cost_is_lowest = |pod: &&Rc<Pod>| !is_marked(pod) && goes_first(pod);
-        if let Some(pod) =
-            pods.iter().filter(own_cost_is_lowest).find(|pod| !is_among(victims, pod))
-        {
-            return Err(ScaleError::Refused(format!(
-                "pod {} could go in place of a drained one; raise its {DELETION_COST}",
-                pod.meta.name
-            )));
+/// Marks `victims` and no other pods, and waits until the watch shows that.
+pub async fn mark(observer: &Observer, victims: &BTreeSet<PodId>) -> Result<(), ScaleError> {
+    let mut pods = observer.active_pods();
+    let own_cost_is_lowest = |pod: &&Rc<Pod>| !is_marked(pod) && goes_first(pod);
+    if let Some(pod) = pods.iter().filter(own_cost_is_lowest).find(|pod| !is_among(victims, pod)) {
+        return Err(ScaleError::Refused(format!(
+            "pod {} could go in place of a drained one; raise its {DELETION_COST}",
+            pod.meta.name
+        )));
+    }
+    pods.retain(|pod| is_among(victims, pod) || is_marked(pod));
+    let marking = async {
+        let patch = async |pod: &Rc<Pod>| set_mark(observer, pod, is_among(victims, pod)).await;
+        stream::iter(&pods).map(Ok).try_for_each_concurrent(AT_ONCE, patch).await?;
+        while observer.active_pods().iter().any(|pod| is_among(victims, pod) != is_marked(pod)) {
+            sleep(Duration::from_millis(10)).await;
         }
-        pods.retain(|pod| is_among(victims, pod) || is_marked(pod));
-        let marking = async {
-            let patch = async |pod: &Rc<Pod>| self.set_mark(pod, is_among(victims, pod)).await;
-            stream::iter(&pods).map(Ok).try_for_each_concurrent(AT_ONCE, patch).await?;
-            while self.members().iter().any(|pod| is_among(victims, pod) != is_marked(pod)) {
-                sleep(Duration::from_millis(10)).await;
-            }
-            Ok(())
-        };
-        timeout(DEADLINE, marking)
-            .await
-            .unwrap_or_else(|_| Err(unmarked("the cluster is too slow")))
-    }
+        Ok(())
+    };
+    timeout(DEADLINE, marking).await.unwrap_or_else(|_| Err(cannot_mark("the cluster is too slow")))
+}
 
-    async fn set_mark(&self, pod: &Pod, marked: bool) -> Result<(), ScaleError> {
-        let own_cost = pod.earlier_cost.as_deref().or(pod.cost.as_deref()).unwrap_or_default();
-        let annotations = if marked {
-            let now = humantime::format_rfc3339_nanos(SystemTime::now()).to_string();
-            json!({DELETION_COST: VICTIM_COST.to_string(), EARLIER_COST: own_cost, MARKED_AT: now})
-        } else {
-            let own_cost = Some(own_cost).filter(|cost| !cost.is_empty());
-            json!({DELETION_COST: own_cost, EARLIER_COST: null, MARKED_AT: null})
-        };
-        let patch = json!({"metadata": {
-            "uid": pod.meta.uid,
-            "resourceVersion": pod.meta.resource_version,
-            "annotations": annotations,
-        }});
-        let collection = self.pods.borrow().collection().unwrap_or_default();
-        match self.cluster.api().patch(&collection, &pod.meta.name, &patch).await {
-            Ok(IgnoredAny) => Ok(()),
-            Err(error) if error.code() == Some(404) => Ok(()),
-            Err(error) if error.code() == Some(409) => Err(ScaleError::Conflict),
-            Err(error) => Err(unmarked(error)),
-        }
+async fn set_mark(observer: &Observer, pod: &Pod, marked: bool) -> Result<(), ScaleError> {
+    let own_cost = pod.earlier_cost.as_deref().or(pod.cost.as_deref()).unwrap_or_default();
+    let annotations = if marked {
+        let now = humantime::format_rfc3339_nanos(SystemTime::now()).to_string();
+        json!({DELETION_COST: VICTIM_COST.to_string(), EARLIER_COST: own_cost, MARKED_AT: now})
+    } else {
+        let own_cost = Some(own_cost).filter(|cost| !cost.is_empty());
+        json!({DELETION_COST: own_cost, EARLIER_COST: null, MARKED_AT: null})
+    };
+    let patch = json!({"metadata": {
+        "uid": pod.meta.uid,
+        "resourceVersion": pod.meta.resource_version,
+        "annotations": annotations,
+    }});
+    match observer.target().api().patch(&observer.pod_requests(), &pod.meta.name, &patch).await {
+        Ok(()) => Ok(()),
+        Err(error) if error.code() == Some(404) => Ok(()),
+        Err(error) if error.code() == Some(409) => Err(ScaleError::Conflict),
+        Err(error) => Err(cannot_mark(error)),
     }
+}
 
-    /// The versions of the pods that are marked although no scale-down needs it, if there are any.
-    pub(super) fn leftover_marks(&self) -> Option<String> {
-        let (fleet, members) = (self.fleet.borrow(), self.members());
-        let is_idle = self.with_state(|state| {
-            state.authority != Authority::None
-                && state.plans.as_ref().is_none_or(|plans| plans.is_closed())
-        })?;
-        // A controller that has yet to remove its surplus pods still needs the marks.
-        let is_over = !fleet.unsettled && Some(members.len() as u32) <= fleet.scale;
-        let marked = members.iter().filter(|pod| is_idle && is_over && is_marked(pod));
-        marked
-            .map(|pod| pod.meta.resource_version.to_string())
-            .reduce(|all, next| all + " " + &next)
+/// The versions of the marked pods, if there are any and the last scale-down is over.
+pub fn leftovers(observer: &Observer) -> Option<String> {
+    let (state, pods) = (observer.workload_state(), observer.active_pods());
+    // A controller that has yet to remove its surplus pods still needs the marks.
+    if state.unsettled || Some(pods.len() as u32) > state.scale {
+        return None;
     }
+    let marked = pods.iter().filter(|pod| is_marked(pod));
+    marked.map(|pod| pod.meta.resource_version.to_string()).reduce(|all, next| all + " " + &next)
+}
 
-    /// Gives every marked pod its own cost back. What fails is still there for the next audit.
-    pub(super) async fn clear_marks(&self) {
-        for pod in self.members().iter().filter(|pod| is_marked(pod)) {
-            if let Err(error) = self.set_mark(pod, false).await {
-                return tracing::debug!("cannot clear the marks of {}: {error}", self.title());
-            }
+/// Gives every marked pod its own cost back. After a failure, the next audit tries again.
+pub async fn clear(observer: &Observer) {
+    for pod in observer.active_pods().iter().filter(|pod| is_marked(pod)) {
+        if let Err(error) = set_mark(observer, pod, false).await {
+            return tracing::debug!("cannot clear the marks of {}: {error}", observer.target());
         }
     }
 }
 
-fn unmarked(cause: impl std::fmt::Display) -> ScaleError {
+fn cannot_mark(cause: impl std::fmt::Display) -> ScaleError {
     ScaleError::Refused(format!("cannot mark pods for removal: {cause}"))
 }

@@ -14,7 +14,7 @@ pub(super) enum PortError {
 }
 
 /// The containers that run while the pod serves.
-pub(super) fn lasting(pod: &Pod) -> impl Iterator<Item = &Container> {
+pub(super) fn long_running(pod: &Pod) -> impl Iterator<Item = &Container> {
     pod.containers.iter().filter(|container| container.role != Role::Init)
 }
 
@@ -25,7 +25,7 @@ pub(super) fn named<'a>(containers: impl Iterator<Item = &'a Container>) -> Vec<
 
 pub(super) fn choose(pod: &Pod, revision: &Revision) -> Result<Port, PortError> {
     let wanted = revision.port.clone().map_or_else(|| only(pod).map(PortRef::Number), Ok)?;
-    let port = Port::find(&wanted, &named(lasting(pod))).ok_or_else(|| {
+    let port = Port::find(&wanted, &named(long_running(pod))).ok_or_else(|| {
         PortError::Unknown(match wanted {
             PortRef::Name(name) => name,
             PortRef::Number(number) => number.to_string(),
@@ -55,8 +55,10 @@ fn only(pod: &Pod) -> Result<u16, PortError> {
 
 /// The container behind `port`: the one that declares it, or else the only main one.
 pub(super) fn server(pod: &Pod, port: u16) -> Option<&Container> {
-    lasting(pod).find(|container| container.ports.iter().any(|(_, n)| *n == port)).or_else(|| {
-        let mut main = pod.containers.iter().filter(|container| container.role == Role::Main);
-        main.next().filter(|_| main.next().is_none())
-    })
+    long_running(pod).find(|container| container.ports.iter().any(|(_, n)| *n == port)).or_else(
+        || {
+            let mut main = pod.containers.iter().filter(|container| container.role == Role::Main);
+            main.next().filter(|_| main.next().is_none())
+        },
+    )
 }

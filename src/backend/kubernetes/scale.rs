@@ -1,155 +1,190 @@
-//! The newest known scale, which comes from the watch, from reads and from the answers to writes.
+//! Reads and writes a workload's scale subresource, and remembers the newest scale that the watch
+//! or a response has shown.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use kube::api::{Patch, PatchParams};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{Flavor, Shared};
-use crate::cluster::{ApiError, Limit, Object, Priority, Scale, Workload};
+use super::target::{Target, WorkloadKind};
+use crate::cluster::{ApiError, Object, Priority, RateLimit, Scale, Workload};
 use crate::sync::{Task, spawn_scoped};
 
-/// How long someone who changed the scale is named as a rival.
+/// How long someone else who changed the scale is named in the status.
 const WRITER_MEMORY: Duration = Duration::from_secs(600);
 const READ_RETRY: Duration = Duration::from_secs(2);
 
-/// Where a scale was found.
-enum Found {
-    Watch(Rc<Workload>),
-    Answer(Box<Scale>),
+pub struct ScaleClient {
+    pub target: Rc<Target>,
+    known: RefCell<Known>,
 }
 
-impl Found {
+#[derive(Default)]
+struct Known {
+    newest: Option<Source>,
+    /// The workload as the watch last showed it.
+    watched: Option<Rc<Workload>>,
+    /// Reads the scale of a custom kind.
+    reader: Option<Task>,
+    /// The workload has changed since the reader's request went out.
+    outdated: bool,
+    /// Why the reader fails.
+    problem: Option<Box<str>>,
+    other_writers: Option<Box<(Vec<String>, Instant)>>,
+}
+
+enum Source {
+    Watch(Rc<Workload>),
+    Response(Box<Scale>),
+}
+
+impl Source {
     fn scale(&self) -> &Scale {
         match self {
             Self::Watch(workload) => &workload.scale,
-            Self::Answer(scale) => scale,
+            Self::Response(scale) => scale,
         }
     }
 }
 
-#[derive(Default)]
-pub(super) struct KnownScale {
-    found: Option<Found>,
-    /// The workload as the watch last showed it.
-    watched: Option<Rc<Workload>>,
-    reader: Option<Task>,
-    /// The workload has changed since the reader's request went out.
-    outdated: bool,
-    /// Why a custom kind's scale cannot be read.
-    pub problem: Option<String>,
-    writers: Option<Box<(Vec<String>, Instant)>>,
+impl Known {
+    fn scale(&self) -> Option<&Scale> {
+        self.newest.as_ref().map(Source::scale)
+    }
+
+    fn set_unless_older(&mut self, source: Source) {
+        if self.scale().is_none_or(|known| !source.scale().meta.precedes(&known.meta)) {
+            self.set(source);
+        }
+    }
+
+    fn set(&mut self, source: Source) {
+        let scale = source.scale();
+        let Some(workload) = &self.watched else { return };
+        // Whoever changes a field becomes its only manager. Whoever merely created the workload
+        // manages the field too, so managers count only once the scale has changed.
+        let changed = self
+            .scale()
+            .is_some_and(|old| old.meta.uid == scale.meta.uid && old.replicas != scale.replicas);
+        if changed && !workload.meta().precedes(&scale.meta) && !workload.scale_managers.is_empty()
+        {
+            self.other_writers = Some(Box::new((workload.scale_managers.to_vec(), Instant::now())));
+        }
+        (self.newest, self.problem) = (Some(source), None);
+    }
 }
 
-impl KnownScale {
-    pub fn get(&self) -> Option<&Scale> {
-        self.found.as_ref().map(Found::scale)
+impl ScaleClient {
+    pub fn new(target: Rc<Target>) -> Self {
+        Self { target, known: RefCell::default() }
+    }
+
+    pub fn get(&self) -> Option<Scale> {
+        self.known.borrow().scale().cloned()
+    }
+
+    /// The workload's resourceVersion that came with the newest scale.
+    pub fn version(&self) -> Option<Box<str>> {
+        Some(self.known.borrow().scale()?.meta.resource_version.clone())
     }
 
     /// The hash of the workload's pod template, or 0 while there is no workload.
     pub fn template(&self) -> u64 {
-        self.watched.as_ref().map_or(0, |workload| workload.template)
+        self.known.borrow().watched.as_ref().map_or(0, |workload| workload.template)
     }
 
-    /// Whether the watch has shown the version that this scale belongs to.
-    pub fn is_watched(&self) -> bool {
-        let both = self.watched.as_ref().zip(self.get());
-        !both.is_some_and(|(workload, scale)| workload.meta().precedes(&scale.meta))
+    /// Whether the newest scale came in a response, and the watch has yet to show that version.
+    pub fn is_ahead_of_watch(&self) -> bool {
+        let known = self.known.borrow();
+        let both = known.watched.as_ref().zip(known.scale());
+        both.is_some_and(|(workload, scale)| workload.meta().precedes(&scale.meta))
+    }
+
+    /// Why a custom kind's scale cannot be read.
+    pub fn problem(&self) -> Option<String> {
+        self.known.borrow().problem.as_deref().map(Into::into)
     }
 
     /// The field managers that changed the scale lately.
-    pub fn recent_writers(&self) -> &[String] {
-        match self.writers.as_deref() {
-            Some((names, when)) if when.elapsed() < WRITER_MEMORY => names,
-            _ => &[],
+    pub fn other_writers(&self) -> Vec<String> {
+        match self.known.borrow().other_writers.as_deref() {
+            Some((names, when)) if when.elapsed() < WRITER_MEMORY => names.clone(),
+            _ => Vec::new(),
         }
     }
 
-    /// Takes in the workload as the watch shows it now.
-    pub fn follow(&mut self, shared: &Rc<Shared>, workload: Option<&Rc<Workload>>) {
-        let Some(workload) = workload else { return *self = Self::default() };
-        let earlier = self.watched.replace(workload.clone());
+    /// Takes in the workload as the watch shows it now. `None` forgets everything.
+    pub fn observe(self: &Rc<Self>, workload: Option<&Rc<Workload>>) {
+        let mut known = self.known.borrow_mut();
+        let Some(workload) = workload else { return *known = Known::default() };
+        let earlier = known.watched.replace(workload.clone());
         if earlier.is_some_and(|earlier| Rc::ptr_eq(&earlier, workload)) {
             return;
         }
-        if shared.flavor != Flavor::Custom {
-            self.consider(Found::Watch(workload.clone()));
-        } else if self.get().is_none_or(|scale| {
+        if self.target.kind != WorkloadKind::Custom {
+            known.set_unless_older(Source::Watch(workload.clone()));
+        } else if known.scale().is_none_or(|scale| {
             let meta = workload.meta();
             meta.resource_version != scale.meta.resource_version && !meta.precedes(&scale.meta)
         }) {
-            self.outdated = true;
-            self.reader.get_or_insert_with(|| spawn_scoped(shared.clone().catch_up()));
+            known.outdated = true;
+            known.reader.get_or_insert_with(|| spawn_scoped(self.clone().read_until_current()));
         }
     }
 
-    /// Takes `scale`, unless a newer one is known.
-    pub fn learn(&mut self, scale: Scale) {
-        self.consider(Found::Answer(Box::new(scale)));
-    }
-
-    fn consider(&mut self, found: Found) {
-        if self.get().is_none_or(|known| !found.scale().meta.precedes(&known.meta)) {
-            self.set(found);
+    pub async fn read(&self, priority: Priority) -> Result<Scale, ApiError> {
+        let (target, before) = (&self.target, self.version());
+        let request = target.watch.requests().get_subresource("scale", &target.spec.name);
+        let scale: Scale = target.api().call(priority, request).await?;
+        let source = Source::Response(Box::new(scale.clone()));
+        // A fresh response beats what was known before it was asked for, even with a lower
+        // version: versions fall when a cluster is restored from a backup.
+        if before == self.version() {
+            self.known.borrow_mut().set(source);
+        } else {
+            self.known.borrow_mut().set_unless_older(source);
         }
-    }
-
-    fn set(&mut self, found: Found) {
-        let scale = found.scale();
-        let Some(workload) = &self.watched else { return };
-        // Whoever changes a field becomes its only manager. One who merely created the workload
-        // manages the field too, but is no rival.
-        let changed = self
-            .get()
-            .is_some_and(|old| old.meta.uid == scale.meta.uid && old.replicas != scale.replicas);
-        if changed && !workload.meta().precedes(&scale.meta) && !workload.scale_managers.is_empty()
-        {
-            self.writers = Some(Box::new((workload.scale_managers.to_vec(), Instant::now())));
-        }
-        (self.found, self.problem) = (Some(found), None);
-    }
-
-    fn version(&self) -> Option<Box<str>> {
-        Some(self.get()?.meta.resource_version.clone())
-    }
-}
-
-impl Shared {
-    /// Asks the API server for the scale, and takes note of the answer.
-    pub(super) async fn read_scale(self: &Rc<Self>, priority: Priority) -> Result<Scale, ApiError> {
-        let before = self.with_state(|state| state.scale.version());
-        let collection = self.workload.collection().unwrap_or_default();
-        let scale = self.cluster.api().get_scale(priority, &collection, &self.target.name).await?;
-        self.update(|state| {
-            // A fresh answer beats what was known before it was asked for, even with a lower
-            // version: versions fall when a cluster is restored from a backup.
-            if before == Some(state.scale.version()) {
-                state.scale.set(Found::Answer(Box::new(scale.clone())));
-            } else {
-                state.scale.learn(scale.clone());
-            }
-        });
+        (target.refresh)();
         Ok(scale)
     }
 
+    pub async fn patch(
+        &self,
+        priority: Priority,
+        manager: &str,
+        patch: &Patch<Value>,
+    ) -> Result<(), ApiError> {
+        let (target, params) = (&self.target, PatchParams::apply(manager));
+        let request =
+            target.watch.requests().patch_subresource("scale", &target.spec.name, &params, patch);
+        let scale = target.api().call(priority, request).await?;
+        self.known.borrow_mut().set_unless_older(Source::Response(scale));
+        (target.refresh)();
+        Ok(())
+    }
+
     /// Only the scale subresource knows where a custom kind keeps its count and its selector.
-    async fn catch_up(self: Rc<Self>) {
-        while self.with_state(|state| std::mem::take(&mut state.scale.outdated)) == Some(true) {
-            let Err(error) = self.read_scale(Priority::Normal).await else { continue };
+    async fn read_until_current(self: Rc<Self>) {
+        while self.known.borrow().outdated {
+            self.known.borrow_mut().outdated = false;
+            let Err(error) = self.read(Priority::Normal).await else { continue };
             let hint = match error.code() {
                 Some(500) => "; give its replicas field a value, such as 0",
                 _ => "",
             };
-            let problem = format!("cannot read the scale of {}: {error}{hint}", self.title());
-            self.update(|state| {
-                (state.scale.problem, state.scale.outdated) = (Some(problem), true)
-            });
+            let problem = format!("cannot read the scale of {}: {error}{hint}", self.target);
+            self.known.borrow_mut().problem = Some(problem.into());
+            self.known.borrow_mut().outdated = true;
+            (self.target.refresh)();
             sleep(READ_RETRY).await;
-            // An outage must not leave thousands of workloads waiting for their turn once it ends.
+            // An outage is not throttled, or thousands of workloads would be queued when it ends.
             if error.is_refusal() || error.code() == Some(500) {
-                self.cluster.api().turn(Limit::Retries, &self.owner()).await;
+                self.target.throttle(RateLimit::Retries).await;
             }
         }
-        self.with_state(|state| state.scale.reader = None);
+        self.known.borrow_mut().reader = None;
     }
 }

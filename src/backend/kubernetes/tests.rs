@@ -3,9 +3,9 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::admission::{Candidate, Trial};
 use super::ports::{self, PortError};
-use super::starts::Starts;
+use super::probe_plan::{ProbePlan, ProbePlanner};
+use super::start_failures::StartFailures;
 use crate::app::{PortRef, Protocol, Readiness, Revision};
 use crate::cluster::Pod;
 use crate::upstream::probe::{Check, Probe};
@@ -28,12 +28,12 @@ fn running(names: &[&str]) -> Value {
     json!({"containerStatuses": statuses})
 }
 
-fn candidate<'a>(pod: &'a Pod, revision: &'a Revision) -> Candidate<'a> {
-    Candidate { pod, port: ports::choose(pod, revision).unwrap(), revision, refused: false }
+fn planner<'a>(pod: &'a Pod, revision: &'a Revision) -> ProbePlanner<'a> {
+    ProbePlanner { pod, port: ports::choose(pod, revision).unwrap(), revision, refused: false }
 }
 
-fn early(spec: Value, status: Value) -> Option<Trial> {
-    candidate(&pod(spec, status), &Revision::default()).while_starting()
+fn early(spec: Value, status: Value) -> Option<ProbePlan> {
+    planner(&pod(spec, status), &Revision::default()).while_starting()
 }
 
 fn targets(probes: &[Probe]) -> Vec<String> {
@@ -55,10 +55,10 @@ fn http_and_grpc_probes_of_every_container_run_without_their_delay() {
             {"name": "setup"},
         ],
     });
-    let trial = early(spec, json!({})).unwrap();
-    assert_eq!(trial.delay, Duration::ZERO);
-    assert_eq!(targets(&trial.startup), ["http 81 /"]);
-    assert_eq!(targets(&trial.readiness), ["http 80 /up", "grpc 90 m"]);
+    let plan = early(spec, json!({})).unwrap();
+    assert_eq!(plan.delay, Duration::ZERO);
+    assert_eq!(targets(&plan.startup), ["http 81 /"]);
+    assert_eq!(targets(&plan.readiness), ["http 80 /up", "grpc 90 m"]);
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn a_tcp_probe_that_istio_has_rewritten_keeps_its_delay() {
         let probe = json!({"httpGet": {"port": 15020, "path": path}, "initialDelaySeconds": 7});
         let proxy = json!({"name": "istio-proxy", "env": env, "ports": [{"containerPort": 15090}]});
         let spec = json!({"containers": [app(json!({"readinessProbe": probe})), proxy]});
-        let trial = early(spec, running(&["app", "istio-proxy"])).unwrap();
-        assert_eq!((trial.delay.as_secs(), trial.past_mesh), (delay, None));
+        let plan = early(spec, running(&["app", "istio-proxy"])).unwrap();
+        assert_eq!((plan.delay.as_secs(), plan.past_mesh), (delay, None));
     }
 }
 
@@ -92,10 +92,10 @@ fn behind_a_mesh_a_connection_proves_nothing_even_if_kubernetes_says_ready() {
         let spec = json!({"containers": [app(extra), {"name": "linkerd-proxy"}]});
         assert_eq!(early(spec.clone(), running(&["linkerd-proxy"])), None);
         let (pod, revision) = (pod(spec, status.clone()), Revision::default());
-        let candidate = candidate(&pod, &revision);
-        for trial in [candidate.while_starting().unwrap(), candidate.when_ready()] {
-            assert!(!trial.is_empty());
-            let (probe, until) = trial.past_mesh.unwrap();
+        let planner = planner(&pod, &revision);
+        for plan in [planner.while_starting().unwrap(), planner.when_ready()] {
+            assert!(!plan.is_empty());
+            let (probe, until) = plan.past_mesh.unwrap();
             assert_eq!(targets(&[probe]), ["http 80 /.well-known/wakegate-probe"]);
             assert_eq!(until, humantime::parse_rfc3339("2026-01-01T00:02:00Z").unwrap());
         }
@@ -154,14 +154,14 @@ fn a_ready_pod_is_checked_only_for_what_kubernetes_did_not_check() {
     let unprobed = pod(json!({"containers": [app(json!({}))]}), json!({}));
     let probe = json!({"readinessProbe": {"httpGet": {"port": 81, "path": "/k"}}});
     let probed = pod(json!({"containers": [app(probe)]}), json!({}));
-    let checks = |candidate: Candidate<'_>| targets(&candidate.when_ready().readiness);
+    let checks = |planner: ProbePlanner<'_>| targets(&planner.when_ready().readiness);
 
-    assert_eq!(checks(candidate(&unprobed, &plain)), ["tcp 80"]);
-    assert_eq!(checks(candidate(&probed, &plain)), [""; 0]);
-    assert_eq!(checks(candidate(&probed, &own)), ["http 80 /own"]);
-    let refused = Candidate { refused: true, ..candidate(&probed, &plain) };
+    assert_eq!(checks(planner(&unprobed, &plain)), ["tcp 80"]);
+    assert_eq!(checks(planner(&probed, &plain)), [""; 0]);
+    assert_eq!(checks(planner(&probed, &own)), ["http 80 /own"]);
+    let refused = ProbePlanner { refused: true, ..planner(&probed, &plain) };
     assert_eq!(checks(refused), ["tcp 80", "http 81 /k"]);
-    let starting = candidate(&probed, &own).while_starting().unwrap();
+    let starting = planner(&probed, &own).while_starting().unwrap();
     assert_eq!(targets(&starting.readiness), ["http 80 /own"]);
 }
 
@@ -200,7 +200,7 @@ fn a_start_has_failed_after_two_exits_and_the_exit_of_a_pod_that_served_is_not_o
     let now = Instant::now();
     let up = |restarts| in_state(restarts, json!({"running": {}}));
     let down = |restarts| in_state(restarts, json!({"terminated": {"exitCode": 3}}));
-    let mut starts = Starts::new(&up(0));
+    let mut starts = StartFailures::new(&up(0));
     assert_eq!(starts.failure(now, &down(0)), None);
     assert_eq!(starts.failure(now, &up(1)), None);
     let failure = starts.failure(now, &down(1)).unwrap();
@@ -211,14 +211,14 @@ fn a_start_has_failed_after_two_exits_and_the_exit_of_a_pod_that_served_is_not_o
     assert_eq!(starts.failure(now, &down(2)), None);
     assert_eq!(starts.failure(now, &down(3)), None);
     assert!(starts.failure(now, &down(4)).is_some());
-    assert_eq!(Starts::new(&up(40)).failure(now, &up(40)), None);
+    assert_eq!(StartFailures::new(&up(40)).failure(now, &up(40)), None);
 }
 
 #[test]
 fn an_image_pull_is_an_obstacle_until_it_has_had_its_second_attempt() {
     let now = Instant::now();
     let pulling = |reason| in_state(0, json!({"waiting": {"reason": reason, "message": "m"}}));
-    let mut starts = Starts::new(&pulling("ContainerCreating"));
+    let mut starts = StartFailures::new(&pulling("ContainerCreating"));
     starts.observe(now, &pulling("ErrImagePull"), false);
     let pod = pulling("ImagePullBackOff");
     starts.observe(now + Duration::from_secs(1), &pod, false);
@@ -235,7 +235,7 @@ fn a_pod_that_is_found_stuck_has_had_its_attempts_unless_it_is_new() {
         let began = humantime::format_rfc3339_seconds(SystemTime::now() - Duration::from_secs(age));
         let status = json!({"startTime": began.to_string(), "containerStatuses": statuses});
         let pod = pod(json!({"containers": [app(json!({}))]}), status);
-        let mut starts = Starts::new(&pod);
+        let mut starts = StartFailures::new(&pod);
         starts.observe(Instant::now(), &pod, false);
         assert_eq!(starts.failure(Instant::now(), &pod).is_some(), failed);
     }

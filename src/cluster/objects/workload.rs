@@ -27,11 +27,11 @@ pub struct Workload {
     pub pod_labels: Box<[Arc<str>]>,
     /// The `autoscaling.knative.dev/*` annotations; its own beat its pod template's.
     pub annotations: BTreeMap<String, String>,
-    /// The field managers that own the scale, less wakegate and those that it fences writes as.
+    /// The field managers that own the scale, except wakegate and the names under which it voids writes.
     pub scale_managers: Box<[String]>,
     /// A Deployment has pods of an older template, and is replacing them.
     pub rolling: bool,
-    /// Its controller reports which generation it has acted on, and this one is later.
+    /// Its generation is later than the `observedGeneration` that its controller reports.
     pub unheeded: bool,
     /// The label `controller-revision-hash` of a StatefulSet's up-to-date pods.
     pub update_revision: Option<Box<str>>,
@@ -42,13 +42,13 @@ pub struct Workload {
     /// A StatefulSet deletes its volume claims when it is itself deleted.
     pub deletes_claims_with_itself: bool,
     /// Why its controller cannot create pods, such as a quota.
-    pub refusal: Option<Box<str>>,
+    pub create_error: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Value")]
 pub struct Scale {
-    /// That of the workload.
+    /// The workload's metadata.
     pub meta: Meta,
     pub replicas: u32,
     /// The pods that its controller counts, terminating ones aside.
@@ -104,10 +104,11 @@ impl From<Value> for Workload {
             condition["type"] == "ReplicaFailure" && condition["status"] == "True"
         });
         // A paused Deployment scales the ReplicaSet that it has, but makes no first one.
-        let unborn = items(&status["conditions"]).any(|c| c["reason"] == "DeploymentPaused")
+        let never_started = items(&status["conditions"]).any(|c| c["reason"] == "DeploymentPaused")
             && metadata["annotations"]["deployment.kubernetes.io/revision"].is_null();
         let paused = "the Deployment is paused; resume it with `kubectl rollout resume`";
-        let refusal = refusal.and_then(|c| c["message"].as_str()).or(unborn.then_some(paused));
+        let refusal =
+            refusal.and_then(|c| c["message"].as_str()).or(never_started.then_some(paused));
         let labels = spec["template"]["metadata"]["labels"].as_object().into_iter().flatten();
         let labels = labels.filter_map(|(key, value)| Some(label_key(key, value.as_str()?)));
         let deletes_claims = |when: &str| {
@@ -130,7 +131,7 @@ impl From<Value> for Workload {
             first_ordinal: count(&spec["ordinals"]["start"]),
             deletes_claims: deletes_claims("whenScaled"),
             deletes_claims_with_itself: deletes_claims("whenDeleted"),
-            refusal: refusal.map(Into::into),
+            create_error: refusal.map(Into::into),
             scale,
         }
     }

@@ -16,13 +16,13 @@ const MOST_REPEATS: i32 = 10;
 /// No app is expected to have this page: its 404 is proof enough.
 const MESH_PATH: &str = "/.well-known/wakegate-probe";
 /// A mesh answers for an app that does not speak HTTP as it does for one that is not listening.
-const MESH_PATIENCE: Duration = Duration::from_secs(120);
+const MESH_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Trial {
+pub(super) struct ProbePlan {
     /// Counted from when the containers were seen running.
     pub delay: Duration,
-    /// This must get past the pod's mesh, or that time must have come.
+    /// A probe that must reach the app behind the pod's mesh, and when to give up on that.
     pub past_mesh: Option<(Probe, SystemTime)>,
     /// These must pass once.
     pub startup: Vec<Probe>,
@@ -30,36 +30,36 @@ pub(super) struct Trial {
     pub readiness: Vec<Probe>,
 }
 
-impl Trial {
+impl ProbePlan {
     pub fn is_empty(&self) -> bool {
         self.readiness.is_empty() && self.past_mesh.is_none()
     }
 }
 
-pub(super) struct Candidate<'a> {
+pub(super) struct ProbePlanner<'a> {
     pub pod: &'a Pod,
     pub port: Port,
     pub revision: &'a Revision,
-    /// It refused a connection, and has not passed since.
+    /// The pod refused a connection, and has not passed since.
     pub refused: bool,
 }
 
-impl Candidate<'_> {
-    /// For a pod that Kubernetes calls Ready: whatever that does not vouch for.
-    pub fn when_ready(&self) -> Trial {
+impl ProbePlanner<'_> {
+    /// For a pod that Kubernetes calls Ready: the checks that the kubelet's probes do not cover.
+    pub fn when_ready(&self) -> ProbePlan {
         let mut readiness = self.own_probes();
         if self.refused && self.revision.readiness.is_none() {
             let server = ports::server(self.pod, self.port.number);
             let probe = server.and_then(|server| runnable(server, server.readiness.as_ref()?));
             readiness.extend(probe);
         }
-        Trial { readiness, past_mesh: self.past_mesh(), ..Trial::default() }
+        ProbePlan { readiness, past_mesh: self.past_mesh(), ..ProbePlan::default() }
     }
 
-    /// For a pod that Kubernetes does not call Ready yet. `None` if that must be waited for.
-    pub fn while_starting(&self) -> Option<Trial> {
-        // With every container ready, the objection is one that no probe can see: a lost node.
-        if !self.pod.gates_open || ports::lasting(self.pod).all(|container| container.ready) {
+    /// For a pod that Kubernetes does not call Ready yet. `None` if only Kubernetes can tell.
+    pub fn while_starting(&self) -> Option<ProbePlan> {
+        // If every container is ready and the pod is not, its node is lost, which no probe shows.
+        if !self.pod.gates_open || ports::long_running(self.pod).all(|container| container.ready) {
             return None;
         }
         let server = ports::server(self.pod, self.port.number).map(|server| &server.name);
@@ -67,22 +67,23 @@ impl Candidate<'_> {
         if self.is_hidden_by_mesh() && past_mesh.is_none() {
             return None;
         }
-        let mut trial = Trial { readiness: self.own_probes(), past_mesh, ..Trial::default() };
-        for container in ports::lasting(self.pod).filter(|container| !container.ready) {
+        let mut plan =
+            ProbePlan { readiness: self.own_probes(), past_mesh, ..ProbePlan::default() };
+        for container in ports::long_running(self.pod).filter(|container| !container.ready) {
             let serves = server == Some(&container.name);
             let replaced = serves && self.revision.readiness.is_some();
             let startup = container.startup.as_deref().filter(|_| !container.started);
             let readiness = container.readiness.as_deref().filter(|_| !replaced);
-            // An answer shows that a container runs, unless the port is the node's.
-            let answers = serves || startup.is_some() || readiness.is_some();
-            let mut must_run = !answers || self.pod.host_network || container.hooked;
-            for (spec, list) in [(startup, &mut trial.startup), (readiness, &mut trial.readiness)] {
+            // A response shows that a container runs, unless the port is the node's.
+            let is_probed = serves || startup.is_some() || readiness.is_some();
+            let mut must_run = !is_probed || self.pod.host_network || container.hooked;
+            for (spec, list) in [(startup, &mut plan.startup), (readiness, &mut plan.readiness)] {
                 let Some(spec) = spec else { continue };
                 let probe = runnable(container, spec)?;
-                // A listener proves little, so the author's delay is all there is to go by.
+                // An open port proves little, so the probe's initial delay is respected.
                 if probe.check == Check::Tcp || self.is_relayed_connect(&probe) {
                     let delay = seconds(spec.initial_delay_seconds.unwrap_or(0));
-                    trial.delay = trial.delay.max(delay);
+                    plan.delay = plan.delay.max(delay);
                     must_run |= !delay.is_zero();
                 }
                 let repeats = spec.success_threshold.unwrap_or(1).clamp(1, MOST_REPEATS);
@@ -92,7 +93,7 @@ impl Candidate<'_> {
                 return None;
             }
         }
-        Some(trial)
+        Some(plan)
     }
 
     fn is_relayed_connect(&self, probe: &Probe) -> bool {
@@ -115,7 +116,7 @@ impl Candidate<'_> {
         }
         let since = match ports::server(self.pod, self.port.number) {
             Some(server) => server.running_since,
-            None => ports::lasting(self.pod).filter_map(|c| c.running_since).max(),
+            None => ports::long_running(self.pod).filter_map(|c| c.running_since).max(),
         }?;
         let check = Check::Http(HttpGet {
             path: MESH_PATH.into(),
@@ -123,7 +124,7 @@ impl Candidate<'_> {
             https: self.revision.tls.is_some(),
             h2c: self.port.protocol == Protocol::H2c,
         });
-        Some((Probe { check, ..Probe::of(self.revision, self.port) }, since + MESH_PATIENCE))
+        Some((Probe { check, ..Probe::of(self.revision, self.port) }, since + MESH_TIMEOUT))
     }
 
     /// The revision's own probe, and a connect where nothing else shows that the port is open.

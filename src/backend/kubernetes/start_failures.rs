@@ -9,18 +9,18 @@ use crate::cluster::{Container, Pod, Run};
 /// The kubelet tries again after 10 s, but keeps no count of failures that made no container.
 const SECOND_ATTEMPT: Duration = Duration::from_secs(12);
 
-pub(super) struct Starts {
+pub(super) struct StartFailures {
     /// For each container, how many of its exits were not failures of the present start.
     excused: Vec<u32>,
     /// Since when a container could not be created.
     stuck_since: Option<Instant>,
 }
 
-impl Starts {
+impl StartFailures {
     pub fn new(pod: &Pod) -> Self {
         // The past restarts of a container that runs now may lie months back.
         let past = |c: &Container| if c.run == Run::Running { c.restarts } else { 0 };
-        // One that is found stuck, as after a restart of wakegate, has been trying since it began.
+        // A pod that is already stuck when first seen has been trying since its start time.
         let age = stuck(pod).and_then(|_| pod.start_time?.elapsed().ok());
         let stuck_since = age.and_then(|age| Instant::now().checked_sub(age.min(SECOND_ATTEMPT)));
         Self { excused: pod.containers.iter().map(past).collect(), stuck_since }
@@ -29,7 +29,7 @@ impl Starts {
     /// Takes in a new status, or a new verdict on whether the pod serves.
     pub fn observe(&mut self, now: Instant, pod: &Pod, serving: bool) {
         if serving {
-            // These started well, so the exit that ends them will not be a failed start either.
+            // The containers started well, so the exit that ends them will not be a failed start either.
             self.excused = pod.containers.iter().map(|container| container.restarts + 1).collect();
         }
         self.stuck_since = stuck(pod).map(|_| self.stuck_since.unwrap_or(now));
@@ -47,10 +47,9 @@ impl Starts {
             .or_else(|| Some(format!("crash loop: {}", self.exit(pod, 2)?)))
     }
 
-    /// What keeps the pod from starting, short of a failure.
+    /// What keeps a container from starting, even if that is no failure yet.
     pub fn obstacle(&self, pod: &Pod) -> Option<String> {
-        let unschedulable = pod.unschedulable.as_ref().map(|why| format!("unschedulable: {why}"));
-        unschedulable.or_else(|| stuck(pod)).or_else(|| self.exit(pod, 1))
+        stuck(pod).or_else(|| self.exit(pod, 1))
     }
 
     /// The last exit of a container that has failed at least `times`.

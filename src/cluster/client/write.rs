@@ -1,12 +1,11 @@
-//! Writes that are worked out from a watch's view, and fail with 409 if that was out of date.
+//! Writes that are computed from a cached object, and fail with 409 if the cache was out of date.
 
 use http::Method;
 use http::header::CONTENT_TYPE;
 use kube::core::request::Error;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, MANAGER, Meta};
+use crate::cluster::{MANAGER, Meta};
 
 #[derive(Debug)]
 pub struct Write {
@@ -20,7 +19,7 @@ impl Write {
         Self { method: Method::POST, path: collection, body: object }
     }
 
-    /// Replaces whole fields, each named by a JSON pointer, in the object that `seen` came with.
+    /// Replaces whole fields, each named by a JSON pointer, in the object whose metadata is `seen`.
     pub fn set(collection: &str, seen: &Meta, fields: &[(&str, Value)]) -> Self {
         let version = [("/metadata/resourceVersion", json!(seen.resource_version))];
         let operations = (version.iter().chain(fields))
@@ -39,19 +38,16 @@ impl Write {
         let body = json!({"preconditions": {"resourceVersion": seen.resource_version}});
         Self { method: Method::DELETE, path, body }
     }
-}
 
-impl Api {
-    pub async fn write(&self, Write { method, path, body }: Write) -> Result<(), ApiError> {
-        let patches = method == Method::PATCH;
-        let request = http::Request::builder()
-            .method(method)
-            .uri(format!("{path}?fieldManager={MANAGER}"))
-            .header(
-                CONTENT_TYPE,
-                if patches { "application/json-patch+json" } else { "application/json" },
-            )
-            .body(body.to_string().into_bytes());
-        self.call::<IgnoredAny>(request.map_err(Error::BuildRequest)).await.map(drop)
+    pub(super) fn into_request(self) -> Result<http::Request<Vec<u8>>, Error> {
+        let is_patch = self.method == Method::PATCH;
+        let content_type =
+            if is_patch { "application/json-patch+json" } else { "application/json" };
+        http::Request::builder()
+            .method(self.method)
+            .uri(format!("{}?fieldManager={MANAGER}", self.path))
+            .header(CONTENT_TYPE, content_type)
+            .body(self.body.to_string().into_bytes())
+            .map_err(Error::BuildRequest)
     }
 }

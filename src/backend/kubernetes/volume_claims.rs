@@ -5,39 +5,37 @@
 
 use std::rc::Rc;
 
-use super::evidence::unless_live;
-use super::{Flavor, Shared};
+use super::target::{Target, WorkloadKind, watch_blocker};
 use crate::app::Blocker;
 use crate::cluster::{Confirmation, Object, Pod, Scale, Subscription, Workload};
 
 #[derive(Default)]
-pub(super) struct Claims {
-    /// All in the namespace, while a custom kind is running.
+pub struct VolumeClaimCheck {
+    /// Every StatefulSet in the namespace, while a custom kind is running.
     stateful_sets: Option<Box<Subscription<Workload>>>,
 }
 
-impl Claims {
+impl VolumeClaimCheck {
     /// `scale` is `None` at zero, where there is nothing to lower.
     pub fn check(
         &mut self,
-        shared: &Rc<Shared>,
+        target: &Target,
         workload: &Workload,
         scale: Option<&Scale>,
         pods: &[Rc<Pod>],
     ) -> Option<Blocker> {
-        let Some(scale) = scale.filter(|_| !shared.target.allow_claim_deletion) else {
+        let Some(scale) = scale.filter(|_| !target.spec.allow_claim_deletion) else {
             self.stateful_sets = None;
             return None;
         };
         if workload.deletes_claims {
-            return Some(Blocker::DeletesClaims(shared.title()));
+            return Some(Blocker::DeletesClaims(target.to_string()));
         }
-        if shared.flavor != Flavor::Custom {
+        if target.kind != WorkloadKind::Custom {
             return None;
         }
         let all = self.stateful_sets.get_or_insert_with(|| {
-            let refresh = Shared::refresher(Rc::downgrade(shared));
-            Box::new(shared.cluster.stateful_sets(shared.namespace(), refresh))
+            Box::new(target.cluster.stateful_sets(target.namespace(), target.refresh.clone()))
         });
         let mut sets = all.objects();
         sets.retain(|set| may_belong(set, scale, pods));
@@ -47,8 +45,8 @@ impl Claims {
         {
             return Some(Blocker::DeletesClaims(format!("StatefulSet {}", set.meta().name)));
         }
-        unless_live(all, "list and watch StatefulSets")
-            .or_else(|| pods.iter().find_map(|pod| unaccounted(pod, &sets)))
+        watch_blocker(all, "list and watch StatefulSets")
+            .or_else(|| pods.iter().find_map(|pod| pod_blocker(pod, &sets)))
             .or_else(|| (pods.is_empty() && sets.is_empty()).then_some(Blocker::NoPod))
     }
 
@@ -67,13 +65,17 @@ fn may_belong(set: &Workload, scale: &Scale, pods: &[Rc<Pod>]) -> bool {
 }
 
 /// The blocker for a pod whose claims are not known to be kept. `sets` all keep theirs.
-fn unaccounted(pod: &Pod, sets: &[Rc<Workload>]) -> Option<Blocker> {
-    let controller = pod.meta.controller().map(|owner| Flavor::of(&owner.api_version, &owner.kind));
+fn pod_blocker(pod: &Pod, sets: &[Rc<Workload>]) -> Option<Blocker> {
+    let controller = pod.meta.controller().map(WorkloadKind::of);
     match controller {
         _ if !pod.has_claims => None,
-        Some(Flavor::ReplicaSet) => None,
-        Some(Flavor::StatefulSet) if sets.iter().any(|set| set.meta().controls(&pod.meta)) => None,
-        Some(Flavor::StatefulSet) => Some(Blocker::Stale),
+        Some(WorkloadKind::ReplicaSet) => None,
+        Some(WorkloadKind::StatefulSet)
+            if sets.iter().any(|set| set.meta().controls(&pod.meta)) =>
+        {
+            None
+        }
+        Some(WorkloadKind::StatefulSet) => Some(Blocker::Stale),
         _ => Some(Blocker::UnknownClaims(pod.meta.name.clone())),
     }
 }

@@ -1,0 +1,316 @@
+//! Computes the [`WorkloadState`] from what the watches and the probes have found.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kube::core::Request;
+
+use super::bypass::BypassCheck;
+use super::owners::OwnerLookups;
+use super::pod::WatchedPod;
+use super::scale::ScaleClient;
+use super::target::{Target, WorkloadKind};
+use super::voiding::Voiding;
+use super::volume_claims::VolumeClaimCheck;
+use crate::app::{Blocker, Interner, PodId, Removal, WorkloadState};
+use crate::backend::OnChange;
+use crate::cluster::{
+    Autoscaler, Confirmation, Health, Object, Pod, Scale, Selector, Subscription, Workload, latest,
+};
+
+/// Nearly all sleeping revisions have the same state.
+static STATES: Interner<WorkloadState> = Interner::empty();
+
+pub struct Observer {
+    pub scale: Rc<ScaleClient>,
+    pub on_change: OnChange,
+    autoscalers: Subscription<Autoscaler>,
+    pod_watch: RefCell<Subscription<Pod>>,
+    findings: RefCell<Findings>,
+    state: RefCell<Arc<WorkloadState>>,
+}
+
+/// What is carried from one refresh to the next.
+#[derive(Default)]
+struct Findings {
+    selector: Option<Selector>,
+    owners: OwnerLookups,
+    /// By UID.
+    pods: BTreeMap<Arc<str>, WatchedPod>,
+    bypasses: BypassCheck,
+    volume_claims: VolumeClaimCheck,
+    /// The scale has been seen at zero, so no pod is from before wakegate had the workload.
+    has_slept: bool,
+    voiding: Option<Box<Voiding>>,
+    /// Why a StatefulSet cannot create pods, which only its Events tell.
+    create_error: Option<Box<str>>,
+}
+
+impl Findings {
+    /// The pods that count towards the scale.
+    fn active(&self) -> impl Iterator<Item = &WatchedPod> + Clone {
+        self.pods.values().filter(|pod| !pod.object.terminating)
+    }
+
+    fn active_objects(&self) -> Vec<Rc<Pod>> {
+        self.active().map(|pod| pod.object.clone()).collect()
+    }
+}
+
+impl Observer {
+    pub fn new(target: Rc<Target>, on_change: OnChange) -> Self {
+        let Target { cluster, spec, refresh, .. } = &*target;
+        Self {
+            autoscalers: cluster.autoscalers(target.namespace(), spec, refresh.clone()),
+            pod_watch: RefCell::new(cluster.pods(target.namespace(), refresh.clone())),
+            scale: Rc::new(ScaleClient::new(target)),
+            on_change,
+            findings: RefCell::default(),
+            state: RefCell::default(),
+        }
+    }
+
+    pub fn target(&self) -> &Rc<Target> {
+        &self.scale.target
+    }
+
+    pub fn workload_state(&self) -> Arc<WorkloadState> {
+        self.state.borrow().clone()
+    }
+
+    pub fn is_awake(&self) -> bool {
+        let state = self.state.borrow();
+        state.scale > Some(0) || !state.pods.is_empty()
+    }
+
+    /// The pods that count towards the scale.
+    pub fn active_pods(&self) -> Vec<Rc<Pod>> {
+        self.findings.borrow().active_objects()
+    }
+
+    pub fn pod_requests(&self) -> Request {
+        self.pod_watch.borrow().requests()
+    }
+
+    pub fn confirm_pods(&self, selector: &Selector) -> Confirmation {
+        self.pod_watch.borrow().confirm_matching(selector)
+    }
+
+    /// One for each watch that a scale-down relies on, but the workload's own.
+    pub fn confirmations(&self) -> Vec<Confirmation> {
+        let (target, findings) = (self.target(), self.findings.borrow());
+        (findings.bypasses.confirmations())
+            .chain(findings.selector.as_ref().map(|selector| self.confirm_pods(selector)))
+            .chain(findings.volume_claims.confirmation())
+            .chain(target.cluster.confirm_app(target.namespace(), &target.app))
+            .collect()
+    }
+
+    /// StartFailures to void any write that is on its way. The state is `unsettled` until that is done.
+    pub fn void_writes(&self) {
+        self.findings.borrow_mut().voiding = Voiding::start(&self.scale).map(Box::new);
+        (self.target().refresh)();
+    }
+
+    pub fn note_refused_connection(&self, id: &PodId) {
+        if let Some(pod) = self.findings.borrow_mut().pods.get_mut(&id.0) {
+            pod.note_refused_connection();
+        }
+        (self.target().refresh)();
+    }
+
+    pub fn set_create_error(&self, message: Option<String>) {
+        self.findings.borrow_mut().create_error = message.map(Into::into);
+        (self.target().refresh)();
+    }
+
+    /// Forgets the scale and the pods, which ends every task.
+    pub fn stop(&self) {
+        self.findings.take();
+        self.scale.observe(None);
+    }
+
+    /// Computes the state again, and calls `on_change` if it or the pod template differs.
+    pub fn refresh(&self) {
+        let template = self.scale.template();
+        let state = self.compute(&mut self.findings.borrow_mut());
+        if state != **self.state.borrow() || self.scale.template() != template {
+            self.state.replace(STATES.intern(state));
+            (self.on_change)();
+        }
+    }
+
+    fn compute(&self, findings: &mut Findings) -> WorkloadState {
+        let target = self.target();
+        let workload = latest(&target.watch.objects());
+        self.scale.observe(workload.as_ref());
+        let scale = self.scale.get();
+        let running = scale.as_ref().filter(|scale| scale.replicas > 0);
+        self.track_pods(findings, scale.as_ref());
+        findings.has_slept |= scale.is_some() && running.is_none();
+        findings.voiding.take_if(|voiding| voiding.has_ended());
+        if running.is_none() && findings.pods.is_empty() {
+            findings.create_error = None;
+        }
+
+        let health = [target.watch.health(), self.pod_watch.borrow().health()];
+        let problem = self.problem(findings, workload.is_some(), scale.is_some(), &health);
+        let stale = health != [Health::Live, Health::Live]
+            || self.scale.problem().is_some()
+            || findings.owners.is_pending();
+        let unusable = problem.is_some() && !stale;
+        let blockers = workload.as_ref().map(|w| self.blockers(findings, w, running, unusable));
+        let listed = scale.is_some() && !health.contains(&Health::Starting);
+        let pending = findings.owners.is_pending() || findings.bypasses.is_pending();
+        let mut state = WorkloadState {
+            scale: scale.as_ref().map(|scale| scale.replicas),
+            synced: (listed && !pending) || problem.is_some() || self.state.borrow().synced,
+            stale: stale || findings.selector.is_none(),
+            unsettled: findings.voiding.as_ref().is_some_and(|v| v.write_can_land(&self.scale)),
+            problem,
+            blockers: blockers.unwrap_or_default(),
+            ..WorkloadState::default()
+        };
+        let Some(workload) = workload else { return state };
+
+        let owners = || findings.active().filter_map(|pod| pod.object.meta.controller());
+        let mut kinds = owners().map(WorkloadKind::of).chain([target.kind]);
+        let ordered = kinds.any(|kind| kind == WorkloadKind::StatefulSet);
+        let first_ordinal = ordered.then_some(workload.first_ordinal);
+        state.pods = findings.pods.values().map(|pod| pod.report(first_ordinal)).collect();
+        state.removal = if ordered { Removal::TopOrdinals } else { Removal::ByCost };
+        state.rolling = (target.kind == WorkloadKind::Deployment && workload.rolling)
+            || owners().map(|owner| &owner.uid).collect::<BTreeSet<_>>().len() > 1;
+        state.unheeded = workload.unheeded || self.scale.is_ahead_of_watch();
+        state.failure = start_failure(findings, &workload);
+        state.obstacle = findings.active().find_map(|pod| pod.obstacle(state.failure.is_some()));
+        if state.obstacle.is_none() && Some(findings.active().count() as u32) < state.scale {
+            let error = workload.create_error.as_ref().or(findings.create_error.as_ref());
+            state.obstacle = error.map(|error| format!("pods cannot be created: {error}"));
+        }
+        state.rivals = self.other_writers(&workload);
+        state.annotations = workload.annotations.clone();
+        state
+    }
+
+    fn track_pods(&self, findings: &mut Findings, scale: Option<&Scale>) {
+        let target = self.target();
+        let selector = scale.and_then(|scale| scale.selector.as_ref());
+        if selector != findings.selector.as_ref() {
+            findings.selector = selector.cloned();
+            if let Some(selector) = selector {
+                self.pod_watch.borrow_mut().follow(selector.required());
+            }
+        }
+        let mut before = std::mem::take(&mut findings.pods);
+        let (Some(scale), Some(selector)) = (scale, selector) else {
+            return findings.owners = OwnerLookups::default();
+        };
+        let mut objects = self.pod_watch.borrow().objects();
+        objects.retain(|pod| selector.matches(&pod.labels));
+        findings.owners.keep_own(target, &scale.meta, &mut objects);
+        for object in objects {
+            let uid = object.meta.uid.clone();
+            let mut pod =
+                before.remove(&uid).unwrap_or_else(|| WatchedPod::new(&object, &target.revision));
+            pod.update(target, object);
+            findings.pods.insert(uid, pod);
+        }
+    }
+
+    fn problem(
+        &self,
+        findings: &Findings,
+        exists: bool,
+        has_scale: bool,
+        health @ [workload_health, _]: &[Health; 2],
+    ) -> Option<String> {
+        let target = self.target();
+        let down = health.iter().find_map(|health| match health {
+            Health::Down { why, .. } => Some(why.clone()),
+            _ => None,
+        });
+        if let Some(problem) = down.or_else(|| self.scale.problem()) {
+            return Some(problem);
+        }
+        if !exists && *workload_health != Health::Starting {
+            return Some(format!(
+                "{target} does not exist in namespace {}; create it, or correct the workload's \
+                 name or the App's namespace",
+                target.namespace()
+            ));
+        }
+        if has_scale && findings.selector.is_none() {
+            return Some(format!(
+                "the scale of {target} has no usable selector, so its pods cannot be found; give \
+                 its CustomResourceDefinition a labelSelectorPath that its controller fills in"
+            ));
+        }
+        findings.active().find_map(|pod| pod.port.as_ref().err()).map(ToString::to_string)
+    }
+
+    /// `running` is `None` at zero. There is nothing to lower then, and only a bypass is reported,
+    /// because its callers fail.
+    fn blockers(
+        &self,
+        findings: &mut Findings,
+        workload: &Workload,
+        running: Option<&Scale>,
+        unusable: bool,
+    ) -> Vec<Blocker> {
+        let (target, pods) = (self.target(), findings.active_objects());
+        let mut blockers = findings.bypasses.check(target, workload, running, &pods);
+        blockers.extend(findings.volume_claims.check(target, workload, running, &pods));
+        if running.is_some() {
+            blockers.extend(findings.owners.blocker());
+            blockers.extend(if unusable { Some(Blocker::Unusable) } else { unreachable(findings) });
+        }
+        blockers
+    }
+
+    fn other_writers(&self, workload: &Workload) -> Vec<String> {
+        let autoscalers = self.autoscalers.objects().into_iter();
+        let autoscalers = autoscalers.map(|a| format!("HorizontalPodAutoscaler {}", a.meta().name));
+        let owner = workload.meta().controller().and_then(|owner| {
+            if owner.api_version.starts_with("serving.knative.dev/") {
+                Some(format!("Knative {} {}", owner.kind, owner.name))
+            } else {
+                (owner.kind == "Deployment").then(|| format!("Deployment {}", owner.name))
+            }
+        });
+        autoscalers.chain(owner).chain(self.scale.other_writers()).collect()
+    }
+}
+
+/// The blocker for pods that were Ready before wakegate had the workload, and that it cannot reach.
+/// A pod that wakegate has started and that never listens is only a failed start.
+fn unreachable(findings: &Findings) -> Option<Blocker> {
+    if findings.has_slept || findings.pods.values().any(WatchedPod::is_admitted) {
+        return None;
+    }
+    let pod = findings.active().find(|pod| pod.object.ready)?;
+    Some(if pod.is_overdue() { Blocker::Unreachable } else { Blocker::Stale })
+}
+
+/// Why starts fail. While nothing serves, a rollout that may yet bring a pod is no failure: it is
+/// most likely the fix, and worth holding requests for.
+fn start_failure<'a>(findings: &'a Findings, workload: &Workload) -> Option<String> {
+    let owner = |pod: &'a WatchedPod| pod.object.meta.controller().map(|owner| &owner.uid);
+    let failing: Vec<_> = findings.active().filter_map(|pod| Some((pod, pod.failure()?))).collect();
+    let (WatchedPod { object: pod, .. }, cause) = failing.first()?;
+    let failing_owners: BTreeSet<_> = failing.iter().map(|(pod, _)| owner(pod)).collect();
+    let rollout_may_help = findings.active().any(|pod| !failing_owners.contains(&owner(pod)));
+    if rollout_may_help && !findings.active().any(WatchedPod::is_admitted) {
+        return None;
+    }
+    // Under `OrderedReady`, a StatefulSet updates no pod until all of them are Ready.
+    let revision = pod.labels.get("controller-revision-hash");
+    Some(match revision.zip(workload.update_revision.as_deref()) {
+        Some((own, latest)) if own != latest => {
+            format!("{cause}; pod {} still has an older template, so delete it", pod.meta.name)
+        }
+        _ => cause.clone(),
+    })
+}

@@ -1,0 +1,241 @@
+//! One pod: whether it gets requests, and the probing that decides it.
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::ports::{self, PortError};
+use super::probe_plan::{ProbePlan, ProbePlanner};
+use super::start_failures::StartFailures;
+use super::target::Target;
+use crate::app::{self, Address, PodId, PodState, Port, Revision};
+use crate::backend::readiness::{until_failing, until_passing, until_reached};
+use crate::cluster::{Pod, Run};
+use crate::sync::{Task, spawn_scoped};
+
+/// A port that stays closed this long in a Ready pod is probably the wrong one.
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(5);
+
+pub struct WatchedPod {
+    pub object: Rc<Pod>,
+    pub port: Result<Port, PortError>,
+    ip: Option<IpAddr>,
+    readiness: Rc<Readiness>,
+    /// Kubernetes has called it Ready since its containers last started, and so decides from now on.
+    was_ready: bool,
+    /// When a container was last seen to begin running.
+    running_since: Instant,
+    probing: Option<(Probing, Task)>,
+    starts: StartFailures,
+    /// Refreshes the workload when a stuck container comes to count as a failure.
+    failure_timer: Option<(Instant, Task)>,
+}
+
+/// wakegate's own verdict on a pod, which is shared with the task that probes it.
+#[derive(Default)]
+struct Readiness {
+    /// It gets requests.
+    admitted: Cell<bool>,
+    /// How many times it has been admitted.
+    admissions: Cell<u32>,
+    /// It has refused a connection since it was last admitted.
+    refused: Cell<bool>,
+}
+
+impl Readiness {
+    fn admit(&self) {
+        if !self.admitted.get() {
+            self.admissions.update(|count| count.wrapping_add(1));
+        }
+        self.admitted.set(true);
+        self.refused.set(false);
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct Probing {
+    ip: IpAddr,
+    plan: ProbePlan,
+    not_before: Instant,
+}
+
+impl WatchedPod {
+    pub fn new(object: &Rc<Pod>, revision: &Revision) -> Self {
+        Self {
+            object: object.clone(),
+            port: ports::choose(object, revision),
+            ip: None,
+            readiness: Rc::default(),
+            was_ready: false,
+            running_since: Instant::now(),
+            probing: None,
+            starts: StartFailures::new(object),
+            failure_timer: None,
+        }
+    }
+
+    /// Takes in the pod's present status, and starts or stops probing to suit it.
+    pub fn update(&mut self, target: &Rc<Target>, object: Rc<Pod>) {
+        let now = Instant::now();
+        let old = std::mem::replace(&mut self.object, object);
+        let pairs = || old.containers.iter().zip(&self.object.containers);
+        let restarted = pairs().any(|(old, new)| old.restarts != new.restarts);
+        if restarted || pairs().any(|(old, new)| old.run != new.run && new.run == Run::Running) {
+            self.running_since = now;
+        }
+        let ip =
+            self.object.ip.or(self.object.early_ip.filter(|_| target.cluster.early_pod_address));
+        if self.ip != ip || restarted {
+            (self.ip, self.was_ready) = (ip, false);
+            self.withdraw();
+        } else if old.ip != self.object.ip && !self.is_admitted() {
+            // A probe that came before the network was up may be waiting for a lost packet.
+            self.probing = None;
+        }
+        self.was_ready |= self.object.ready;
+
+        match self.wanted(&target.revision) {
+            None => self.withdraw(),
+            Some(Probing { plan, .. })
+                if self.object.ready && (self.is_admitted() || plan.is_empty()) =>
+            {
+                self.readiness.admit();
+                self.probing = None;
+            }
+            Some(wanted) if self.probing.as_ref().is_some_and(|(old, _)| *old == wanted) => {}
+            Some(wanted) => {
+                let task =
+                    spawn_scoped(probe(target.clone(), self.readiness.clone(), wanted.clone()));
+                self.probing = Some((wanted, task));
+            }
+        }
+
+        self.starts.observe(now, &self.object, self.is_admitted());
+        let deadline = self.starts.deadline().filter(|deadline| *deadline > now);
+        if deadline != self.failure_timer.as_ref().map(|(at, _)| *at) {
+            self.failure_timer = deadline.map(|at| {
+                let refresh = target.refresh.clone();
+                let timer = async move {
+                    sleep_until(at).await;
+                    refresh();
+                };
+                (at, spawn_scoped(timer))
+            });
+        }
+    }
+
+    /// `None` while only Kubernetes can change the verdict.
+    fn wanted(&self, revision: &Revision) -> Option<Probing> {
+        let pod = &*self.object;
+        let ip = self.ip.filter(|_| !pod.terminating && (pod.ready || !self.was_ready))?;
+        let port = *self.port.as_ref().ok()?;
+        let planner = ProbePlanner { pod, port, revision, refused: self.readiness.refused.get() };
+        let plan = if pod.ready { planner.when_ready() } else { planner.while_starting()? };
+        Some(Probing { ip, not_before: self.running_since + plan.delay, plan })
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.readiness.admitted.get()
+    }
+
+    pub fn note_refused_connection(&mut self) {
+        if !self.readiness.refused.get() {
+            self.readiness.refused.set(true);
+            self.withdraw();
+        }
+    }
+
+    /// Takes the pod out of use, and ends its probes.
+    fn withdraw(&mut self) {
+        self.readiness.admitted.set(false);
+        self.probing = None;
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.starts.failure(Instant::now(), &self.object)
+    }
+
+    /// Whether Kubernetes calls it Ready, and it has long failed wakegate's own check.
+    pub fn is_overdue(&self) -> bool {
+        self.object.ready && !self.is_admitted() && self.running_since.elapsed() > SUSPICIOUS_WAIT
+    }
+
+    /// What keeps the pod from getting requests. Where the workload has a start failure, that
+    /// already tells what is wrong with the containers.
+    pub fn obstacle(&self, workload_has_failure: bool) -> Option<String> {
+        if let Some(why) = &self.object.unschedulable {
+            return Some(format!("unschedulable: {why}"));
+        }
+        if let Some(obstacle) = self.starts.obstacle(&self.object) {
+            return if workload_has_failure { None } else { Some(obstacle) };
+        }
+        if !self.is_overdue() {
+            return None;
+        }
+        let port = self.port.as_ref().ok()?.number;
+        let hint = match &self.probing {
+            Some((probing, _)) if probing.plan.past_mesh.is_some() => {
+                " through the mesh; give the app an HTTP, gRPC or exec readiness probe"
+            }
+            _ => "",
+        };
+        Some(format!(
+            "Kubernetes calls the pod Ready, but port {port} does not pass its check{hint}"
+        ))
+    }
+
+    pub fn report(&self, first_ordinal: Option<u32>) -> app::Pod {
+        let pod = &*self.object;
+        let address = self.ip.zip(self.port.as_ref().ok()).map(|(ip, port)| Address {
+            ip,
+            port: *port,
+            named: ports::named(ports::long_running(pod)),
+        });
+        let ordinal = first_ordinal.and_then(|first| {
+            pod.meta.name.rsplit_once('-')?.1.parse::<u32>().ok()?.checked_sub(first)
+        });
+        app::Pod {
+            id: PodId(pod.meta.uid.clone()),
+            name: pod.meta.name.clone(),
+            address,
+            state: match (pod.terminating, self.is_admitted()) {
+                (true, _) => PodState::Terminating,
+                (false, true) => PodState::Ready,
+                (false, false) => PodState::Unready,
+            },
+            confirmed: pod.ready,
+            ordinal,
+            admissions: self.readiness.admissions.get(),
+        }
+    }
+}
+
+/// Runs until the pod's status makes it needless.
+async fn probe(target: Rc<Target>, readiness: Rc<Readiness>, probing: Probing) {
+    let Probing { ip, plan, not_before } = probing;
+    if !readiness.admitted.get() {
+        if !plan.delay.is_zero() {
+            sleep_until(not_before).await;
+        }
+        if let Some((probe, deadline)) = &plan.past_mesh
+            && let Ok(left) = deadline.duration_since(SystemTime::now())
+        {
+            let _given_up = timeout(left, until_reached(ip, probe)).await;
+        }
+        until_passing(ip, &plan.startup).await;
+    }
+    loop {
+        if !readiness.admitted.get() {
+            until_passing(ip, &plan.readiness).await;
+            readiness.admit();
+            (target.refresh)();
+        }
+        let error = until_failing(ip, &plan.readiness).await;
+        tracing::debug!(%ip, "a pod of {target} fails its probe: {error}");
+        readiness.admitted.set(false);
+        (target.refresh)();
+    }
+}

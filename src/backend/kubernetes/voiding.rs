@@ -1,0 +1,72 @@
+//! Makes sure that a lower scale which was sent, and not answered, cannot land later.
+//!
+//! Every write of the scale is conditional on the workload's version, so a new version voids it.
+//! wakegate may change nothing but the scale, and writing the same one makes no new version. An
+//! apply under a new field manager does, by adding that manager; the next change of the scale
+//! removes it again.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use kube::api::Patch;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::scale::ScaleClient;
+use crate::cluster::{MANAGER, Priority, RateLimit, Scale};
+use crate::sync::{Task, spawn_scoped};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// Twice the time after which an API server gives up on a request. Requests may be waiting for the
+/// pods in question, so an outage must not keep them closed for good.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Voiding {
+    /// The latest version that the write can depend on.
+    version: Box<str>,
+    ended: Rc<Cell<bool>>,
+    _task: Task,
+}
+
+impl Voiding {
+    /// `None` at zero, where no write can lower the scale.
+    pub fn start(client: &Rc<ScaleClient>) -> Option<Self> {
+        let scale = client.get().filter(|scale| scale.replicas > 0)?;
+        let (version, ended) = (scale.meta.resource_version.clone(), Rc::new(Cell::new(false)));
+        let (client, has_ended) = (client.clone(), ended.clone());
+        let _task = spawn_scoped(async move {
+            let _either_way = timeout(TIMEOUT, change_version(&client, scale)).await;
+            has_ended.set(true);
+            (client.target.refresh)();
+        });
+        Some(Self { version, ended, _task })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.get()
+    }
+
+    pub fn write_can_land(&self, client: &ScaleClient) -> bool {
+        client.version().as_ref() == Some(&self.version)
+    }
+}
+
+async fn change_version(client: &ScaleClient, Scale { meta, replicas, .. }: Scale) {
+    let manager = format!("{MANAGER}-{}", meta.resource_version);
+    let same_scale = Patch::Apply(json!({
+        "apiVersion": "autoscaling/v1",
+        "kind": "Scale",
+        "metadata": {"name": meta.name, "resourceVersion": meta.resource_version},
+        "spec": {"replicas": replicas},
+    }));
+    while client.version().as_ref() == Some(&meta.resource_version) {
+        match client.patch(Priority::Normal, &manager, &same_scale).await {
+            Ok(()) => {}
+            Err(error) if error.code() == Some(409) => _ = client.read(Priority::Normal).await,
+            Err(error) => tracing::debug!("cannot fence {}: {error}", client.target),
+        }
+        sleep(RETRY).await;
+        client.target.throttle(RateLimit::Retries).await;
+    }
+}

@@ -1,0 +1,220 @@
+//! Writes the scale. A lower one is written only if it is still safe at the last moment.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use kube::api::Patch;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::marks;
+use super::observer::Observer;
+use crate::app::{PodId, Removal, ScaleChange};
+use crate::backend::{Authority, ScaleError};
+use crate::cluster::{ApiError, MANAGER, Priority, RateLimit, Scale};
+use crate::sync::{Task, spawn_scoped};
+
+/// Nothing tells when the controller's cache has the marks, so it gets this long after ours has.
+const PAUSE: Duration = Duration::from_secs(1);
+/// No further attempt begins after this long.
+const DEADLINE: Duration = Duration::from_secs(6);
+/// A process that was frozen must not act on what it decided before: another replica may lead by
+/// now, and have put the victims back to work.
+const PLAN_LIFE: Duration = Duration::from_secs(8);
+/// Every status update changes the version too, so a few conflicts in a row mean nothing.
+const ATTEMPTS: usize = 5;
+
+pub struct ScaleWriter {
+    observer: Rc<Observer>,
+    authority: Cell<Authority>,
+    /// Signals each new plan. Every lower scale that is being written holds a receiver.
+    plans: RefCell<Option<watch::Sender<()>>>,
+    throttled: RefCell<Option<Box<ThrottledWrite>>>,
+}
+
+/// A write that was refused. Writes in the same direction fail at once with the same error, until
+/// the rate limit for retries allows another.
+struct ThrottledWrite {
+    raising: bool,
+    error: ScaleError,
+    _wait: Task,
+}
+
+impl ScaleWriter {
+    pub fn new(observer: Rc<Observer>) -> Self {
+        let (authority, plans, throttled) = Default::default();
+        Self { observer, authority, plans, throttled }
+    }
+
+    pub fn set_authority(&self, authority: Authority) {
+        self.authority.set(authority);
+        if let Some(plans) = &*self.plans.borrow() {
+            plans.send_replace(());
+        }
+    }
+
+    /// Whether this replica leads, and is not preparing a lower scale.
+    pub fn may_clear_marks(&self) -> bool {
+        self.authority.get() != Authority::None
+            && self.plans.borrow().as_ref().is_none_or(watch::Sender::is_closed)
+    }
+
+    /// Cancels a lower scale that is being prepared.
+    pub fn stop(&self) {
+        self.authority.set(Authority::None);
+        self.plans.take();
+        self.throttled.take();
+    }
+
+    pub async fn write(self: &Rc<Self>, change: &ScaleChange) -> Result<(), ScaleError> {
+        let raising = change.to >= change.from;
+        if let Some(throttled) = &*self.throttled.borrow()
+            && throttled.raising == raising
+        {
+            return Err(throttled.error.clone());
+        }
+        if raising {
+            return self.write_if(change, async || true).await;
+        }
+        let result = self.lower(change).await;
+        match &result {
+            Err(ScaleError::Unanswered(_)) => self.observer.void_writes(),
+            Err(error @ ScaleError::Refused(_)) => self.throttle(false, error),
+            Ok(()) | Err(ScaleError::Conflict) => {}
+        }
+        result
+    }
+
+    fn throttle(self: &Rc<Self>, raising: bool, error: &ScaleError) {
+        let (this, target) = (Rc::downgrade(self), self.observer.target().clone());
+        let _wait = spawn_scoped(async move {
+            let limit = if raising { RateLimit::RefusedRaises } else { RateLimit::Retries };
+            target.throttle(limit).await;
+            if let Some(this) = this.upgrade() {
+                this.throttled.take();
+            }
+        });
+        let throttled = ThrottledWrite { raising, error: error.clone(), _wait };
+        self.throttled.replace(Some(Box::new(throttled)));
+    }
+
+    async fn lower(self: &Rc<Self>, change: &ScaleChange) -> Result<(), ScaleError> {
+        let observer = &*self.observer;
+        // The workload has gone, or the backend has been dropped.
+        if observer.scale.get().is_none() {
+            return Err(ScaleError::Conflict);
+        }
+        let mut plans = self.plans.borrow_mut().get_or_insert_default().subscribe();
+        let before = observer.workload_state();
+        let uses_marks = before.removal == Removal::ByCost && change.to > 0;
+        let victims: BTreeSet<_> = change.victims.iter().cloned().collect();
+        let cancelled = self.cancelled(plans.clone(), change.to);
+        let prepared = async {
+            if uses_marks && !victims.is_empty() {
+                marks::mark(observer, &victims).await?;
+                sleep(PAUSE).await;
+            }
+            try_join_all(observer.confirmations()).await.map_err(|error| {
+                ScaleError::Refused(format!("cannot confirm that a lower scale is safe: {error}"))
+            })?;
+            // What the watches have just shown must also have gone into a plan.
+            plans.mark_unchanged();
+            (observer.on_change)();
+            plans.changed().await.map_err(|_| ScaleError::Conflict)
+        };
+        tokio::select! {
+            biased;
+            () = cancelled => return Err(ScaleError::Conflict),
+            prepared = prepared => prepared?,
+        }
+
+        // A pod that has lost its readiness since would go first, whatever it is doing.
+        let was_confirmed =
+            |id: &PodId| before.members().find(|pod| pod.id == *id).map(|pod| pod.confirmed);
+        let takes_the_victims = || {
+            let now = observer.workload_state();
+            let mut kept = now.members().filter(|pod| !victims.contains(&pod.id));
+            (before.rolling || !now.rolling)
+                && kept.all(|pod| was_confirmed(&pod.id).is_some_and(|was| pod.confirmed || !was))
+                && (victims.is_empty() || marks::are_exactly(observer, &victims))
+        };
+        let planned = Instant::now();
+        let is_allowed = || planned.elapsed() < PLAN_LIFE && self.may_lower_to(change.to);
+        let still_safe = async || {
+            // The write is conditional on one version of the workload. Blockers such as the policy
+            // for claims come from the watch, which must therefore have shown that version.
+            while is_allowed() && observer.scale.is_ahead_of_watch() {
+                sleep(Duration::from_millis(10)).await;
+            }
+            is_allowed() && (!uses_marks || takes_the_victims())
+        };
+        self.write_if(change, still_safe).await
+    }
+
+    /// Ends when a plan no longer allows `scale`, or when plans have stopped coming.
+    async fn cancelled(&self, mut plans: watch::Receiver<()>, scale: u32) {
+        loop {
+            let since = Instant::now();
+            let planned = matches!(timeout(PLAN_LIFE, plans.changed()).await, Ok(Ok(())));
+            if !planned || since.elapsed() >= PLAN_LIFE || !self.may_lower_to(scale) {
+                return;
+            }
+        }
+    }
+
+    /// The authority lags behind the watches by one reconcile, so the state is checked as well.
+    fn may_lower_to(&self, scale: u32) -> bool {
+        let state = self.observer.workload_state();
+        matches!(self.authority.get(), Authority::DownTo(lowest) if lowest <= scale)
+            && !state.stale
+            && state.blockers.is_empty()
+    }
+
+    /// Writes with the version already known, so that a wake is one round trip.
+    async fn write_if(
+        self: &Rc<Self>,
+        change: &ScaleChange,
+        still_safe: impl AsyncFn() -> bool,
+    ) -> Result<(), ScaleError> {
+        let scale = &self.observer.scale;
+        let describe = |error: &ApiError| format!("cannot scale {}: {error}", scale.target);
+        let refused = |error: ApiError| {
+            let refusal = ScaleError::Refused(describe(&error));
+            // A server that is merely busy must not get a wake throttled.
+            if change.to >= change.from && error.is_refusal() {
+                self.throttle(true, &refusal);
+            }
+            refusal
+        };
+        let began = Instant::now();
+        for _ in 0..ATTEMPTS {
+            if began.elapsed() > DEADLINE || !still_safe().await {
+                break;
+            }
+            let Some(Scale { meta, .. }) = scale.get().filter(|s| s.replicas == change.from) else {
+                break;
+            };
+            let patch = Patch::Merge(json!({
+                "metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version},
+                "spec": {"replicas": change.to},
+            }));
+            match scale.patch(Priority::Urgent, MANAGER, &patch).await {
+                Ok(()) => return Ok(()),
+                Err(error) if error.may_be_stored() => {
+                    return Err(ScaleError::Unanswered(describe(&error)));
+                }
+                Err(error) if error.code() == Some(409) => {
+                    if scale.read(Priority::Urgent).await.map_err(refused)?.meta.uid != meta.uid {
+                        break;
+                    }
+                }
+                Err(error) => return Err(refused(error)),
+            }
+        }
+        Err(ScaleError::Conflict)
+    }
+}

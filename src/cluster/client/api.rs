@@ -1,0 +1,233 @@
+//! The kube client, with deadlines, rate limits and errors that name a remedy.
+
+use std::cell::OnceCell;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::core::{Request, request};
+use kube::{Client, Config};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::fair::{FairSemaphore, RateLimiter};
+use super::layers::{ConcurrencyLimits, Priority, build_client, namespace_in};
+use super::{ApiError, Write};
+use crate::cluster::{MANAGER, Meta, Object};
+
+/// For a call about one object, and for opening a watch. It includes the time spent in a queue.
+pub const DEADLINE: Duration = Duration::from_secs(5);
+const METADATA_LISTS_AT_ONCE: usize = 8;
+const PAGE_SIZE: u32 = 500;
+const PAGE_DEADLINE: Duration = Duration::from_secs(15);
+
+/// What the methods of [`Request`] return.
+type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
+}
+
+/// The kinds of call that repeat by themselves. Each has a rate of its own, so that one never waits
+/// for another.
+#[derive(Clone, Copy)]
+pub enum RateLimit {
+    /// The periodic reads about revisions that are awake.
+    Audits,
+    /// Reading again which kinds the server has.
+    Discovery,
+    /// Retries of a higher scale that was refused.
+    RefusedRaises,
+    /// Retries of any other call that was refused.
+    Retries,
+}
+
+pub struct Api {
+    /// Read once: a later `kubectl config use-context` must not move wakegate to another cluster.
+    config: OnceCell<Config>,
+    client: Mutex<Option<Client>>,
+    concurrency: Arc<ConcurrencyLimits>,
+    metadata_lists: FairSemaphore,
+    /// One for each [`RateLimit`], in order.
+    rates: [RateLimiter; 4],
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        Self {
+            config: OnceCell::new(),
+            client: Mutex::default(),
+            concurrency: Arc::default(),
+            metadata_lists: FairSemaphore::new(METADATA_LISTS_AT_ONCE, METADATA_LISTS_AT_ONCE / 2),
+            rates: [
+                RateLimiter::new(5, 1),
+                RateLimiter::new(1, 5),
+                RateLimiter::new(1, 10),
+                RateLimiter::new(2, 10),
+            ],
+        }
+    }
+}
+
+impl Api {
+    /// Waits until `limit` allows `tenant` another call. A tenant is a namespace, and perhaps an
+    /// App in it. This is no layer, because the wait must not count towards the call's deadline.
+    pub async fn throttle(&self, limit: RateLimit, tenant: &[&str]) {
+        self.rates[limit as usize].wait(tenant).await;
+    }
+
+    /// Returns the objects, and the version from which a watch can follow them.
+    pub async fn list<T: Object>(&self, objects: &Request) -> Result<(Vec<T>, String), ApiError> {
+        let params =
+            ListParams { field_selector: T::FIELDS.map(Into::into), ..ListParams::default() };
+        self.pages(params, |params| objects.list(params)).await
+    }
+
+    /// The current metadata of the objects that `params` selects. When thousands of Apps go to
+    /// sleep at once, these lists queue behind each other, with no deadline.
+    pub async fn list_metadata(
+        &self,
+        objects: &Request,
+        params: ListParams,
+    ) -> Result<Vec<Meta>, ApiError> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: Meta,
+        }
+        let _permits = self.metadata_lists.acquire(&[namespace_in(&objects.url_path)]).await;
+        let (items, _) = self.pages::<Item>(params, |params| objects.list_metadata(params)).await?;
+        Ok(items.into_iter().map(|item| item.metadata).collect())
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        params: ListParams,
+        request: impl Fn(&ListParams) -> BuiltRequest,
+    ) -> Result<(Vec<T>, String), ApiError> {
+        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
+        loop {
+            let request = Self::prioritize(Priority::Exempt, request(&params))?;
+            let page: Page<T> =
+                self.within(PAGE_DEADLINE, async |client| client.request(request).await).await?;
+            objects.extend(page.items.unwrap_or_default());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok((objects, page.metadata.resource_version.unwrap_or_default()));
+            }
+        }
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn patch(
+        &self,
+        objects: &Request,
+        name: &str,
+        patch: &serde_json::Value,
+    ) -> Result<(), ApiError> {
+        let request = objects.patch(name, &PatchParams::apply(MANAGER), &Patch::Merge(patch));
+        self.call::<IgnoredAny>(Priority::Normal, request).await.map(drop)
+    }
+
+    pub async fn write(&self, write: Write) -> Result<(), ApiError> {
+        self.call::<IgnoredAny>(Priority::Normal, write.into_request()).await.map(drop)
+    }
+
+    /// Sends a request, and reads the response as one of wakegate's reduced types.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        priority: Priority,
+        request: BuiltRequest,
+    ) -> Result<T, ApiError> {
+        let request = Self::prioritize(priority, request)?;
+        self.with_client(async |client| client.request(request).await).await
+    }
+
+    pub fn prioritize(
+        priority: Priority,
+        request: BuiltRequest,
+    ) -> Result<http::Request<Vec<u8>>, ApiError> {
+        let mut request = request.map_err(|error| ApiError::Unusable(error.to_string()))?;
+        request.extensions_mut().insert(priority);
+        Ok(request)
+    }
+
+    /// Runs one call, such as a method of [`kube::Api`], under the usual deadline.
+    pub async fn with_client<T>(
+        &self,
+        call: impl AsyncFnOnce(Client) -> kube::Result<T>,
+    ) -> Result<T, ApiError> {
+        self.within(DEADLINE, call).await
+    }
+
+    async fn within<T>(
+        &self,
+        deadline: Duration,
+        call: impl AsyncFnOnce(Client) -> kube::Result<T>,
+    ) -> Result<T, ApiError> {
+        let client = self.client().await?;
+        match timeout(deadline, call(client)).await {
+            Ok(result) => result.map_err(|error| self.explain(error)),
+            Err(_) => Err(self.timed_out(deadline)),
+        }
+    }
+
+    async fn client(&self) -> Result<Client, ApiError> {
+        let mut cached = self.client.lock().await;
+        if let Some(client) = &*cached
+            && client.valid_until().is_none_or(|end| Timestamp::now() < end)
+        {
+            return Ok(client.clone());
+        }
+        let config = match self.config.get() {
+            Some(config) => config.clone(),
+            None => {
+                let mut config = Config::infer().await.map_err(|error| {
+                    ApiError::Config(error.source().unwrap_or(&error).to_string())
+                })?;
+                // kube's retries last minutes, and would repeat a write that is no longer wanted.
+                config.default_retry = false;
+                config.connect_timeout = Some(DEADLINE);
+                self.config.get_or_init(|| config).clone()
+            }
+        };
+        let limits = self.concurrency.clone();
+        let built = tokio::task::spawn_blocking(move || build_client(config, limits)).await;
+        let built = built.map_err(|error| ApiError::Config(error.to_string()))?;
+        Ok(cached.insert(built.map_err(ApiError::Config)?).clone())
+    }
+
+    pub fn explain(&self, error: kube::Error) -> ApiError {
+        let kube::Error::Api(status) = error else {
+            let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+            return self.unreachable(causes.last().unwrap_or(&error).to_string());
+        };
+        match status.code {
+            401 => {
+                // A new client reads the certificate files and runs the credential plugin again.
+                if let Ok(mut client) = self.client.try_lock() {
+                    *client = None;
+                }
+                ApiError::Unauthorized
+            }
+            // Admission policies and quotas answer 403 too, and no Role helps with those.
+            403 if status.message.contains(" cannot ") => ApiError::Forbidden(status.message),
+            code => ApiError::Status { code, message: status.message },
+        }
+    }
+
+    pub fn timed_out(&self, waited: Duration) -> ApiError {
+        self.unreachable(format!("no answer in {}s", waited.as_secs()))
+    }
+
+    pub fn unreachable(&self, cause: String) -> ApiError {
+        let url = self.config.get().map(|config| config.cluster_url.to_string());
+        ApiError::Unreachable { url: url.unwrap_or_default(), cause }
+    }
+}

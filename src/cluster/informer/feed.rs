@@ -1,0 +1,42 @@
+//! A reader of every object of a kind, which is told which of them have changed.
+
+use std::rc::Rc;
+
+use super::cache::{Health, Scope};
+use super::index::Handler;
+use super::shared::Informer;
+use crate::app::AppId;
+use crate::cluster::{Object, latest};
+
+/// Its watches run for as long as the control thread does.
+pub struct Feed<T>(Rc<Informer<T>>);
+
+impl<T: Object> Feed<T> {
+    /// Watches `namespaces`, or the whole cluster if there are none.
+    pub(in crate::cluster) fn new(
+        informer: Rc<Informer<T>>,
+        namespaces: &[String],
+        handler: Handler,
+    ) -> Self {
+        informer.cache.feed_handler.get_or_init(|| handler);
+        if namespaces.is_empty() {
+            informer.add_readers(None, 1);
+        }
+        for namespace in namespaces {
+            informer.add_readers(Some(namespace.clone()), 1);
+        }
+        Self(informer)
+    }
+
+    /// The names that have changed since the last call, each with the object that has it now.
+    pub fn take_changes(&self) -> Vec<(AppId, Option<Rc<T>>)> {
+        let cache = &self.0.cache;
+        let object = |id: &AppId| latest(&cache.objects(&id.namespace, &id.name));
+        cache.unread.take().into_iter().map(|id| (id.clone(), object(&id))).collect()
+    }
+
+    /// The health of each watch, with its namespace unless it covers them all.
+    pub fn health(&self) -> Vec<(Scope, Health)> {
+        self.0.cache.health.borrow().clone().into_iter().collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! Runs the watches of one kind for as long as anything reads its cache.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use tokio::sync::{Mutex, Notify};
+use tokio::time::Instant;
+
+use super::cache::{Cache, Health, Scope};
+use super::watcher::Watcher;
+use crate::cluster::discovery::Discovery;
+use crate::cluster::weak_map::WeakMap;
+use crate::cluster::{Api, ApiError, Kind, Object};
+use crate::sync::{Task, spawn_scoped};
+
+/// When the last confirmation of a whole namespace began, and its outcome.
+type LastConfirmation = Mutex<Option<(Instant, Result<(), ApiError>)>>;
+
+pub struct Informer<T> {
+    pub api: Rc<Api>,
+    pub cache: Rc<Cache<T>>,
+    /// By namespace, while a confirmation of it is under way.
+    pub(super) confirmations: WeakMap<String, LastConfirmation>,
+    discovery: Rc<Discovery>,
+    cluster_wide: Cell<bool>,
+    watches: RefCell<HashMap<Scope, Watch>>,
+}
+
+struct Watch {
+    readers: usize,
+    relist: Rc<Notify>,
+    _task: Task,
+}
+
+impl<T: Object> Informer<T> {
+    pub fn new(api: &Rc<Api>, discovery: &Rc<Discovery>, kind: Kind, wide: bool) -> Rc<Self> {
+        Rc::new(Self {
+            api: api.clone(),
+            cache: Rc::new(Cache::new(kind)),
+            confirmations: WeakMap::default(),
+            discovery: discovery.clone(),
+            cluster_wide: Cell::new(wide),
+            watches: RefCell::default(),
+        })
+    }
+
+    /// The scope of the watch that covers `namespace`.
+    pub fn scope(&self, namespace: &str) -> Scope {
+        (!self.cluster_wide.get()).then(|| namespace.into())
+    }
+
+    pub fn health(&self, namespace: &str) -> Health {
+        self.cache.health.borrow().get(&self.scope(namespace)).cloned().unwrap_or(Health::Starting)
+    }
+
+    /// Has the objects listed again, because the watch seems to have missed an event.
+    pub fn relist(&self, namespace: &str) {
+        if let Some(watch) = self.watches.borrow().get(&self.scope(namespace)) {
+            watch.relist.notify_one();
+        }
+    }
+
+    pub fn add_readers(self: &Rc<Self>, scope: Scope, readers: usize) {
+        let mut watches = self.watches.borrow_mut();
+        watches.entry(scope.clone()).or_insert_with(|| self.start_watch(scope)).readers += readers;
+    }
+
+    pub fn remove_reader(&self, scope: &Scope) {
+        let mut watches = self.watches.borrow_mut();
+        let Some(watch) = watches.get_mut(scope) else { return };
+        watch.readers -= 1;
+        if watch.readers == 0 {
+            watches.remove(scope);
+            self.cache.health.borrow_mut().remove(scope);
+            self.cache.replace(scope, Vec::new());
+        }
+    }
+
+    fn start_watch(self: &Rc<Self>, scope: Scope) -> Watch {
+        self.cache.health.borrow_mut().insert(scope.clone(), Health::Starting);
+        let watcher = Watcher::new(&self.api, &self.discovery, &self.cache, scope);
+        let (this, relist) = (self.clone(), Rc::new(Notify::new()));
+        let requested = relist.clone();
+        let _task = spawn_scoped(async move {
+            watcher.run(&requested).await;
+            this.watch_by_namespace();
+        });
+        Watch { readers: 0, relist, _task }
+    }
+
+    /// Replaces the watch of the whole cluster with one for each namespace that is in use.
+    fn watch_by_namespace(self: &Rc<Self>) {
+        self.cluster_wide.set(false);
+        self.watches.borrow_mut().clear();
+        self.cache.health.borrow_mut().clear();
+        let mut indexes = self.cache.indexes.borrow_mut();
+        indexes.retain(|_, index| !index.handlers.is_empty());
+        for (namespace, index) in indexes.iter() {
+            self.add_readers(Some(namespace.clone()), index.handlers.len());
+        }
+    }
+}
