@@ -78,7 +78,9 @@ fn a_panic_in_a_control_task_is_logged_last_and_ends_the_process_and_its_pods() 
         });
     });
     assert_eq!(exited.code, Some(EXIT_CODE), "{}", exited.log);
-    let last: Value = serde_json::from_str(exited.log.lines().last().unwrap()).expect(&exited.log);
+    // After the exit, the pod's watchdog runs this test binary as if it were wakegate.
+    let mut own = exited.log.lines().filter(|line| !line.starts_with("error: Unrecognized option"));
+    let last: Value = serde_json::from_str(own.next_back().unwrap()).expect(&exited.log);
     let message = last["message"].as_str().unwrap();
     assert!(message.contains(file!()) && message.ends_with("on purpose"), "{message}");
     assert!(last["level"] == "ERROR" && exited.log.contains("the line before"), "{}", exited.log);
