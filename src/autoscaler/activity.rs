@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::ScalerInput;
 
 /// The shortest time between two looks at whether the open requests have ended.
-const SHORTEST_LOOK: Duration = Duration::from_millis(20);
+const MIN_RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(super) struct Activity {
@@ -14,14 +14,14 @@ pub(super) struct Activity {
     /// Since when no pod has been ready.
     unready: Option<Instant>,
     /// Starting, or wanted.
-    engaged: bool,
+    is_needed: bool,
     pub timed_out: bool,
     pub idle: bool,
 }
 
 impl Activity {
     pub fn new(now: Instant) -> Self {
-        Self { busy: now, unready: None, engaged: false, timed_out: false, idle: false }
+        Self { busy: now, unready: None, is_needed: false, timed_out: false, idle: false }
     }
 
     /// Gives the moment at which time alone changes something. `initial` is whether the initial
@@ -45,8 +45,8 @@ impl Activity {
         self.timed_out = start_ends.is_some_and(|end| now >= end);
 
         let starting = initial || (start_ends.is_some() && !self.timed_out);
-        let engaged = starting || load.wanted;
-        if std::mem::replace(&mut self.engaged, engaged) || engaged || open {
+        let is_needed = starting || load.wanted;
+        if std::mem::replace(&mut self.is_needed, is_needed) || is_needed || open {
             self.busy = now;
         }
         // Requests that are turned away must not keep a lost start from ending, and so from being
@@ -55,24 +55,24 @@ impl Activity {
             self.busy = self.busy.max(now.checked_sub(load.idle_for).unwrap_or(self.busy));
         }
         let sleeps = self.busy + scaling.idle_time();
-        self.idle = !engaged && !open && now >= sleeps;
+        self.idle = !is_needed && !open && now >= sleeps;
 
         // Nothing announces the end of a request, so look again when it could first matter.
-        let sleeps = if open { sleeps.max(now + SHORTEST_LOOK) } else { sleeps };
-        let sleeps = (!engaged && scaling.min_scale == 0).then_some(sleeps);
+        let sleeps = if open { sleeps.max(now + MIN_RECHECK_INTERVAL) } else { sleeps };
+        let sleeps = (!is_needed && scaling.min_scale == 0).then_some(sleeps);
         [start_ends, sleeps].into_iter().flatten().filter(|at| *at > now).min()
     }
 }
 
 /// The initial scale, which is reached once for each pod template.
 #[derive(Debug, Default)]
-pub(super) struct Initial {
+pub(super) struct InitialScaleState {
     template: Option<u64>,
     /// When to give up, while it has not been reached.
     pub until: Option<Instant>,
 }
 
-impl Initial {
+impl InitialScaleState {
     /// The template for which it has been reached, or given up.
     pub fn done(&self) -> Option<u64> {
         self.template.filter(|_| self.until.is_none())

@@ -2,19 +2,19 @@
 
 use std::time::Instant;
 
+use super::contention::Contention;
 use super::drain::Drain;
 use super::explanation::Delay;
 use super::removal::PendingRemoval;
-use super::rivals::Rivalry;
-use super::writes::{Move, Sighting, Writes};
+use super::writes::{Observation, ScaleWrite, WriteTracker};
 use super::{Event, Incident, ScalerInput, WriteOutcome};
 use crate::app::{Blocker, PodId, Removal, ScaleChange, WorkloadState};
 
 #[derive(Debug, Default)]
 pub(super) struct ScaleActuator {
-    pub writes: Writes,
+    pub writes: WriteTracker,
     /// `None` until the scale first has to move.
-    rivalry: Option<Box<Rivalry>>,
+    contention: Option<Box<Contention>>,
     drain: Drain,
     /// What the pending write will set off, and how many requests it will cut.
     proposed: Option<(Box<PendingRemoval>, u32)>,
@@ -25,13 +25,13 @@ pub(super) struct ScaleActuator {
 }
 
 #[derive(Default)]
-pub(super) struct Course {
+pub(super) struct Actuation {
     pub write: Option<ScaleChange>,
     pub delay: Option<Delay>,
     pub next: Option<Instant>,
 }
 
-impl Course {
+impl Actuation {
     fn delayed(delay: Delay, next: Option<Instant>) -> Self {
         Self { write: None, delay: Some(delay), next }
     }
@@ -43,68 +43,68 @@ impl ScaleActuator {
     pub fn observe(&mut self, now: Instant, workload: &WorkloadState) -> Option<u32> {
         self.removal.take_if(|removal| removal.advance(now, workload, &mut self.events));
         match self.writes.observe(workload.scale)? {
-            Sighting::First(scale) => Some(scale),
-            Sighting::Own(write) => {
+            Observation::First(scale) => Some(scale),
+            Observation::Own(write) => {
                 self.landed(now, write);
                 None
             }
-            Sighting::Foreign(write) => {
+            Observation::Foreign(write) => {
                 self.events.push(Event::Incident(Incident::ForeignWrite {
                     from: write.from,
                     to: write.to,
                 }));
-                self.rivalry.get_or_insert_default().rival_wrote(now, write.raises());
+                self.contention.get_or_insert_default().other_wrote(now, write.raises());
                 write.raises().then_some(write.to)
             }
         }
     }
 
-    pub fn steer(
+    pub fn actuate(
         &mut self,
         now: Instant,
         input: &ScalerInput<'_>,
         desired: u32,
         blockers: &[Blocker],
-    ) -> Course {
-        let mut course = self.course(now, input, desired, blockers);
-        if let Some(ScaleChange { from, to, .. }) = course.write {
-            self.writes.pending = Some(Move { from, to });
+    ) -> Actuation {
+        let mut actuation = self.next_write(now, input, desired, blockers);
+        if let Some(ScaleChange { from, to, .. }) = actuation.write {
+            self.writes.pending = Some(ScaleWrite { from, to });
         }
         let settled = self.removal.as_ref().and_then(|removal| removal.next);
-        course.next = course.next.into_iter().chain(settled).min();
-        course
+        actuation.next = actuation.next.into_iter().chain(settled).min();
+        actuation
     }
 
-    fn course(
+    fn next_write(
         &mut self,
         now: Instant,
         input: &ScalerInput<'_>,
         desired: u32,
         blockers: &[Blocker],
-    ) -> Course {
+    ) -> Actuation {
         if self.is_writing() {
-            return Course::default();
+            return Actuation::default();
         }
         // Every pod returns, unless the drain is taken up again below.
         let (drain, waiting) = (std::mem::take(&mut self.drain), self.waiting.take());
         let Some(from) = input.workload.scale.filter(|scale| *scale != desired) else {
-            return Course::default();
+            return Actuation::default();
         };
         if from == 0 && input.workload.on_hold {
-            return Course::default();
+            return Actuation::default();
         }
-        if let Some(end) = self.rivalry.get_or_insert_default().pause(now, input, desired) {
-            return Course::delayed(Delay::OtherWriter, Some(end));
+        if let Some(end) = self.contention.get_or_insert_default().pause(now, input, desired) {
+            return Actuation::delayed(Delay::OtherWriter, Some(end));
         }
         let retry = self.writes.retry(now, desired > from);
         if desired > from {
             let write = Some(ScaleChange { from, to: desired, victims: Vec::new() });
-            let raise = Course { write, ..Course::default() };
-            return if retry.is_some() { Course::delayed(Delay::Retry, retry) } else { raise };
+            let raise = Actuation { write, ..Actuation::default() };
+            return if retry.is_some() { Actuation::delayed(Delay::Retry, retry) } else { raise };
         }
         if let Some(blocker) = blockers.first() {
             self.waiting = waiting;
-            return Course::delayed(Delay::Blocked(blocker.clone()), None);
+            return Actuation::delayed(Delay::Blocked(blocker.clone()), None);
         }
         // In either case, the workload does not show which pods a write would take.
         let wait = (input.workload.rolling.then_some(Delay::Rollout))
@@ -115,7 +115,7 @@ impl ScaleActuator {
             let end = *self.waiting.insert(waiting.unwrap_or(now)) + input.scaling.drain_timeout;
             if now < end {
                 self.drain.pods.retain(|_, _| delay != Delay::Rollout);
-                return Course::delayed(delay, Some(end));
+                return Actuation::delayed(delay, Some(end));
             }
             // Victims that are still there stay the first choice, so that no others are closed.
             for pod in self.removal.iter().flat_map(|removal| &removal.out) {
@@ -124,7 +124,7 @@ impl ScaleActuator {
         }
         let progress = self.drain.advance(now, input, from, desired);
         if retry.is_some() {
-            return Course::delayed(Delay::Retry, retry);
+            return Actuation::delayed(Delay::Retry, retry);
         }
         if progress.scale == from {
             let requests = progress.awaited;
@@ -134,12 +134,12 @@ impl ScaleActuator {
                 _ => Delay::BusyPodUnready,
             };
             let delay = progress.obstructed.then_some(obstruction).or(draining);
-            return Course { write: None, delay, next: progress.next };
+            return Actuation { write: None, delay, next: progress.next };
         }
         let removal = PendingRemoval::new(input.workload, progress.scale, progress.at_risk);
         self.proposed = Some((Box::new(removal), progress.cut));
         let write = ScaleChange { from, to: progress.scale, victims: progress.victims };
-        Course { write: Some(write), ..Course::default() }
+        Actuation { write: Some(write), ..Actuation::default() }
     }
 
     /// Whether the write has put the revision to sleep.
@@ -151,7 +151,7 @@ impl ScaleActuator {
         }
         if let Some((mut removal, requests)) = proposed {
             if written == WriteOutcome::Unanswered {
-                removal.doubt(now);
+                removal.mark_unanswered(now);
             } else if requests > 0 {
                 self.events.push(Event::Incident(Incident::DrainTimedOut { requests }));
             }
@@ -163,8 +163,8 @@ impl ScaleActuator {
         written == WriteOutcome::Done && write.to == 0
     }
 
-    fn landed(&mut self, now: Instant, write: Move) {
-        self.rivalry.get_or_insert_default().wrote(now, write.raises());
+    fn landed(&mut self, now: Instant, write: ScaleWrite) {
+        self.contention.get_or_insert_default().wrote(now, write.raises());
 
         self.events.extend((write.to == 0).then_some(Event::Slept));
     }

@@ -27,7 +27,7 @@ pub struct Decision {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Situation {
+pub struct DecisionInput {
     /// Knative's result; `None` where there is no data.
     pub want: Option<u32>,
     pub current: u32,
@@ -39,8 +39,8 @@ pub struct Situation {
     pub initial: bool,
 }
 
-pub fn decide(scaling: &Scaling, situation: Situation) -> Decision {
-    let Situation { want, current, open, idle, initial } = situation;
+pub fn decide(scaling: &Scaling, input: DecisionInput) -> Decision {
+    let DecisionInput { want, current, open, idle, initial } = input;
     if idle && scaling.min_scale == 0 {
         return Decision { scale: 0, bound: Bound::Idle };
     }

@@ -11,7 +11,7 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// How many pods can take requests.
 #[derive(Clone, Copy)]
-pub(super) struct Ready {
+pub(super) struct ReadyCounts {
     /// Draining ones included, since they return when they are needed.
     pub usable: u32,
     pub serving: u32,
@@ -62,8 +62,8 @@ impl Demand {
         &mut self,
         now: Instant,
         input: &ScalerInput<'_>,
-        ready: Ready,
-        known: &ServiceTime,
+        ready: ReadyCounts,
+        service_time: &ServiceTime,
     ) {
         let ScalerInput { scaling, load, .. } = *input;
         if now - self.sampled > scaling.window.max(Kpa::TICK) + Sample::PERIOD {
@@ -72,7 +72,7 @@ impl Demand {
         let gathering = self.backlog.is_some() && ready.usable < scaling.activation_scale;
         if load.held > 0 && (ready.usable == 0 || gathering) {
             let backlog = self.backlog.get_or_insert_with(|| Backlog::new(now));
-            backlog.observe(now, load, known);
+            backlog.observe(now, load, service_time);
             let (held, past) = (backlog.demand(scaling), self.averages.unwrap_or_default());
             let load = Averages { stable: past.stable.max(held), panic: past.panic.max(held) };
             self.tick(now, scaling, ready, load);
@@ -86,12 +86,12 @@ impl Demand {
             }
         }
         if self.backlog.is_none() {
-            let relief = relief(input, ready, known);
-            self.want = self.want.map(|want| want.max(relief));
+            let pods_for_waiting = pods_for_waiting(input, ready, service_time);
+            self.want = self.want.map(|want| want.max(pods_for_waiting));
         }
     }
 
-    fn tick(&mut self, now: Instant, scaling: &Scaling, ready: Ready, load: Averages) {
+    fn tick(&mut self, now: Instant, scaling: &Scaling, ready: ReadyCounts, load: Averages) {
         self.want = Some(self.kpa.tick(now, scaling, ready.serving, load));
         self.ticked = Some(now);
     }
@@ -107,9 +107,13 @@ impl Demand {
 
 /// The pods that would give every open request a permit, if the hard limit keeps some waiting for
 /// long. The averages take most of a window to notice anything less than a surge.
-fn relief(input: &ScalerInput<'_>, ready: Ready, known: &ServiceTime) -> u32 {
+fn pods_for_waiting(
+    input: &ScalerInput<'_>,
+    ready: ReadyCounts,
+    service_time: &ServiceTime,
+) -> u32 {
     let ScalerInput { scaling, workload, load, .. } = *input;
-    let is_slow = known.mean().is_some_and(|service| service >= LONG_WAIT.as_secs_f64());
+    let is_slow = service_time.mean().is_some_and(|service| service >= LONG_WAIT.as_secs_f64());
     // Requests that may not wake count only while they can be in the way of others.
     let waits = load.held > 0 && load.active() > 0;
     let is_long = waits && (is_slow || load.oldest_wait >= LONG_WAIT);

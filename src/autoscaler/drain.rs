@@ -39,9 +39,10 @@ impl Drain {
         desired: u32,
     ) -> Progress {
         let ScalerInput { scaling, workload, load, .. } = *input;
-        let patience = scaling.drain_timeout;
-        let indispensable = indispensable(workload, desired);
-        let (waits_for_kept, desired) = (indispensable > desired, indispensable.max(desired));
+        let drain_timeout = scaling.drain_timeout;
+        let lowest_ordinal_scale = lowest_ordinal_scale(workload, desired);
+        let (waits_for_kept, desired) =
+            (lowest_ordinal_scale > desired, lowest_ordinal_scale.max(desired));
         let counts: HashMap<_, _> = load.pods.iter().map(|pod| (&pod.id, pod.in_flight)).collect();
         let in_flight = |pod: &Pod| counts.get(&pod.id).copied().unwrap_or(0);
         let before = std::mem::take(&mut self.pods);
@@ -72,11 +73,11 @@ impl Drain {
         let is_drained = |pod: &Pod| {
             let since = before.get(&pod.id).filter(|_| self.pods.contains_key(&pod.id));
             let is_empty = in_flight(pod) == 0 && !unconfirmed.contains(&pod.id);
-            since.is_some_and(|since| is_empty || now >= *since + patience)
+            since.is_some_and(|since| is_empty || now >= *since + drain_timeout)
         };
         let in_the_way = pods.iter().any(|pod| goes_first(pod) && !is_drained(pod));
         self.obstructed = in_the_way.then(|| self.obstructed.unwrap_or(now));
-        let obstructed = self.obstructed.is_some_and(|since| now < since + patience);
+        let obstructed = self.obstructed.is_some_and(|since| now < since + drain_timeout);
 
         let mut victims = chosen.to_vec();
         let lowest = if workload.removal == Removal::TopOrdinals {
@@ -95,7 +96,7 @@ impl Drain {
 
         let cut = victims.iter().map(|pod| in_flight(pod)).sum();
         let timeouts = self.pods.values().chain(&self.obstructed);
-        let timeout = timeouts.map(|since| *since + patience).filter(|at| *at > now);
+        let timeout = timeouts.map(|since| *since + drain_timeout).filter(|at| *at > now);
         Progress {
             scale: if stays { scale } else { lowest.min(scale) },
             victims: victims.iter().map(|pod| pod.id.clone()).collect(),
@@ -110,7 +111,7 @@ impl Drain {
 
 /// A StatefulSet cannot give up an unready pod in place of a ready one above it. So its scale stays
 /// high enough to take in `desired` ready pods, or all that there are.
-fn indispensable(workload: &WorkloadState, desired: u32) -> u32 {
+fn lowest_ordinal_scale(workload: &WorkloadState, desired: u32) -> u32 {
     let ready = workload.ready();
     let ordinals: BTreeSet<u32> = ready.filter_map(|pod| pod.ordinal).collect();
     let highest = ordinals.into_iter().take(desired as usize).max();

@@ -9,7 +9,7 @@ use super::plan::ScalerInput;
 use crate::app::Blocker;
 
 /// A decision, with all that went into it.
-pub(super) struct Circumstances<'a> {
+pub(super) struct ExplainInput<'a> {
     pub input: &'a ScalerInput<'a>,
     pub decision: Decision,
     pub demand: Option<&'a Demand>,
@@ -19,7 +19,7 @@ pub(super) struct Circumstances<'a> {
     pub blockers: &'a [Blocker],
 }
 
-impl Circumstances<'_> {
+impl ExplainInput<'_> {
     pub fn explain(self) -> Explanation {
         let ScalerInput { scaling, workload, load, .. } = *self.input;
         let desired = self.decision.scale;

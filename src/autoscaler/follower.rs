@@ -3,18 +3,18 @@
 use std::time::{Duration, Instant};
 
 use super::explanation::{Explanation, Headline, Note};
-use super::writes::{Move, Writes};
+use super::writes::{ScaleWrite, WriteTracker};
 use super::{Plan, Scaler, ScalerInput, WriteOutcome, safety};
 use crate::app::{Removal, ScaleChange};
 
 /// How often a revision that is awake is looked at, and so reported on.
 const PERIOD: Duration = Duration::from_secs(1);
 /// A wake is still owned up to for this long, since the leader may see its effect late.
-const AFTERGLOW: Duration = Duration::from_secs(3);
+const WAKE_REPORTED_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub struct Follower {
-    writes: Writes,
+    writes: WriteTracker,
     /// Until when a wake is tried, whether or not its clients stay.
     wanted: Option<Instant>,
     written: Option<Instant>,
@@ -34,7 +34,7 @@ impl Follower {
             self.wanted = Some(now + scaling.start_timeout);
         }
         self.wanted.take_if(|until| scale > 0 || now >= *until);
-        self.written.take_if(|written| now >= *written + AFTERGLOW);
+        self.written.take_if(|written| now >= *written + WAKE_REPORTED_FOR);
         self.retiring_since = retiring.then(|| self.retiring_since.unwrap_or(now));
 
         let is_empty = load.open() == 0;
@@ -49,7 +49,7 @@ impl Follower {
         let may_write =
             workload.scale == Some(0) && self.writes.pending.is_none() && retry.is_none();
         let write = (may_write && desired > 0 && !workload.on_hold).then(|| {
-            self.writes.pending = Some(Move { from: 0, to: desired });
+            self.writes.pending = Some(ScaleWrite { from: 0, to: desired });
             ScaleChange { from: 0, to: desired, victims: Vec::new() }
         });
 

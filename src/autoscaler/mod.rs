@@ -5,6 +5,7 @@
 
 mod activity;
 mod actuator;
+mod contention;
 mod decision;
 mod demand;
 mod drain;
@@ -14,7 +15,6 @@ mod follower;
 mod knative;
 mod plan;
 mod removal;
-mod rivals;
 mod safety;
 mod wake;
 mod window;
@@ -22,7 +22,7 @@ mod writes;
 
 use std::time::Instant;
 
-pub use decision::{Bound, Decision, Situation, decide};
+pub use decision::{Bound, Decision, DecisionInput, decide};
 pub use explanation::{Cause, Explanation, Note};
 pub use follower::Follower;
 pub use knative::Kpa;
@@ -30,10 +30,10 @@ pub use plan::{Event, Incident, Plan, ScalerInput, WriteOutcome};
 pub use window::{Averages, History, Window};
 
 use crate::app::{Blocker, Removal, Sample, Scaling, WorkloadState};
-use activity::{Activity, Initial};
+use activity::{Activity, InitialScaleState};
 use actuator::ScaleActuator;
-use demand::{Demand, Ready};
-use explain::Circumstances;
+use demand::{Demand, ReadyCounts};
+use explain::ExplainInput;
 use explanation::Headline;
 use wake::ServiceTime;
 
@@ -45,7 +45,7 @@ pub struct Scaler {
     /// A sleeping revision keeps no window and needs no timer.
     awake: Option<Box<Awake>>,
     service_time: ServiceTime,
-    initial: Initial,
+    initial: InitialScaleState,
     actuator: ScaleActuator,
 }
 
@@ -79,27 +79,27 @@ impl Scaler {
         let blocked = blockers.iter().any(Blocker::is_lasting);
         self.activate(now, input, found, ready, blocked);
         let (decision, failed, clock) = self.decide(now, input, ready, blocked);
-        let course = self.actuator.steer(now, input, decision.scale, &blockers);
+        let actuation = self.actuator.actuate(now, input, decision.scale, &blockers);
 
         let at_rest = decision.scale == 0 && !self.actuator.is_writing();
         let asleep = at_rest && workload.scale.unwrap_or(0) == 0;
         self.awake.take_if(|_| asleep);
         let demand = self.awake.as_ref().map(|awake| &awake.demand);
-        let (ready, delay) = (ready.usable, course.delay);
-        let circumstances =
-            Circumstances { input, decision, demand, ready, failed, delay, blockers: &blockers };
-        let explanation = circumstances.explain();
+        let (ready, delay) = (ready.usable, actuation.delay);
+        let explain_input =
+            ExplainInput { input, decision, demand, ready, failed, delay, blockers: &blockers };
+        let explanation = explain_input.explain();
         let sample = demand.map(|demand| demand.next_sample(now));
         Plan {
             desired: decision.scale,
             explanation,
             blockers,
             draining: self.actuator.closed(workload),
-            write: course.write,
+            write: actuation.write,
             failed,
             retired: retiring && workload.synced && asleep,
             initialized: self.initial.done().filter(|_| input.scaling.initial_scale > 0),
-            next: [sample, clock, self.initial.until, course.next].into_iter().flatten().min(),
+            next: [sample, clock, self.initial.until, actuation.next].into_iter().flatten().min(),
             events: std::mem::take(&mut self.actuator.events),
         }
     }
@@ -116,11 +116,11 @@ impl Scaler {
         }
     }
 
-    fn ready(&self, workload: &WorkloadState) -> Ready {
+    fn ready(&self, workload: &WorkloadState) -> ReadyCounts {
         let ready = workload.ready();
         let usable = ready.filter(|pod| !self.actuator.is_leaving(&pod.id));
         let serving = usable.clone().filter(|pod| !self.actuator.is_draining(&pod.id));
-        Ready { usable: usable.count() as u32, serving: serving.count() as u32 }
+        ReadyCounts { usable: usable.count() as u32, serving: serving.count() as u32 }
     }
 
     /// Wakes if anything calls for pods, and restarts the clocks for pods that are new to it.
@@ -129,7 +129,7 @@ impl Scaler {
         now: Instant,
         input: &ScalerInput<'_>,
         found: Option<u32>,
-        ready: Ready,
+        ready: ReadyCounts,
         blocked: bool,
     ) {
         let ScalerInput { scaling, workload, load, retiring, .. } = *input;
@@ -163,7 +163,7 @@ impl Scaler {
         &mut self,
         now: Instant,
         input: &ScalerInput<'_>,
-        ready: Ready,
+        ready: ReadyCounts,
         blocked: bool,
     ) -> (Decision, bool, Option<Instant>) {
         let ScalerInput { scaling, workload, load, retiring, .. } = *input;
@@ -187,8 +187,8 @@ impl Scaler {
         let failed = failing && (workload.failure.is_some() || activity.timed_out);
         let want = demand.want.map(|want| if failed { want.min(current) } else { want });
         let open = load.active();
-        let situation = Situation { want, current, open, idle: activity.idle, initial };
-        let decision = with_floor(decide(scaling, situation));
+        let facts = DecisionInput { want, current, open, idle: activity.idle, initial };
+        let decision = with_floor(decide(scaling, facts));
         (decision, failed && decision.scale > 0, clock)
     }
 }

@@ -11,9 +11,9 @@ use crate::app::{PodId, Removal, WorkloadState};
 /// Pods that are still there after this long have survived.
 const SETTLING: Duration = Duration::from_secs(2);
 /// The same, while there are signs that some are yet to go, or may have gone unseen.
-const SETTLING_IN_DOUBT: Duration = Duration::from_secs(30);
+const LONGEST_SETTLING: Duration = Duration::from_secs(30);
 /// How long an unanswered write is expected to land, where the backend does not tell.
-const DOUBT: Duration = Duration::from_secs(10);
+const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct PendingRemoval {
@@ -22,12 +22,12 @@ pub(super) struct PendingRemoval {
     pub out: BTreeSet<PodId>,
     kept: Vec<(PodId, Arc<str>)>,
     /// Set while it is not known whether the write has landed.
-    doubted_until: Option<Instant>,
+    unknown_until: Option<Instant>,
     /// The backend has shown that write as unsettled, and so will show when it no longer is.
-    followed: bool,
+    tracked_by_backend: bool,
     raised: Option<Instant>,
     /// Since when the controller has been seen to be up to date, with no pod left to remove.
-    calm: Option<Instant>,
+    settled_since: Option<Instant>,
     /// When time alone ends it.
     pub next: Option<Instant>,
 }
@@ -40,16 +40,16 @@ impl PendingRemoval {
             to,
             out,
             kept,
-            doubted_until: None,
-            followed: false,
+            unknown_until: None,
+            tracked_by_backend: false,
             raised: None,
-            calm: None,
+            settled_since: None,
             next: None,
         }
     }
 
-    pub fn doubt(&mut self, now: Instant) {
-        self.doubted_until = Some(now + DOUBT);
+    pub fn mark_unanswered(&mut self, now: Instant) {
+        self.unknown_until = Some(now + UNANSWERED_TIMEOUT);
     }
 
     /// Whether it is over, so that any survivors may return.
@@ -60,10 +60,11 @@ impl PendingRemoval {
         events: &mut Vec<Event>,
     ) -> bool {
         let Some(scale) = workload.scale else { return true };
-        self.followed |= workload.unsettled;
-        self.doubted_until.take_if(|_| scale <= self.to || (self.followed && !workload.unsettled));
-        if let Some(until) = self.doubted_until {
-            self.next = Some(until).filter(|_| !self.followed);
+        self.tracked_by_backend |= workload.unsettled;
+        self.unknown_until
+            .take_if(|_| scale <= self.to || (self.tracked_by_backend && !workload.unsettled));
+        if let Some(until) = self.unknown_until {
+            self.next = Some(until).filter(|_| !self.tracked_by_backend);
             return self.next.is_some_and(|until| now >= until);
         }
 
@@ -86,13 +87,14 @@ impl PendingRemoval {
         // A StatefulSet's surplus is the pods above its scale, which are closed in any case.
         let surplus = workload.removal != Removal::TopOrdinals && present.len() > scale as usize;
         if surplus || workload.unheeded || workload.stale {
-            self.calm = None;
+            self.settled_since = None;
         } else {
-            self.calm.get_or_insert(now);
+            self.settled_since.get_or_insert(now);
         }
         let ends = |raised: Instant| {
-            let latest = raised + SETTLING_IN_DOUBT;
-            self.calm.map_or(latest, |calm| latest.min(calm.max(raised) + SETTLING))
+            let latest = raised + LONGEST_SETTLING;
+            self.settled_since
+                .map_or(latest, |settled_since| latest.min(settled_since.max(raised) + SETTLING))
         };
         self.next = self.raised.map(ends);
         self.next.is_some_and(|end| now >= end)

@@ -16,7 +16,7 @@ const SHORTEST_SPAN: Duration = Duration::from_secs(1);
 const BURST: u32 = 10;
 const BURST_SPAN: Duration = Duration::from_millis(250);
 /// What is left of earlier measurements after each sample that has a new one.
-const MEMORY: f64 = 0.95;
+const DECAY: f64 = 0.95;
 
 /// The mean time that a request spends at its pod. It is kept across sleeps.
 #[derive(Debug, Default)]
@@ -28,8 +28,8 @@ pub(super) struct ServiceTime {
 impl ServiceTime {
     pub fn learn(&mut self, sample: &Sample) {
         if sample.served > 0 {
-            self.requests = self.requests * MEMORY + f64::from(sample.served);
-            self.seconds = self.seconds * MEMORY + sample.service_time.as_secs_f64();
+            self.requests = self.requests * DECAY + f64::from(sample.served);
+            self.seconds = self.seconds * DECAY + sample.service_time.as_secs_f64();
         }
     }
 

@@ -72,7 +72,7 @@ impl History {
         Self { origin, metric, stable: Window::default(), panic: Window::default() }
     }
 
-    /// Writes a sample that ends `now` to the seconds it covers. A timer that drifts thus neither
+    /// WriteTracker a sample that ends `now` to the seconds it covers. A timer that drifts thus neither
     /// skips a second nor fills one twice, and the samples of several replicas add up.
     pub fn record(&mut self, now: Instant, scaling: &Scaling, sample: &Sample) {
         if self.metric != scaling.metric {

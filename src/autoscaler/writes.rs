@@ -11,23 +11,23 @@ const RETRY: Backoff =
 const FREE_CONFLICTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Move {
+pub(super) struct ScaleWrite {
     pub from: u32,
     pub to: u32,
 }
 
-impl Move {
+impl ScaleWrite {
     pub fn raises(self) -> bool {
         self.to > self.from
     }
 }
 
 /// A scale other than the one last known.
-pub(super) enum Sighting {
+pub(super) enum Observation {
     First(u32),
     /// An unanswered write has landed after all, or another replica's wake has.
-    Own(Move),
-    Foreign(Move),
+    Own(ScaleWrite),
+    Foreign(ScaleWrite),
 }
 
 #[derive(Debug)]
@@ -38,21 +38,21 @@ struct Failures {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Writes {
+pub(super) struct WriteTracker {
     known: Option<u32>,
-    pub pending: Option<Move>,
-    unanswered: Option<Move>,
+    pub pending: Option<ScaleWrite>,
+    unanswered: Option<ScaleWrite>,
     failures: Option<Failures>,
     /// Another replica is raising the scale from zero.
     peer_wakes: bool,
 }
 
-impl Writes {
+impl WriteTracker {
     pub fn expect_wake(&mut self) {
         self.peer_wakes |= self.known == Some(0);
     }
 
-    pub fn observe(&mut self, scale: Option<u32>) -> Option<Sighting> {
+    pub fn observe(&mut self, scale: Option<u32>) -> Option<Observation> {
         if self.pending.is_some() || scale == self.known {
             return None;
         }
@@ -61,15 +61,15 @@ impl Writes {
         self.failures = None;
         let peer_woke = std::mem::take(&mut self.peer_wakes);
         Some(match (before, self.unanswered.take()) {
-            (_, Some(own)) if own.to == to => Sighting::Own(own),
-            (Some(0), _) if peer_woke => Sighting::Own(Move { from: 0, to }),
-            (Some(from), _) => Sighting::Foreign(Move { from, to }),
-            (None, _) => Sighting::First(to),
+            (_, Some(own)) if own.to == to => Observation::Own(own),
+            (Some(0), _) if peer_woke => Observation::Own(ScaleWrite { from: 0, to }),
+            (Some(from), _) => Observation::Foreign(ScaleWrite { from, to }),
+            (None, _) => Observation::First(to),
         })
     }
 
     /// Gives the write that has ended.
-    pub fn end(&mut self, now: Instant, written: WriteOutcome) -> Option<Move> {
+    pub fn end(&mut self, now: Instant, written: WriteOutcome) -> Option<ScaleWrite> {
         let write = self.pending.take()?;
         if written == WriteOutcome::Done {
             *self = Self { known: Some(write.to), ..Self::default() };

@@ -25,12 +25,12 @@ pub struct Update {
     pub ports: BTreeMap<AppId, Option<u16>>,
 }
 
-pub struct Admission {
+pub struct ServedApps {
     claims: Claims,
     served: BTreeMap<AppId, Rc<App>>,
 }
 
-impl Admission {
+impl ServedApps {
     pub fn new(allow_shared_hosts: bool) -> Self {
         Self { claims: Claims::new(allow_shared_hosts), served: BTreeMap::new() }
     }
@@ -74,7 +74,7 @@ impl Admission {
                     true
                 }
             });
-            if waiting.len() == before && !self.exchange(&waiting) {
+            if waiting.len() == before && !self.swap_claims(&waiting) {
                 return verdicts;
             }
         }
@@ -82,21 +82,21 @@ impl Admission {
 
     /// Apps that trade hosts or workloads in one edit each wait for the other to let go. This
     /// moves all such claims together, and says whether there were any.
-    fn exchange(&mut self, waiting: &[Rc<App>]) -> bool {
-        let mut traders: Vec<(&App, &App)> =
+    fn swap_claims(&mut self, waiting: &[Rc<App>]) -> bool {
+        let mut swapping: Vec<(&App, &App)> =
             waiting.iter().filter_map(|new| Some((&**self.served.get(&new.id)?, &**new))).collect();
-        while traders.len() > 1 {
-            traders.iter().for_each(|(old, _)| self.claims.release(&old.id));
-            let mut able = traders.clone();
+        while swapping.len() > 1 {
+            swapping.iter().for_each(|(old, _)| self.claims.release(&old.id));
+            let mut able = swapping.clone();
             able.retain(|(_, new)| self.claims.claim(new).is_ok());
-            if able.len() == traders.len() {
+            if able.len() == swapping.len() {
                 return true;
             }
             able.iter().for_each(|(_, new)| self.claims.release(&new.id));
-            for (old, _) in &traders {
+            for (old, _) in &swapping {
                 let _held_a_moment_ago = self.claims.claim(old);
             }
-            traders = able;
+            swapping = able;
         }
         false
     }

@@ -153,7 +153,7 @@ impl ControlLoop {
             report.out_of_service.into_iter().map(|id| (id, Blocker::OutOfService));
         let refused = self.refused.iter().filter_map(|p| Some((p.subject()?, Blocker::Refused)));
         self.registry.blocked = refused.chain(out_of_service).collect();
-        self.registry.named = report.referenced;
+        self.registry.referenced = report.referenced;
 
         let mut problems: BTreeSet<_> =
             self.refused.iter().cloned().chain(report.problems).collect();

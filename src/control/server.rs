@@ -10,9 +10,9 @@ use tracing::{error, field, info};
 
 use super::Source;
 use super::app_source::{self, AppSource};
-use super::claims::Admission;
+use super::claims::ServedApps;
 use super::control_loop::ControlLoop;
-use super::operator::{Operator, Reader};
+use super::operator::{AppWatcher, Operator};
 use super::signals::Signals;
 use crate::admin::{self, AllowedHosts};
 use crate::app::Span;
@@ -23,7 +23,7 @@ use crate::proxy::{self, Proxy};
 use crate::status::{Replicas, StatusRegistry};
 
 /// How long an exit that has been forced waits for its refusals to reach their clients.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const REJECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub proxy: proxy::Config,
@@ -67,7 +67,7 @@ pub fn serve(
     let runtime = tokio::runtime::LocalRuntime::new()?;
     let result = runtime.block_on(async {
         let mut signals = Signals::new()?;
-        let result = live(options, source, listening, &mut signals).await;
+        let result = run(options, source, listening, &mut signals).await;
         if matches!(result, Err(ServeError::Interrupted)) {
             return result;
         }
@@ -81,7 +81,7 @@ pub fn serve(
     result
 }
 
-async fn live(
+async fn run(
     options: Options,
     mut source: Source,
     listening: impl FnOnce(SocketAddr, SocketAddr),
@@ -114,11 +114,11 @@ async fn live(
     let cluster = Cluster::new(namespaces, options.early_pod_address);
     let (ip, shared_hosts) = (proxy.address().ip(), options.allow_shared_hosts);
     let operator = config.map(|config| Operator::new(config, cluster.clone(), ip, shared_hosts));
-    let mut admission = Admission::new(shared_hosts);
-    let first = first.map(|first| app_source::review(&mut admission, first));
+    let mut served_apps = ServedApps::new(shared_hosts);
+    let first = first.map(|first| app_source::review(&mut served_apps, first));
     let apps = match &operator {
-        Some(operator) => AppSource::Cluster(Reader::new(operator.clone())),
-        None => AppSource::Files(source, admission),
+        Some(operator) => AppSource::Cluster(AppWatcher::new(operator.clone())),
+        None => AppSource::Files(source, served_apps),
     };
     let mut control_loop =
         ControlLoop::new(apps, cluster, proxy.clone(), statuses.clone(), peer_group.clone());
@@ -152,16 +152,16 @@ async fn live(
     };
     statuses.heartbeat.end();
     if result.is_err() {
-        turn_away(&proxy, &statuses).await;
+        reject_held(&proxy, &statuses).await;
     }
     result
 }
 
 /// No pod has seen a held request, so its client is told that it may try again.
-async fn turn_away(proxy: &Proxy, statuses: &StatusRegistry) {
+async fn reject_held(proxy: &Proxy, statuses: &StatusRegistry) {
     proxy.stop_accepting();
     if statuses.stop_holding() > 0 {
-        let _some_are_at_pods = tokio::time::timeout(LAST_WORDS, proxy.emptied()).await;
+        let _some_are_at_pods = tokio::time::timeout(REJECTION_TIMEOUT, proxy.emptied()).await;
     }
 }
 
@@ -196,7 +196,7 @@ async fn drain(
 ) {
     proxy.ask_to_reconnect();
     if let Some(operator) = operator {
-        operator.unlisted().await;
+        operator.removed_from_slices().await;
     }
     // Whatever sends traffic here needs a moment to notice that this replica is unready.
     tokio::time::sleep(delay).await;

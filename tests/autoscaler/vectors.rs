@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use wakegate::app::{Sample, Scaling, ScalingSpec};
-use wakegate::autoscaler::{Averages, History, Kpa, Situation, Window, decide};
+use wakegate::autoscaler::{Averages, DecisionInput, History, Kpa, Window, decide};
 use wakegate::gate::Gate;
 
 #[test]
@@ -125,7 +125,7 @@ impl Case<'_> {
     }
 
     /// Checks a tick's result as Knative bounds it, and as wakegate does.
-    fn check(&self, step: &Value, kpa: &Kpa, situation: Situation) {
+    fn check(&self, step: &Value, kpa: &Kpa, situation: DecisionInput) {
         let (scaling, name) = (self.scaling(), &self.vector["name"]);
         let knative = situation.want.map(|want| want.clamp(scaling.min_scale, scaling.max_scale));
         assert_eq!(Value::from(knative), step["want"], "{name} at {step}");
@@ -134,7 +134,7 @@ impl Case<'_> {
         }
         // The vectors have no idle clock: it has run out once Knative's result is below the floor.
         let idle = situation.want.is_some_and(|want| want < scaling.activation_scale.max(1));
-        let ours = Value::from(decide(&scaling, Situation { idle, ..situation }).scale);
+        let ours = Value::from(decide(&scaling, DecisionInput { idle, ..situation }).scale);
         let allowed = step["product_allows"].as_array();
         let right = allowed.map_or(ours == step["want"], |allowed| allowed.contains(&ours));
         assert!(right, "{name}: wakegate gives {ours} at {step}");
@@ -151,7 +151,11 @@ impl Case<'_> {
             });
             let current = step.get("replicas").map_or(ready, whole);
             let open = step.get("in_flight").map_or(0, whole);
-            self.check(step, &kpa, Situation { want, current, open, ..Situation::default() });
+            self.check(
+                step,
+                &kpa,
+                DecisionInput { want, current, open, ..DecisionInput::default() },
+            );
         }
     }
 
@@ -173,7 +177,7 @@ impl Case<'_> {
             }
             let load = history.averages(now, &scaling).unwrap();
             let want = Some(kpa.tick(now, &scaling, run("ready"), load));
-            let situation = Situation { want, current, open, ..Situation::default() };
+            let situation = DecisionInput { want, current, open, ..DecisionInput::default() };
             if let Some(step) = self.steps.iter().find(|step| step["t"] == t) {
                 self.expect(step, "want_stable", load.stable);
                 self.expect(step, "want_panic", load.panic);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::json;
 
-use super::status::clip;
+use super::status::truncate;
 use crate::cluster::{AppObject, Write};
 
 /// An App may have this many Events at once, and then one in each `SPACING`, of either type.
@@ -52,7 +52,7 @@ impl Events {
             "type": if warning { "Warning" } else { "Normal" },
             "reason": reason,
             "action": "Serve",
-            "note": clip(&note),
+            "note": truncate(&note),
             "regarding": regarding,
             "reportingController": "wakegate.dev/wakegate",
             "reportingInstance": format!("{instance:.128}"),

@@ -1,14 +1,14 @@
 //! Apps in the cluster: reads them, and writes their statuses, Events and Services.
 //!
-//! Every replica keeps the same books. Only the leader's lanes are open, so only it writes.
+//! Every replica keeps the same state. Only the leader's queues are open, so only it writes.
 
 mod addresses;
+mod app_store;
+mod app_watcher;
 mod events;
 mod jobs;
-mod lane;
-mod ledger;
 mod published;
-mod reading;
+mod rate_limited_queue;
 mod service;
 mod slice;
 mod status;
@@ -25,7 +25,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-pub use reading::Reader;
+pub use app_watcher::AppWatcher;
 
 use super::controller::RevisionSpec;
 use crate::app::AppId;
@@ -34,14 +34,14 @@ use crate::peers::LeaderState;
 use crate::revision::RevisionStatus;
 use crate::status::Problem;
 use addresses::{Addresses, Replicas};
+use app_store::AppStore;
 use events::{Event, Events};
-use lane::Lane;
-use ledger::Ledger;
 use published::Published;
-use service::View;
+use rate_limited_queue::RateLimitedQueue;
+use service::ServiceWatch;
 
 /// The longest that a stopping replica waits to be taken out of the Services of Apps.
-const UNLISTING: Duration = Duration::from_secs(60);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Config {
@@ -56,25 +56,25 @@ pub struct Config {
 
 /// What is known of one App beyond its object.
 #[derive(Default)]
-struct Case {
+struct AppState {
     /// At most one for each revision.
     revisions: Vec<Published>,
-    service: Option<Box<View>>,
+    service: Option<Box<ServiceWatch>>,
     /// Why the API server refused the last write for the Service.
     service_failure: Option<String>,
     /// `None` until the first.
     events: Option<Box<Events>>,
 }
 
-impl Case {
+impl AppState {
     fn revision(&self, revision: &str) -> Option<&Published> {
         self.revisions.iter().find(|each| each.name() == revision)
     }
 }
 
-struct Books {
-    ledger: Ledger,
-    cases: HashMap<AppId, Case>,
+struct OperatorState {
+    store: AppStore,
+    apps: HashMap<AppId, AppState>,
     problems: HashMap<AppId, Vec<String>>,
     addresses: Addresses,
 }
@@ -85,12 +85,12 @@ pub struct Operator {
     ip: IpAddr,
     cluster: Rc<Cluster>,
     replicas: Replicas,
-    books: RefCell<Books>,
-    statuses: Rc<Lane>,
-    services: Rc<Lane>,
-    events: Rc<Lane>,
+    state: RefCell<OperatorState>,
+    statuses: Rc<RateLimitedQueue>,
+    services: Rc<RateLimitedQueue>,
+    events: Rc<RateLimitedQueue>,
     /// This replica knows every App and pod, and leads.
-    writing: watch::Sender<bool>,
+    is_writing: watch::Sender<bool>,
 }
 
 impl Operator {
@@ -105,9 +105,9 @@ impl Operator {
             let changed = pods_changed.clone();
             Replicas::pods(&cluster, &namespace, selector, Rc::new(move || changed.notify_one()))
         });
-        let books = Books {
-            ledger: Ledger::new(allow_shared_hosts),
-            cases: HashMap::new(),
+        let state = OperatorState {
+            store: AppStore::new(allow_shared_hosts),
+            apps: HashMap::new(),
             problems: HashMap::new(),
             addresses: replicas.addresses(),
         };
@@ -116,20 +116,20 @@ impl Operator {
             ip,
             cluster,
             replicas,
-            books: RefCell::new(books),
+            state: RefCell::new(state),
             statuses: Rc::default(),
             services: Rc::default(),
             events: Rc::default(),
-            writing: watch::Sender::new(false),
+            is_writing: watch::Sender::new(false),
         });
         spawn_local(this.clone().follow_replicas(pods_changed));
-        for (lane, pace, job) in [
+        for (queue, limit, job) in [
             (&this.statuses, jobs::STATUSES, Self::status_job as fn(&_, &_) -> _),
             (&this.services, jobs::SERVICES, Self::service_job),
             (&this.events, jobs::EVENTS, Self::event_job),
         ] {
-            let (operator, open) = (this.clone(), this.writing.subscribe());
-            spawn_local(lane.clone().run(pace, open, move |id| job(&operator, id)));
+            let (operator, open) = (this.clone(), this.is_writing.subscribe());
+            spawn_local(queue.clone().run(limit, open, move |id| job(&operator, id)));
         }
         this
     }
@@ -148,13 +148,13 @@ impl Operator {
         });
     }
 
-    fn set_writing(&self, writing: bool) {
-        if !self.writing.send_replace(writing) && writing {
-            self.books.borrow().cases.keys().for_each(|id| self.look_at(id));
+    fn set_writing(&self, is_writing: bool) {
+        if !self.is_writing.send_replace(is_writing) && is_writing {
+            self.state.borrow().apps.keys().for_each(|id| self.enqueue(id));
         }
     }
 
-    fn look_at(&self, id: &AppId) {
+    fn enqueue(&self, id: &AppId) {
         self.statuses.push(id);
         self.services.push(id);
     }
@@ -162,24 +162,27 @@ impl Operator {
     async fn follow_replicas(self: Rc<Self>, changed: Rc<Notify>) {
         loop {
             changed.notified().await;
-            let (mut books, addresses) = (self.books.borrow_mut(), self.replicas.addresses());
-            if std::mem::replace(&mut books.addresses, addresses) != books.addresses {
-                let served = books.cases.iter().filter(|(_, case)| case.service.is_some());
-                served.for_each(|(id, _)| self.look_at(id));
+            let (mut state, addresses) = (self.state.borrow_mut(), self.replicas.addresses());
+            if std::mem::replace(&mut state.addresses, addresses) != state.addresses {
+                let served = state.apps.iter().filter(|(_, app_state)| app_state.service.is_some());
+                served.for_each(|(id, _)| self.enqueue(id));
             }
         }
     }
 
-    /// Ends when the Service of no App sends new connections here in place of another replica.
-    pub async fn unlisted(&self) {
+    /// Ends when the Service of no App sends new connections here in queued of another replica.
+    pub async fn removed_from_slices(&self) {
         let own = self.config.pod_name.as_ref().and_then(|name| self.replicas.address_of(name));
         let Some(own) = own else { return };
         let is_listed = || {
-            let Books { addresses, cases, .. } = &*self.books.borrow();
+            let OperatorState { addresses, apps, .. } = &*self.state.borrow();
             matches!(addresses, Addresses::Known(all) if all.iter().any(|(ip, ready)| *ip != own && *ready))
-                && cases.values().flat_map(|case| &case.service).any(|view| view.leads_to(own))
+                && apps
+                    .values()
+                    .flat_map(|app_state| &app_state.service)
+                    .any(|watch| watch.routes_to(own))
         };
-        let _gave_up = timeout(UNLISTING, async {
+        let _gave_up = timeout(REMOVAL_TIMEOUT, async {
             while is_listed() {
                 sleep(Duration::from_millis(100)).await;
             }
@@ -189,32 +192,32 @@ impl Operator {
 
     /// The pod template that has had its initial scale, as far as the App's status says.
     pub fn initialized(&self, spec: &RevisionSpec) -> Option<u64> {
-        status::initialized(self.books.borrow().ledger.object(&spec.app.id)?, &spec.revision().name)
+        status::initialized(self.state.borrow().store.object(&spec.app.id)?, &spec.revision().name)
     }
 
     /// Takes the status that a reconcile has given a revision.
     pub fn observe(&self, spec: &RevisionSpec, status: &Arc<RevisionStatus>) {
         let (id, name) = (&spec.app.id, &spec.revision().name);
-        let mut books = self.books.borrow_mut();
-        let Some(case) = books.cases.get_mut(id) else { return };
+        let mut state = self.state.borrow_mut();
+        let Some(app_state) = state.apps.get_mut(id) else { return };
         let (new, last) =
-            (Published { spec: spec.clone(), status: status.clone() }, case.revision(name));
-        if status.retiring || !new.is_news(last) {
+            (Published { spec: spec.clone(), status: status.clone() }, app_state.revision(name));
+        if status.retiring || !new.is_worth_writing(last) {
             return;
         }
         for (warning, reason) in last.map(|last| new.events_since(last)).unwrap_or_default() {
             let note = format!("revision {name}: {}", status.reason);
-            self.announce(id, case, Event { warning, reason: reason.into(), note });
+            self.record_event(id, app_state, Event { warning, reason: reason.into(), note });
         }
-        case.revisions.retain(|old| old.name() != name);
-        case.revisions.reserve_exact(1);
-        case.revisions.push(new);
+        app_state.revisions.retain(|old| old.name() != name);
+        app_state.revisions.reserve_exact(1);
+        app_state.revisions.push(new);
         self.statuses.push(id);
     }
 
-    fn announce(&self, id: &AppId, case: &mut Case, event: Event) {
-        if *self.writing.borrow() {
-            case.events.get_or_insert_default().add(Instant::now(), event);
+    fn record_event(&self, id: &AppId, app_state: &mut AppState, event: Event) {
+        if *self.is_writing.borrow() {
+            app_state.events.get_or_insert_default().add(Instant::now(), event);
             self.events.push(id);
         }
     }
@@ -225,7 +228,7 @@ impl Operator {
         for (id, problem) in problems.iter().filter_map(|p| Some((p.subject()?, p))) {
             new.entry(id).or_default().push(problem.message.clone());
         }
-        let old = &mut self.books.borrow_mut().problems;
+        let old = &mut self.state.borrow_mut().problems;
         let changed = old.keys().chain(new.keys()).filter(|id| old.get(id) != new.get(id));
         changed.for_each(|id| self.statuses.push(id));
         *old = new;

@@ -1,4 +1,4 @@
-//! The status of a revision as it was last found worth writing to the cluster.
+//! The status of a revision as it was last found worth is_writing to the cluster.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ impl Published {
 
     /// Whether `self` is worth a write after `last`. The figures in a reason change every second,
     /// and are not.
-    pub fn is_news(&self, last: Option<&Self>) -> bool {
+    pub fn is_worth_writing(&self, last: Option<&Self>) -> bool {
         let new = &*self.status;
         let Some(last) = last.filter(|last| Rc::ptr_eq(&last.spec.app, &self.spec.app)) else {
             return new.synced;

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
 use super::addresses::Addresses;
-use super::slice::Listing;
+use super::slice::DesiredSlice;
 use crate::app::{self, App, Protocol};
 use crate::cluster::{
     AppObject, Health, Meta, NamedPort, Object, Service, Services, Slice, Subscription, Write,
@@ -15,22 +15,22 @@ use crate::cluster::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ServiceState {
     /// The App names no Service, and none is left from an earlier version.
     Absent,
     Pending,
-    Leads,
+    Routed,
     /// With what to change.
     Refused(String),
 }
 
-pub enum Step {
+pub enum ServiceWrite {
     Write(Write),
-    List(Listing),
+    Slice(DesiredSlice),
 }
 
 /// What an App's Service is to be.
-pub struct Aim<'a> {
+pub struct DesiredService<'a> {
     pub object: &'a AppObject,
     pub app: &'a App,
     /// The App's own port, once its status has one.
@@ -41,19 +41,19 @@ pub struct Aim<'a> {
 type Pair = (Subscription<Service>, Subscription<Slice>);
 
 /// The objects that an App owns, and those of the Service that it names.
-pub struct View {
+pub struct ServiceWatch {
     owned: Pair,
     named: Option<Pair>,
 }
 
-impl View {
+impl ServiceWatch {
     pub fn new(all: &Services, app: &Meta, name: Option<&str>, on_change: &Rc<dyn Fn()>) -> Self {
         let follow = |key: &str| all.follow(&app.namespace, key, on_change);
         Self { owned: follow(&owner_key(&app.uid)), named: name.map(follow) }
     }
 
     /// Whether the Service still sends new connections to `ip`.
-    pub fn leads_to(&self, ip: IpAddr) -> bool {
+    pub fn routes_to(&self, ip: IpAddr) -> bool {
         let endpoint = (ip.to_string(), true);
         self.owned.1.objects().iter().any(|slice| slice.endpoints.contains(&endpoint))
     }
@@ -67,7 +67,10 @@ impl View {
     }
 
     /// `None` until there is enough to go on.
-    pub fn assess(&self, aim: &Aim<'_>) -> Option<(Standing, Option<Step>)> {
+    pub fn assess(
+        &self,
+        desired: &DesiredService<'_>,
+    ) -> Option<(ServiceState, Option<ServiceWrite>)> {
         let (services, slices) = &self.owned;
         let health = [services.health(), slices.health()];
         if health.contains(&Health::Starting) {
@@ -77,27 +80,26 @@ impl View {
         if let [Health::Down { why, refused }, _] | [_, Health::Down { why, refused }] = &health
             && (*refused || slices.objects().is_empty())
         {
-            return Some((Standing::Refused(why.clone()), None));
+            return Some((ServiceState::Refused(why.clone()), None));
         }
-        let wanted = aim.app.spec.service.as_ref();
-        let (standing, step) = match wanted.zip(self.named.as_ref()) {
-            Some((wanted, named)) => {
-                lead(aim, wanted, named).unwrap_or_else(|why| (Standing::Refused(why), None))
-            }
-            None => (Standing::Absent, None),
+        let wanted = desired.app.spec.service.as_ref();
+        let (service_state, step) = match wanted.zip(self.named.as_ref()) {
+            Some((wanted, named)) => lead(desired, wanted, named)
+                .unwrap_or_else(|why| (ServiceState::Refused(why), None)),
+            None => (ServiceState::Absent, None),
         };
         let name = wanted.map(|wanted| &*wanted.name);
         // A Service that is no longer wakegate's to lead must not lead here in part.
-        let withdrawn = matches!(standing, Standing::Refused(_))
-            && !matches!(aim.addresses, Addresses::Unusable(_));
+        let withdrawn = matches!(service_state, ServiceState::Refused(_))
+            && !matches!(desired.addresses, Addresses::Unusable(_));
         let leftover = first_of(slices, |slice| withdrawn || Some(&*slice.service) != name)
             .or_else(|| first_of(services, |service| Some(&*service.meta().name) != name));
-        let standing = match standing {
-            Standing::Absent if leftover.is_some() => Standing::Pending,
-            standing => standing,
+        let service_state = match service_state {
+            ServiceState::Absent if leftover.is_some() => ServiceState::Pending,
+            service_state => service_state,
         };
-        let step = step.or(leftover.map(Step::Write));
-        Some((standing, step.filter(|_| health == [Health::Live, Health::Live])))
+        let step = step.or(leftover.map(ServiceWrite::Write));
+        Some((service_state, step.filter(|_| health == [Health::Live, Health::Live])))
     }
 }
 
@@ -108,11 +110,11 @@ fn first_of<T: Object>(objects: &Subscription<T>, unwanted: impl Fn(&T) -> bool)
 }
 
 fn lead(
-    aim: &Aim<'_>,
+    desired: &DesiredService<'_>,
     wanted: &app::Service,
     (services, slices): &Pair,
-) -> Result<(Standing, Option<Step>), String> {
-    let is_own = |meta: &Meta| meta.controller().is_some_and(|o| o.uid == aim.object.meta.uid);
+) -> Result<(ServiceState, Option<ServiceWrite>), String> {
+    let is_own = |meta: &Meta| meta.controller().is_some_and(|o| o.uid == desired.object.meta.uid);
     let service = services.objects().pop();
     let (own, foreign): (Vec<_>, Vec<_>) =
         slices.objects().into_iter().partition(|slice| is_own(slice.meta()));
@@ -121,21 +123,21 @@ fn lead(
     }
     // Also with no Service: one that is made again too soon inherits the endpoints of the last.
     if foreign.iter().any(|slice| !slice.endpoints.is_empty()) {
-        return Err(has_endpoints(&aim.app.id.namespace, &wanted.name));
+        return Err(has_endpoints(&desired.app.id.namespace, &wanted.name));
     }
-    if let Addresses::Unusable(why) = aim.addresses {
+    if let Addresses::Unusable(why) = desired.addresses {
         return Err(why.clone());
     }
-    let (Some(port), Some(collection)) = (aim.port, services.collection()) else {
-        return Ok((Standing::Pending, None));
+    let (Some(port), Some(collection)) = (desired.port, services.collection()) else {
+        return Ok((ServiceState::Pending, None));
     };
-    let pending = |write| Ok((Standing::Pending, Some(Step::Write(write))));
-    let h2c = aim.app.spec.revisions.iter().all(|r| r.protocol == Some(Protocol::H2c));
+    let pending = |write| Ok((ServiceState::Pending, Some(ServiceWrite::Write(write))));
+    let h2c = desired.app.spec.revisions.iter().all(|r| r.protocol == Some(Protocol::H2c));
     let protocol = h2c.then_some("kubernetes.io/h2c");
     let ports =
         json!([{"name": "http", "port": wanted.port, "targetPort": port, "appProtocol": protocol}]);
     let Some(service) = service else {
-        let metadata = owned_by(aim.object, &wanted.name);
+        let metadata = owned_by(desired.object, &wanted.name);
         return pending(Write::create(
             collection,
             json!({"metadata": metadata, "spec": {"ports": ports}}),
@@ -143,23 +145,30 @@ fn lead(
     };
 
     let is_wanted = |at: &&NamedPort| at.port == i32::from(wanted.port) && at.protocol == "TCP";
-    let front = service.spec.ports.iter().find(is_wanted);
-    let as_made = |front: &NamedPort| {
-        front.target_port == Some(IntOrString::Int(port.into()))
-            && front.app_protocol.as_deref() == protocol
+    let service_port = service.spec.ports.iter().find(is_wanted);
+    let as_made = |service_port: &NamedPort| {
+        service_port.target_port == Some(IntOrString::Int(port.into()))
+            && service_port.app_protocol.as_deref() == protocol
     };
-    if is_own(service.meta()) && !front.is_some_and(as_made) {
+    if is_own(service.meta()) && !service_port.is_some_and(as_made) {
         return pending(Write::set(&collection, service.meta(), &[("/spec/ports", ports)]));
     }
-    let front = front.ok_or_else(|| {
+    let service_port = service_port.ok_or_else(|| {
         let app::Service { name, port } = wanted;
         format!(
             "Service {name} has no TCP port {port}; add it, or set spec.service.port to its own"
         )
     })?;
-    let listing = Listing::new(aim, &wanted.name, front, port, own.into_iter().next(), slices);
-    let standing = if listing.leads() { Standing::Leads } else { Standing::Pending };
-    Ok((standing, listing.is_due().then_some(Step::List(listing))))
+    let slice = DesiredSlice::new(
+        desired,
+        &wanted.name,
+        service_port,
+        port,
+        own.into_iter().next(),
+        slices,
+    );
+    let service_state = if slice.leads() { ServiceState::Routed } else { ServiceState::Pending };
+    Ok((service_state, slice.is_due().then_some(ServiceWrite::Slice(slice))))
 }
 
 fn usable(service: &Service, own: bool) -> Result<(), String> {
@@ -178,7 +187,7 @@ fn usable(service: &Service, own: bool) -> Result<(), String> {
     Err(format!("Service {name} {lack}, or choose another name in spec.service"))
 }
 
-/// Kubernetes leaves a Service's endpoints in place when its selector is removed.
+/// Kubernetes leaves a Service's endpoints in queued when its selector is removed.
 fn has_endpoints(namespace: &str, name: &str) -> String {
     format!(
         "Service {name} has endpoints that are not wakegate's; choose another name in \

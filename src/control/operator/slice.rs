@@ -11,14 +11,14 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::addresses::Addresses;
-use super::lane::Failure;
-use super::service::{Aim, owned_by};
+use super::rate_limited_queue::JobError;
+use super::service::{DesiredService, owned_by};
 use crate::cluster::{Api, NamedPort, Object, SERVICE_LABEL, Slice, Subscription, Write};
 
 /// Silence may be a network policy's doing, so only a refusal keeps a replica out.
-const KNOCK_TIMEOUT: Duration = Duration::from_millis(250);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub struct Listing {
+pub struct DesiredSlice {
     collection: String,
     metadata: Value,
     /// The name of the Service's port, which is how a slice's is matched to it.
@@ -30,25 +30,26 @@ pub struct Listing {
     current: Option<Rc<Slice>>,
 }
 
-impl Listing {
+impl DesiredSlice {
     pub fn new(
-        aim: &Aim<'_>,
+        desired: &DesiredService<'_>,
         service: &str,
-        front: &NamedPort,
+        service_port: &NamedPort,
         port: u16,
         current: Option<Rc<Slice>>,
         slices: &Subscription<Slice>,
     ) -> Self {
-        let mut metadata = owned_by(aim.object, &format!("{service}-{:.8}", aim.object.meta.uid));
+        let mut metadata =
+            owned_by(desired.object, &format!("{service}-{:.8}", desired.object.meta.uid));
         metadata["labels"][SERVICE_LABEL] = service.into();
         metadata["labels"]["endpointslice.kubernetes.io/managed-by"] = "wakegate.dev".into();
         Self {
             collection: slices.collection().unwrap_or_default(),
             metadata,
-            port_name: front.name.clone(),
-            protocol: front.app_protocol.clone(),
+            port_name: service_port.name.clone(),
+            protocol: service_port.app_protocol.clone(),
             port,
-            addresses: match aim.addresses {
+            addresses: match desired.addresses {
                 Addresses::Known(addresses) => Some(addresses.clone()),
                 _ => None,
             },
@@ -73,7 +74,7 @@ impl Listing {
     }
 
     /// Names the replicas that listen. If one does not yet, this is to be done again.
-    pub async fn carry_out(self, api: &Api) -> Result<(), Failure> {
+    pub async fn apply(self, api: &Api) -> Result<(), JobError> {
         let all = self.addresses.as_deref().unwrap_or_default();
         let listens = async |&(ip, ready): &(IpAddr, bool)| {
             let known = self.listed().iter().any(|(address, _)| *address == ip.to_string());
@@ -84,7 +85,7 @@ impl Listing {
         if let Some(write) = self.write(&listening) {
             api.write(write).await?;
         }
-        if listening.len() == all.len() { Ok(()) } else { Err(Failure::Early) }
+        if listening.len() == all.len() { Ok(()) } else { Err(JobError::NotYet) }
     }
 
     fn write(&self, addresses: &[(IpAddr, bool)]) -> Option<Write> {
@@ -116,6 +117,6 @@ impl Listing {
 }
 
 async fn refuses(ip: IpAddr, port: u16) -> bool {
-    let knock = timeout(KNOCK_TIMEOUT, TcpStream::connect((ip, port))).await;
-    matches!(knock, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
+    let connect = timeout(CONNECT_TIMEOUT, TcpStream::connect((ip, port))).await;
+    matches!(connect, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
 }

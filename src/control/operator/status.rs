@@ -5,21 +5,21 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::published::Published;
-use super::service::Standing;
+use super::service::ServiceState;
 use crate::app::{App, AppStatus, Condition, RevisionState};
 use crate::cluster::AppObject;
 
 /// The most that an Event's note may have, and enough for a message.
-const MOST_BYTES: usize = 1024;
-const MOST_WARNINGS: usize = 8;
+const MAX_BYTES: usize = 1024;
+const MAX_WARNINGS: usize = 8;
 
-pub fn clip(text: &str) -> String {
-    text[..text.floor_char_boundary(MOST_BYTES)].into()
+pub fn truncate(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_BYTES)].into()
 }
 
 /// Whether an App is Ready, and the word for why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ReadyReason {
     Asleep,
     Waking,
     Awake,
@@ -32,29 +32,30 @@ pub enum State {
     ServicePending,
 }
 
-pub struct Evidence<'a> {
+pub struct StatusInputs<'a> {
     pub object: &'a AppObject,
     pub served: Option<&'a Rc<App>>,
     /// One for each revision of `served`.
     pub published: Vec<&'a Published>,
     pub problems: &'a [String],
-    pub service: Standing,
+    pub service: ServiceState,
     pub port: Option<u16>,
 }
 
-impl Evidence<'_> {
+impl StatusInputs<'_> {
     /// Less `accepted`.
-    pub fn status(&self) -> (State, AppStatus) {
-        let (state, message) = self.verdict();
-        let sound = matches!(state, State::Asleep | State::Waking | State::Awake);
-        let status = if sound { "True" } else { "False" };
+    pub fn status(&self) -> (ReadyReason, AppStatus) {
+        let (reason, message) = self.ready_reason();
+        let is_ready =
+            matches!(reason, ReadyReason::Asleep | ReadyReason::Waking | ReadyReason::Awake);
+        let status = if is_ready { "True" } else { "False" };
         let earlier = self.object.status.conditions.iter().find(|old| *old.status == *status);
         let now = || humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let ready = Condition {
             r#type: "Ready".into(),
             status: status.into(),
-            reason: format!("{state:?}").into(),
-            message: clip(&message).into(),
+            reason: format!("{reason:?}").into(),
+            message: truncate(&message).into(),
             observed_generation: self.object.generation,
             last_transition_time: earlier.map_or_else(now, |old| old.last_transition_time.clone()),
         };
@@ -67,7 +68,7 @@ impl Evidence<'_> {
             service_port: self.port,
             accepted: None,
         };
-        (state, status)
+        (reason, status)
     }
 
     fn sum(&self, count: fn(&Published) -> u32) -> u32 {
@@ -81,53 +82,62 @@ impl Evidence<'_> {
             name: name.into(),
             desired: status.desired,
             ready: status.ready,
-            reason: clip(&status.reason.to_string()).into(),
+            reason: truncate(&status.reason.to_string()).into(),
             warnings: status
                 .warnings
                 .iter()
-                .take(MOST_WARNINGS)
-                .map(|warning| clip(&warning.to_string()))
+                .take(MAX_WARNINGS)
+                .map(|warning| truncate(&warning.to_string()))
                 .collect(),
             initialized_template: template.map(|hash| format!("{hash:016x}").into()),
         }
     }
 
-    fn verdict(&self) -> (State, String) {
+    fn ready_reason(&self) -> (ReadyReason, String) {
         let problems = self.problems.join("; ");
         let kept = if self.served.is_some() { " (the last good version is serving)" } else { "" };
         match &self.object.wanted {
-            Err(_) => return (State::Invalid, problems + kept),
-            Ok(wanted) if Some(wanted) != self.served => return (State::Conflict, problems + kept),
+            Err(_) => return (ReadyReason::Invalid, problems + kept),
+            Ok(wanted) if Some(wanted) != self.served => {
+                return (ReadyReason::Conflict, problems + kept);
+            }
             Ok(_) => {}
         }
-        if let Some(why) = self.tell(|each| each.problem()) {
-            return (State::WorkloadUnusable, why);
+        if let Some(why) = self.join_messages(|each| each.problem()) {
+            return (ReadyReason::WorkloadUnusable, why);
         }
-        if let Some(why) = self.tell(|each| each.status.failed.then_some(&each.status.reason)) {
-            return (State::FailedStart, why);
+        if let Some(why) =
+            self.join_messages(|each| each.status.failed.then_some(&each.status.reason))
+        {
+            return (ReadyReason::FailedStart, why);
         }
-        let state = match &self.service {
-            Standing::Refused(why) => return (State::ServiceRefused, why.clone()),
-            _ if !problems.is_empty() => return (State::Misconfigured, problems),
-            Standing::Pending => return (State::ServicePending, "setting up its Service".into()),
-            _ if self.sum(|each| each.status.desired) == 0 => State::Asleep,
-            _ if self.sum(|each| each.status.ready) == 0 => State::Waking,
-            _ => State::Awake,
+        let reason = match &self.service {
+            ServiceState::Refused(why) => return (ReadyReason::ServiceRefused, why.clone()),
+            _ if !problems.is_empty() => return (ReadyReason::Misconfigured, problems),
+            ServiceState::Pending => {
+                return (ReadyReason::ServicePending, "setting up its Service".into());
+            }
+            _ if self.sum(|each| each.status.desired) == 0 => ReadyReason::Asleep,
+            _ if self.sum(|each| each.status.ready) == 0 => ReadyReason::Waking,
+            _ => ReadyReason::Awake,
         };
-        (state, self.tell(|each| Some(&each.status.reason)).unwrap_or_default())
+        (reason, self.join_messages(|each| Some(&each.status.reason)).unwrap_or_default())
     }
 
-    /// What the revisions have to say, each with its name if there are several.
-    fn tell<T: Display>(&self, say: impl Fn(&Published) -> Option<&T>) -> Option<String> {
-        let said = self.published.iter().filter_map(|each| {
-            let (name, text) = (each.name(), say(each)?);
+    /// What the revisions have to message, each with its name if there are several.
+    fn join_messages<T: Display>(
+        &self,
+        message: impl Fn(&Published) -> Option<&T>,
+    ) -> Option<String> {
+        let messages = self.published.iter().filter_map(|each| {
+            let (name, text) = (each.name(), message(each)?);
             Some(if self.published.len() > 1 {
                 format!("{name}: {text}")
             } else {
                 text.to_string()
             })
         });
-        said.reduce(|all, next| all + " | " + &next)
+        messages.reduce(|all, next| all + " | " + &next)
     }
 }
 

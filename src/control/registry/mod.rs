@@ -23,11 +23,11 @@ use dependencies::Dependencies;
 
 pub struct Registry {
     pub queue: WorkQueue,
-    /// The Apps that are refused or out of service. A change here or in `named` needs no trigger,
+    /// The Apps that are refused or out of service. A change here or in `referenced` needs no trigger,
     /// since a revision that has a scale to lower is reconciled every second.
     pub blocked: HashMap<AppId, Blocker>,
     /// The Apps that are a dependency or a fallback of another.
-    pub named: HashSet<AppId>,
+    pub referenced: HashSet<AppId>,
     /// Boxed, since up to half of a map's places are empty.
     controllers: HashMap<RevisionKey, Box<RevisionController>>,
     /// Leaving revisions too, so that an edit that is undone finds them again.
@@ -46,12 +46,12 @@ impl Registry {
         statuses: Arc<StatusRegistry>,
         operator: Option<Rc<Operator>>,
     ) -> Self {
-        let (queue, blocked, named, controllers, by_app, by_workload, dependencies) =
+        let (queue, blocked, referenced, controllers, by_app, by_workload, dependencies) =
             Default::default();
         Self {
             queue,
             blocked,
-            named,
+            referenced,
             controllers,
             by_app,
             by_workload,
@@ -66,10 +66,10 @@ impl Registry {
         self.controllers.values().map(Box::as_ref)
     }
 
-    /// Reconciles the revisions that were due by `due`, but no more than `most`.
-    pub fn reconcile_due(&mut self, due: Instant, most: usize) {
+    /// Reconciles the revisions that were due by `due`, but no more than `limit`.
+    pub fn reconcile_due(&mut self, due: Instant, limit: usize) {
         self.queue.collect_due(due);
-        for _ in 0..most {
+        for _ in 0..limit {
             let Some(key) = self.queue.pop() else { break };
             let now = Instant::now();
             self.reconcile(now, key);
@@ -125,7 +125,7 @@ impl Registry {
         });
         let mut context = Context {
             awaited,
-            named_by_others: self.named.contains(&app.id),
+            named_by_others: self.referenced.contains(&app.id),
             initialized_template: operator.and_then(|op| op.initialized(&controller.spec)),
             ..Context::default()
         };

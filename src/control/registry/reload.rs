@@ -16,13 +16,13 @@ use crate::revision::Exit;
 
 impl Registry {
     pub fn delete(&mut self, now: Instant, id: &AppId) {
-        self.dismiss(now, id, Exit::Deleted, |_| true);
+        self.retire(now, id, Exit::Deleted, |_| true);
     }
 
     /// Starts the exit of the revisions that a new version of an App has no use for. In a reload
     /// this comes first for every App, so that any other can then take over their workloads.
     pub fn drop_revisions(&mut self, now: Instant, app: &App) {
-        self.dismiss(now, &app.id, Exit::Removed, |controller| {
+        self.retire(now, &app.id, Exit::Removed, |controller| {
             let name = &controller.spec.revision().name;
             !app.spec.revisions.iter().any(|new| controller.suits(new) || new.name == *name)
         });
@@ -35,7 +35,7 @@ impl Registry {
             .collect();
         let (mut keys, mut unmatched) = self.match_controllers(&specs);
         self.by_app.insert(app.id.clone(), unmatched.clone());
-        self.dismiss(now, &app.id, Exit::Removed, |_| true);
+        self.retire(now, &app.id, Exit::Removed, |_| true);
 
         let mut gates = Vec::with_capacity(specs.len());
         unmatched.reserve_exact(specs.len());
@@ -109,7 +109,7 @@ impl Registry {
         Some(target)
     }
 
-    fn dismiss(
+    fn retire(
         &mut self,
         now: Instant,
         id: &AppId,

@@ -12,11 +12,11 @@ use std::rc::Rc;
 
 use crate::app::{App, AppId};
 use crate::cluster::AppObject;
-use crate::control::claims::{Admission, Update, Verdicts};
+use crate::control::claims::{ServedApps, Update, Verdicts};
 use crate::status::Problem;
 
-pub struct Ledger {
-    admission: Admission,
+pub struct AppStore {
+    served_apps: ServedApps,
     objects: HashMap<AppId, Rc<AppObject>>,
     /// The Apps whose spec or record is not what stands. Only these can be moved by a change to
     /// another, so a review need not look at the rest.
@@ -26,10 +26,16 @@ pub struct Ledger {
     ports: HashMap<u16, BTreeSet<(Box<str>, AppId)>>,
 }
 
-impl Ledger {
+impl AppStore {
     pub fn new(allow_shared_hosts: bool) -> Self {
         let (objects, unsettled, invalid, ports) = Default::default();
-        Self { admission: Admission::new(allow_shared_hosts), objects, unsettled, invalid, ports }
+        Self {
+            served_apps: ServedApps::new(allow_shared_hosts),
+            objects,
+            unsettled,
+            invalid,
+            ports,
+        }
     }
 
     pub fn object(&self, id: &AppId) -> Option<&Rc<AppObject>> {
@@ -37,7 +43,7 @@ impl Ledger {
     }
 
     pub fn served(&self, id: &AppId) -> Option<&Rc<App>> {
-        self.admission.served(id)
+        self.served_apps.served(id)
     }
 
     /// The App's recorded port, unless an older App has recorded it too.
@@ -83,7 +89,7 @@ impl Ledger {
         let Some((old, new)) = old.zip(new).filter(|(old, new)| old.wanted == new.wanted) else {
             return false;
         };
-        let served = self.admission.served(id);
+        let served = self.served_apps.served(id);
         if new.recorded.as_ref() == served && new.wanted.as_ref().ok() == served {
             self.unsettled.remove(id);
             return true;
@@ -129,21 +135,24 @@ impl Ledger {
         let mut edits = Vec::new();
         for object in touched.iter().filter_map(|id| self.objects.get(id)) {
             let Ok(wanted) = &object.wanted else { continue };
-            if self.admission.served(&wanted.id) != Some(wanted) {
+            if self.served_apps.served(&wanted.id) != Some(wanted) {
                 self.unsettled.insert(wanted.id.clone());
                 edits.push((object.meta.resource_version.parse::<u64>().ok(), wanted.clone()));
             }
         }
         edits.sort_by_key(|(version, _)| *version);
-        let refused = self.admission.admit(edits.into_iter().map(|(_, app)| app).collect()).refused;
+        let refused =
+            self.served_apps.admit(edits.into_iter().map(|(_, app)| app).collect()).refused;
 
         let mut verdicts = Verdicts { refused, ..Verdicts::default() };
         // An edit made while no replica ran still has to retire the revisions that it removed.
         let unseen = before.iter().filter(|(id, old)| old.is_none() && !overruled.contains(id));
         let records = unseen.filter_map(|(id, _)| self.objects.get(id)?.recorded.clone());
-        verdicts.accepted.extend(records.filter(|old| self.admission.served(&old.id) != Some(old)));
+        verdicts
+            .accepted
+            .extend(records.filter(|old| self.served_apps.served(&old.id) != Some(old)));
         for (id, old) in before {
-            match self.admission.served(&id) {
+            match self.served_apps.served(&id) {
                 new if new == old.as_ref() => {}
                 Some(new) => verdicts.accepted.push(new.clone()),
                 None => verdicts.deleted.push(id),
@@ -159,12 +168,12 @@ impl Ledger {
         before: &mut BTreeMap<AppId, Option<Rc<App>>>,
     ) -> BTreeSet<AppId> {
         for id in ids {
-            let served = self.admission.withdraw(id);
+            let served = self.served_apps.withdraw(id);
             before.entry(id.clone()).or_insert(served);
         }
         let mut objects: Vec<_> = ids.iter().filter_map(|id| self.objects.get(id)).collect();
         objects.sort_by_key(|object| &object.created);
         let records = objects.into_iter().filter_map(|object| object.recorded.clone()).collect();
-        self.admission.admit(records).refused.iter().filter_map(Problem::subject).collect()
+        self.served_apps.admit(records).refused.iter().filter_map(Problem::subject).collect()
     }
 }

@@ -18,39 +18,39 @@ use crate::cluster::ApiError;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(16);
-/// A wake brings news for every lane, and its write of the scale must not queue behind theirs.
+/// A wake brings news for every queue, and its write of the scale must not queue behind theirs.
 const HEAD_START: Duration = Duration::from_millis(5);
 /// One missing right fails every App's write alike.
 const WARNING_SPACING: Duration = Duration::from_secs(30);
 
 /// One write. After a failure, its App gets another turn.
-pub type Job = LocalBoxFuture<'static, Result<(), Failure>>;
+pub type Job = LocalBoxFuture<'static, Result<(), JobError>>;
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum JobError {
     /// Something was not yet as the write expected, and will be.
-    Early,
+    NotYet,
     Api(ApiError),
 }
 
-impl From<ApiError> for Failure {
+impl From<ApiError> for JobError {
     fn from(error: ApiError) -> Self {
-        if error.code() == Some(409) { Self::Early } else { Self::Api(error) }
+        if error.code() == Some(409) { Self::NotYet } else { Self::Api(error) }
     }
 }
 
-pub struct Pace {
+pub struct RateLimit {
     /// What is written, for the log.
     pub what: &'static str,
     pub per_second: u32,
-    pub at_once: usize,
+    pub concurrency: usize,
     /// The least time between two writes for one App.
     pub rest: Duration,
 }
 
 /// An App that is waiting for its turn, having it, or resting after it.
 #[derive(Default)]
-struct Place {
+struct QueuedApp {
     /// It has changed since its last turn began.
     again: bool,
     failures: u32,
@@ -58,17 +58,17 @@ struct Place {
 
 #[derive(Default)]
 struct Queue {
-    places: HashMap<AppId, Place>,
+    queued: HashMap<AppId, QueuedApp>,
     waiting: HashMap<Arc<str>, VecDeque<AppId>>,
     namespaces: VecDeque<Arc<str>>,
 }
 
 impl Queue {
     fn push(&mut self, id: &AppId) {
-        match self.places.entry(id.clone()) {
-            Entry::Occupied(place) => place.into_mut().again = true,
-            Entry::Vacant(place) => {
-                place.insert(Place::default());
+        match self.queued.entry(id.clone()) {
+            Entry::Occupied(queued) => queued.into_mut().again = true,
+            Entry::Vacant(queued) => {
+                queued.insert(QueuedApp::default());
                 self.line_up(id);
             }
         }
@@ -91,40 +91,40 @@ impl Queue {
         } else {
             self.namespaces.push_back(namespace);
         }
-        self.places.get_mut(&id)?.again = false;
+        self.queued.get_mut(&id)?.again = false;
         Some(id)
     }
 
     /// Gives the pause before the next attempt.
     fn conclude(&mut self, id: &AppId, failed: bool) -> Duration {
-        let Some(place) = self.places.get_mut(id) else { return Duration::ZERO };
-        place.again |= failed;
-        place.failures = if failed { place.failures + 1 } else { 0 };
-        let doublings = place.failures.checked_sub(1);
+        let Some(queued) = self.queued.get_mut(id) else { return Duration::ZERO };
+        queued.again |= failed;
+        queued.failures = if failed { queued.failures + 1 } else { 0 };
+        let doublings = queued.failures.checked_sub(1);
         doublings.map_or(Duration::ZERO, |n| LONGEST_RETRY.min(FIRST_RETRY * (1 << n.min(16))))
     }
 
     fn release(&mut self, id: &AppId) {
-        if self.places.get(id).is_some_and(|place| place.again) {
+        if self.queued.get(id).is_some_and(|queued| queued.again) {
             self.line_up(id);
         } else {
-            self.places.remove(id);
+            self.queued.remove(id);
             // A start gives every App a turn, and later there are few at a time.
-            if self.places.is_empty() {
-                self.places.shrink_to_fit();
+            if self.queued.is_empty() {
+                self.queued.shrink_to_fit();
             }
         }
     }
 }
 
 #[derive(Default)]
-pub struct Lane {
+pub struct RateLimitedQueue {
     queue: RefCell<Queue>,
     filled: Notify,
     warned: Cell<Option<Instant>>,
 }
 
-impl Lane {
+impl RateLimitedQueue {
     /// Asks for a turn. What there is to write, if anything, is worked out when that comes.
     pub fn push(&self, id: &AppId) {
         self.queue.borrow_mut().push(id);
@@ -134,11 +134,11 @@ impl Lane {
     /// Gives out turns for as long as `open` has a sender, and only while it is true.
     pub async fn run(
         self: Rc<Self>,
-        pace: Pace,
+        limit: RateLimit,
         mut open: watch::Receiver<bool>,
         job: impl Fn(&AppId) -> Option<Job>,
     ) {
-        let room = Arc::new(Semaphore::new(pace.at_once));
+        let room = Arc::new(Semaphore::new(limit.concurrency));
         while let Ok(permit) = room.clone().acquire_owned().await {
             let id = self.next().await;
             if open.wait_for(|open| *open).await.is_err() {
@@ -149,18 +149,18 @@ impl Lane {
                 coop::consume_budget().await;
                 continue;
             };
-            let (lane, next) =
-                (self.clone(), Instant::now() + Duration::from_secs(1) / pace.per_second);
+            let (queue, next) =
+                (self.clone(), Instant::now() + Duration::from_secs(1) / limit.per_second);
             spawn_local(async move {
                 let result = job.await;
                 drop(permit);
-                if let Err(Failure::Api(error)) = &result {
-                    lane.warn(pace.what, &id, error);
+                if let Err(JobError::Api(error)) = &result {
+                    queue.warn(limit.what, &id, error);
                 }
-                let pause = lane.queue.borrow_mut().conclude(&id, result.is_err());
-                sleep(pause.max(pace.rest)).await;
-                lane.queue.borrow_mut().release(&id);
-                lane.filled.notify_one();
+                let pause = queue.queue.borrow_mut().conclude(&id, result.is_err());
+                sleep(pause.max(limit.rest)).await;
+                queue.queue.borrow_mut().release(&id);
+                queue.filled.notify_one();
             });
             sleep_until(next).await;
         }
@@ -190,20 +190,25 @@ impl Lane {
 mod tests {
     use super::*;
 
-    /// Runs a lane for a second, in which `ids` never stop changing. Gives who wrote, in order.
+    /// Runs a queue for a second, in which `ids` never stop changing. Gives who wrote, in order.
     fn writers(ids: Vec<AppId>, open: bool, fails: bool) -> Vec<AppId> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build_local(Default::default());
-        let (lane, log) = (Rc::new(Lane::default()), RefCell::new(Vec::new()));
-        ids.iter().for_each(|id| lane.push(id));
+        let (queue, log) = (Rc::new(RateLimitedQueue::default()), RefCell::new(Vec::new()));
+        ids.iter().for_each(|id| queue.push(id));
         let job = |id: &AppId| -> Option<Job> {
             log.borrow_mut().push(id.clone());
-            lane.push(id);
-            Some(Box::pin(std::future::ready(if fails { Err(Failure::Early) } else { Ok(()) })))
+            queue.push(id);
+            Some(Box::pin(std::future::ready(if fails { Err(JobError::NotYet) } else { Ok(()) })))
         };
-        let pace = Pace { what: "", per_second: 20, at_once: 2, rest: Duration::from_millis(200) };
+        let limit = RateLimit {
+            what: "",
+            per_second: 20,
+            concurrency: 2,
+            rest: Duration::from_millis(200),
+        };
         let (_sender, open) = watch::channel(open);
-        let run = lane.clone().run(pace, open, job);
+        let run = queue.clone().run(limit, open, job);
         let second = async { tokio::time::timeout(Duration::from_millis(999), run).await };
         runtime.unwrap().block_on(second).unwrap_err();
         log.into_inner()

@@ -11,25 +11,25 @@ const LONGEST_BEFORE_RAISING: Duration = Duration::from_secs(60);
 const LONGEST_BELOW_A_FLOOR: Duration = Duration::from_secs(3);
 const LONGEST_WITH_REQUESTS_HELD: Duration = Duration::from_secs(1);
 /// A write that stands for this long ends the quarrel.
-const PEACE: Duration = Duration::from_secs(600);
+const RESET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
-pub(super) struct Rivalry {
+pub(super) struct Contention {
     /// When wakegate last wrote and whether it raised the scale, until someone undoes that.
     own: Option<(Instant, bool)>,
     /// When a write was last undone, and how many have been in a row.
     undone: Option<(Instant, u32)>,
 }
 
-impl Rivalry {
+impl Contention {
     pub fn wrote(&mut self, now: Instant, raised: bool) {
         self.own = Some((now, raised));
     }
 
-    pub fn rival_wrote(&mut self, now: Instant, raised: bool) {
+    pub fn other_wrote(&mut self, now: Instant, raised: bool) {
         if let Some((written, _)) = self.own.take_if(|(_, own)| *own != raised) {
             let times = self.undone.map_or(0, |(_, times)| times);
-            self.undone = (now - written < PEACE).then_some((now, times.saturating_add(1)));
+            self.undone = (now - written < RESET_AFTER).then_some((now, times.saturating_add(1)));
         }
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Ledger;
+use super::AppStore;
 use crate::app::{App, AppId};
 use crate::cluster::AppObject;
 
@@ -12,7 +12,7 @@ use crate::cluster::AppObject;
 struct World {
     stored: BTreeMap<usize, Value>,
     version: u64,
-    ledger: Ledger,
+    store: AppStore,
     /// What the replica's proxy has been told.
     served: BTreeMap<AppId, Rc<App>>,
 }
@@ -28,7 +28,7 @@ fn spec(host: &str) -> Value {
 impl World {
     fn new() -> Self {
         let (stored, served) = Default::default();
-        Self { stored, version: 0, ledger: Ledger::new(false), served }
+        Self { stored, version: 0, store: AppStore::new(false), served }
     }
 
     fn object(&self, app: usize) -> (AppId, Option<Rc<AppObject>>) {
@@ -49,7 +49,7 @@ impl World {
     }
 
     fn show(&mut self, app: usize) -> bool {
-        let Some(update) = self.ledger.review(&[self.object(app)]) else { return false };
+        let Some(update) = self.store.review(&[self.object(app)]) else { return false };
         self.served.retain(|id, _| !update.verdicts.deleted.contains(id));
         self.served.extend(update.verdicts.accepted.into_iter().map(|app| (app.id.clone(), app)));
         true
@@ -65,9 +65,9 @@ impl World {
     }
 
     /// What a replica that started now would serve.
-    fn afresh(&self) -> BTreeMap<AppId, Rc<App>> {
+    fn served_by_new_replica(&self) -> BTreeMap<AppId, Rc<App>> {
         let all: Vec<_> = self.stored.keys().map(|app| self.object(*app)).collect();
-        let update = Ledger::new(false).review(&all).unwrap_or_default();
+        let update = AppStore::new(false).review(&all).unwrap_or_default();
         update.verdicts.accepted.into_iter().map(|app| (app.id.clone(), app)).collect()
     }
 }
@@ -82,7 +82,7 @@ fn a_recorded_claim_beats_an_older_app_until_it_is_given_up() {
     world.set(0, "spec", spec("prize.test"));
     world.set(1, "spec", spec("not a host"));
     assert_eq!([world.host(0), world.host(1)], [Some("old.test"), Some("prize.test")]);
-    assert_eq!(world.afresh(), world.served);
+    assert_eq!(world.served_by_new_replica(), world.served);
 
     world.set(1, "spec", spec("old.test"));
     assert_eq!([world.host(0), world.host(1)], [Some("prize.test"), Some("old.test")]);
@@ -98,11 +98,11 @@ fn of_two_records_of_one_host_or_port_the_older_app_has_it() {
         world.set(app, "status", json!({"accepted": spec("prize.test"), "servicePort": 10000}));
     }
     assert_eq!([world.host(0), world.host(1)], [None, Some("prize.test")]);
-    assert_eq!([0, 1].map(|app| world.ledger.port(&id(app))), [None, Some(10000)]);
+    assert_eq!([0, 1].map(|app| world.store.port(&id(app))), [None, Some(10000)]);
 
     world.stored.remove(&1);
     world.show(1);
-    assert_eq!((world.host(0), world.ledger.port(&id(0))), (Some("prize.test"), Some(10000)));
+    assert_eq!((world.host(0), world.store.port(&id(0))), (Some("prize.test"), Some(10000)));
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn after_any_history_a_new_replica_agrees_with_one_that_saw_it_all() {
             while let Some(app) = behind(&world) {
                 world.record(app);
             }
-            assert_eq!(world.afresh(), world.served, "seed {seed}");
+            assert_eq!(world.served_by_new_replica(), world.served, "seed {seed}");
         }
     }
 }
