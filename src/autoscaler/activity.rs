@@ -1,10 +1,10 @@
-//! The clocks of a revision that is awake: how long it has been starting, and how long idle.
+//! The timers of a revision that is awake: how long it has been starting, and how long idle.
 
 use std::time::{Duration, Instant};
 
 use super::ScalerInput;
 
-/// The shortest time between two looks at whether the open requests have ended.
+/// The shortest time between two checks of whether the open requests have ended.
 const MIN_RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
@@ -13,7 +13,7 @@ pub(super) struct Activity {
     busy: Instant,
     /// Since when no pod has been ready.
     unready: Option<Instant>,
-    /// Starting, or wanted.
+    /// Whether the revision is starting, or another App needs it.
     is_needed: bool,
     pub timed_out: bool,
     pub idle: bool,
@@ -24,8 +24,8 @@ impl Activity {
         Self { busy: now, unready: None, is_needed: false, timed_out: false, idle: false }
     }
 
-    /// Gives the moment at which time alone changes something. `initial` is whether the initial
-    /// scale is still to be reached.
+    /// Updates the timers, and returns their next deadline. `initial` is whether the initial scale
+    /// is still to be reached.
     pub fn advance(
         &mut self,
         now: Instant,
@@ -38,7 +38,7 @@ impl Activity {
         if has_pod {
             self.unready = None;
         } else if open || load.wanted || !self.idle {
-            // Pods that go because the revision is idle are no start.
+            // Losing pods because the revision is idle does not count as a start.
             self.unready.get_or_insert(now);
         }
         let start_ends = self.unready.map(|since| since + scaling.start_timeout);
@@ -46,18 +46,20 @@ impl Activity {
 
         let starting = initial || (start_ends.is_some() && !self.timed_out);
         let is_needed = starting || load.wanted;
-        if std::mem::replace(&mut self.is_needed, is_needed) || is_needed || open {
+        if self.is_needed || is_needed || open {
             self.busy = now;
         }
-        // Requests that are turned away must not keep a lost start from ending, and so from being
-        // tried afresh.
+        self.is_needed = is_needed;
+        // Rejected requests do not count as activity. Otherwise they would keep a timed-out start
+        // from ever going to zero and being tried again.
         if !self.timed_out {
             self.busy = self.busy.max(now.checked_sub(load.idle_for).unwrap_or(self.busy));
         }
         let sleeps = self.busy + scaling.idle_time();
         self.idle = !is_needed && !open && now >= sleeps;
 
-        // Nothing announces the end of a request, so look again when it could first matter.
+        // The gate does not report the end of a request, so check again when that could first
+        // matter.
         let sleeps = if open { sleeps.max(now + MIN_RECHECK_INTERVAL) } else { sleeps };
         let sleeps = (!is_needed && scaling.min_scale == 0).then_some(sleeps);
         [start_ends, sleeps].into_iter().flatten().filter(|at| *at > now).min()
@@ -68,7 +70,7 @@ impl Activity {
 #[derive(Debug, Default)]
 pub(super) struct InitialScaleState {
     template: Option<u64>,
-    /// When to give up, while it has not been reached.
+    /// The deadline for reaching it. This is `None` once it is reached or given up.
     pub until: Option<Instant>,
 }
 
@@ -78,11 +80,12 @@ impl InitialScaleState {
         self.template.filter(|_| self.until.is_none())
     }
 
-    /// Whether the template is one that has not been seen before.
+    /// Returns whether the pod template is new.
     pub fn advance(&mut self, now: Instant, input: &ScalerInput<'_>, ready: u32) -> bool {
         let ScalerInput { scaling, workload, template, .. } = *input;
-        let is_new = workload.scale.is_some() && self.template.replace(template) != Some(template);
+        let is_new = workload.scale.is_some() && self.template != Some(template);
         if is_new {
+            self.template = Some(template);
             self.until = Some(now + scaling.start_timeout);
         }
         let reached = scaling.initial_scale == 0

@@ -1,4 +1,4 @@
-//! Moving the scale to the desired one: up at once, and down as pods turn empty.
+//! Moves the scale to the desired one: up at once, and down as pods finish their requests.
 
 use std::time::Instant;
 
@@ -13,10 +13,10 @@ use crate::app::{Blocker, PodId, Removal, ScaleChange, WorkloadState};
 #[derive(Debug, Default)]
 pub(super) struct ScaleActuator {
     pub writes: WriteTracker,
-    /// `None` until the scale first has to move.
+    /// This is allocated when the scale first has to move.
     contention: Option<Box<Contention>>,
     drain: Drain,
-    /// What the pending write will set off, and how many requests it will cut.
+    /// The removal that the pending write will begin, and how many requests it will cut.
     proposed: Option<(Box<PendingRemoval>, u32)>,
     removal: Option<Box<PendingRemoval>>,
     /// Since when a lower scale has been waiting for a rollout, or for earlier victims to go.
@@ -38,8 +38,8 @@ impl Actuation {
 }
 
 impl ScaleActuator {
-    /// Takes in the workload. Gives the scale if it is to be adopted: it is the first one seen, or
-    /// someone else has raised it.
+    /// Takes in the observed workload. Returns its scale if that is to be adopted, because it is
+    /// the first one seen or because someone else has raised it.
     pub fn observe(&mut self, now: Instant, workload: &WorkloadState) -> Option<u32> {
         self.removal.take_if(|removal| removal.advance(now, workload, &mut self.events));
         match self.writes.observe(workload.scale)? {
@@ -85,7 +85,7 @@ impl ScaleActuator {
         if self.is_writing() {
             return Actuation::default();
         }
-        // Every pod returns, unless the drain is taken up again below.
+        // Taking the drain out returns every pod to service, unless it is put back below.
         let (drain, waiting) = (std::mem::take(&mut self.drain), self.waiting.take());
         let Some(from) = input.workload.scale.filter(|scale| *scale != desired) else {
             return Actuation::default();
@@ -106,7 +106,8 @@ impl ScaleActuator {
             self.waiting = waiting;
             return Actuation::delayed(Delay::Blocked(blocker.clone()), None);
         }
-        // In either case, the workload does not show which pods a write would take.
+        // During a rollout or an earlier removal, it is not known which pods a lower scale would
+        // remove.
         let wait = (input.workload.rolling.then_some(Delay::Rollout))
             .or(self.removal.as_ref().map(|_| Delay::PendingRemoval))
             .filter(|_| desired > 0);
@@ -117,7 +118,7 @@ impl ScaleActuator {
                 self.drain.pods.retain(|_, _| delay != Delay::Rollout);
                 return Actuation::delayed(delay, Some(end));
             }
-            // Victims that are still there stay the first choice, so that no others are closed.
+            // The last write's victims stay the first choice, so that no other pods are drained.
             for pod in self.removal.iter().flat_map(|removal| &removal.out) {
                 self.drain.pods.entry(pod.clone()).or_insert(now);
             }
@@ -142,7 +143,7 @@ impl ScaleActuator {
         Actuation { write: Some(write), ..Actuation::default() }
     }
 
-    /// Whether the write has put the revision to sleep.
+    /// Records the outcome of the pending write, and returns whether it put the revision to sleep.
     pub fn written(&mut self, now: Instant, written: WriteOutcome) -> bool {
         let Some(write) = self.writes.end(now, written) else { return false };
         let proposed = self.proposed.take();
@@ -173,7 +174,7 @@ impl ScaleActuator {
         self.writes.pending.is_some()
     }
 
-    /// Whether a write may be removing this pod, so that it cannot be called back.
+    /// Whether a write may be removing this pod, so that it cannot return to service.
     pub fn is_leaving(&self, pod: &PodId) -> bool {
         let proposed = self.proposed.iter().map(|(removal, _)| removal);
         proposed.chain(&self.removal).any(|removal| removal.out.contains(pod))
@@ -183,7 +184,7 @@ impl ScaleActuator {
         self.drain.pods.contains_key(pod)
     }
 
-    /// The pods that get nothing new.
+    /// The pods that get no new requests.
     pub fn closed(&self, workload: &WorkloadState) -> Vec<PodId> {
         let by_ordinal = workload.removal == Removal::TopOrdinals && workload.scale.is_some();
         let closed = workload.members().filter(|pod| {

@@ -1,4 +1,5 @@
-//! Giving way to someone else who writes the scale, so that the two do not take turns for ever.
+//! Backs off when someone else keeps undoing wakegate's scale writes, so that the two do not take
+//! turns for ever.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ const LONGEST_BEFORE_LOWERING: Duration = Duration::from_secs(600);
 const LONGEST_BEFORE_RAISING: Duration = Duration::from_secs(60);
 const LONGEST_BELOW_A_FLOOR: Duration = Duration::from_secs(3);
 const LONGEST_WITH_REQUESTS_HELD: Duration = Duration::from_secs(1);
-/// A write that stands for this long ends the quarrel.
+/// The backoff is reset when a write has lasted this long.
 const RESET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
@@ -33,12 +34,13 @@ impl Contention {
         }
     }
 
-    /// The time before which the scale is not to be moved to `desired`, if that is still to come.
+    /// The end of the backoff before the scale may be moved to `desired`, if that is in the future.
     pub fn pause(&self, now: Instant, input: &ScalerInput<'_>, desired: u32) -> Option<Instant> {
         let ScalerInput { scaling, workload, load, .. } = *input;
         let (undone, times) = self.undone?;
         let scale = workload.scale.filter(|scale| *scale != desired)?;
-        // Once may be a person; a known rival gets no such benefit of the doubt.
+        // A single undo may be a person's, so it causes no pause unless another autoscaler is
+        // known.
         let repeats = times.checked_sub(if workload.rivals.is_empty() { 2 } else { 1 })?;
         let longest = if desired < scale {
             LONGEST_BEFORE_LOWERING

@@ -1,4 +1,4 @@
-//! From what the load asks for to the scale, through the floors and the ceiling.
+//! Applies the floors and the ceiling to the scale that the load asks for.
 
 use super::knative::pods_for;
 use crate::app::{Metric, Scaling};
@@ -28,7 +28,7 @@ pub struct Decision {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DecisionInput {
-    /// Knative's result; `None` where there is no data.
+    /// The scale that the load asks for, or `None` if there is no data.
     pub want: Option<u32>,
     pub current: u32,
     /// Requests held or in flight.
@@ -49,7 +49,7 @@ pub fn decide(scaling: &Scaling, input: DecisionInput) -> Decision {
         (Metric::Rps, 0.0) => 0,
         (Metric::Rps, limit) => pods_for(open.into(), limit * scaling.target_utilization / 100.0),
     };
-    // Of those that tie, the last is named.
+    // If floors are equal, the reason names the one that is listed last.
     let floors = [
         (1, Bound::LastPod),
         (needed.min(current), Bound::OpenRequests),

@@ -1,4 +1,4 @@
-//! What the traffic of a revision that is awake asks for.
+//! The scale that a revision's traffic asks for.
 
 use std::time::{Duration, Instant};
 
@@ -6,13 +6,13 @@ use super::wake::{Backlog, ServiceTime};
 use super::{Averages, History, Kpa, ScalerInput};
 use crate::app::{Sample, Scaling};
 
-/// A wait for a permit that is worth starting a pod for.
+/// A request that waits this long for a permit is worth starting a pod for.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// How many pods can take requests.
 #[derive(Clone, Copy)]
 pub(super) struct ReadyCounts {
-    /// Draining ones included, since they return when they are needed.
+    /// This includes draining pods, since they return to service when they are needed.
     pub usable: u32,
     pub serving: u32,
 }
@@ -24,7 +24,7 @@ pub(super) struct Demand {
     backlog: Option<Backlog>,
     sampled: Instant,
     ticked: Option<Instant>,
-    /// `None` where there is no data.
+    /// These two are `None` while there is no data.
     pub averages: Option<Averages>,
     pub want: Option<u32>,
 }
@@ -57,7 +57,7 @@ impl Demand {
         self.sampled = now;
     }
 
-    /// Brings `want` up to date: at every tick, and at once for requests that have no pod.
+    /// Updates `want` at every tick, and at once when requests are held with no pod.
     pub fn advance(
         &mut self,
         now: Instant,
@@ -77,7 +77,8 @@ impl Demand {
             let load = Averages { stable: past.stable.max(held), panic: past.panic.max(held) };
             self.tick(now, scaling, ready, load);
         } else if let Some(averages) = self.averages {
-            // Half a period early, so that a tick falls on every second sample despite jitter.
+            // The pause is half a period short, so that a tick falls on every second sample despite
+            // jitter.
             let pause = Kpa::TICK.min(scaling.window).saturating_sub(Sample::PERIOD / 2);
             // Requests that wait for a permit do not also wait for the second sample.
             let pause = if load.held > 0 { Duration::ZERO } else { pause };
@@ -105,8 +106,9 @@ impl Demand {
     }
 }
 
-/// The pods that would give every open request a permit, if the hard limit keeps some waiting for
-/// long. The averages take most of a window to notice anything less than a surge.
+/// The scale that would give every open request a permit, if the hard limit keeps requests waiting
+/// for long, and otherwise 0. This is needed because the averages take most of a window to notice
+/// anything less than a surge.
 fn pods_for_waiting(
     input: &ScalerInput<'_>,
     ready: ReadyCounts,
@@ -114,10 +116,10 @@ fn pods_for_waiting(
 ) -> u32 {
     let ScalerInput { scaling, workload, load, .. } = *input;
     let is_slow = service_time.mean().is_some_and(|service| service >= LONG_WAIT.as_secs_f64());
-    // Requests that may not wake count only while they can be in the way of others.
+    // Requests with `wake: false` count only while they can delay others.
     let waits = load.held > 0 && load.active() > 0;
     let is_long = waits && (is_slow || load.oldest_wait >= LONG_WAIT);
-    // What piles up while pods start measures the start, not the load.
+    // A queue that builds up while pods start reflects the start time and not the load.
     let settled = Some(ready.usable) >= workload.scale;
     if scaling.concurrency_limit == 0 || !is_long || !settled {
         return 0;

@@ -8,9 +8,9 @@ use crate::app::{Pod, PodId, PodState, Removal, WorkloadState};
 
 #[derive(Debug, Default)]
 pub(super) struct Drain {
-    /// The pods that get nothing new, and since when.
+    /// The pods that get no new requests, each with the time at which its drain began.
     pub pods: BTreeMap<PodId, Instant>,
-    /// Since when a pod that Kubernetes would delete first has been in the way.
+    /// Since when a busy pod that Kubernetes would delete first has prevented the scale-down.
     obstructed: Option<Instant>,
 }
 
@@ -48,13 +48,15 @@ impl Drain {
         let before = std::mem::take(&mut self.pods);
         let goes_first = |pod: &Pod| workload.removal == Removal::ByCost && !pod.confirmed;
 
-        // In the order in which they should go; among equals, the last listed.
+        // The pods are sorted with the best one to remove first. Among equals, that is the last
+        // listed.
         let mut pods: Vec<&Pod> = workload.members().rev().collect();
         let surplus = if workload.removal == Removal::TopOrdinals {
             pods.sort_by_key(|pod| std::cmp::Reverse(pod.ordinal));
             pods.iter().filter(|pod| desired == 0 || pod.ordinal >= Some(desired)).count()
         } else {
-            // An idle pod takes the place of one that is still draining, since it can go at once.
+            // An idle pod is preferred to one that is still draining, since it can be removed at
+            // once.
             pods.sort_by_cached_key(|pod| {
                 let (ready, load) = (pod.state == PodState::Ready, in_flight(pod));
                 (!goes_first(pod), ready, load > 0, !before.contains_key(&pod.id), load)
@@ -68,7 +70,7 @@ impl Drain {
             self.pods.insert(pod.id.clone(), before.get(&pod.id).copied().unwrap_or(now));
         }
 
-        // A count says nothing until the gate has stopped routing to its pod.
+        // A pod's count of requests proves nothing until every gate has stopped routing to it.
         let unconfirmed: BTreeSet<_> = input.unconfirmed.iter().collect();
         let is_drained = |pod: &Pod| {
             let since = before.get(&pod.id).filter(|_| self.pods.contains_key(&pod.id));
@@ -85,13 +87,15 @@ impl Drain {
             victims.truncate(busy.unwrap_or(surplus));
             busy.map_or(desired, |at| chosen[at].ordinal.map_or(scale, |ordinal| ordinal + 1))
         } else {
-            // Pods that have not been created yet are given up along with these.
+            // The lower scale also cancels the pods that have not been created yet.
             victims.retain(|pod| is_drained(pod));
             desired.max((pods.len() - victims.len()) as u32)
         };
-        // Pods that have just been closed get the next step, which comes at once, to join the write.
+        // When more pods have just begun to drain, wait for the next step, which comes at once, so
+        // that one write can remove them all.
         let has_grown = self.pods.keys().any(|id| !before.contains_key(id));
-        // The way to zero has no stops, which would be below the activation scale.
+        // A scale-down to zero is made in one write, since a scale in between could be below the
+        // activation scale.
         let stays = has_grown || obstructed || (desired == 0 && lowest > 0);
 
         let cut = victims.iter().map(|pod| in_flight(pod)).sum();
@@ -109,8 +113,8 @@ impl Drain {
     }
 }
 
-/// A StatefulSet cannot give up an unready pod in place of a ready one above it. So its scale stays
-/// high enough to take in `desired` ready pods, or all that there are.
+/// A StatefulSet removes its highest ordinals first, whether or not the lower ones are ready. This
+/// is the lowest scale that keeps `desired` ready pods, or all the ready pods if there are fewer.
 fn lowest_ordinal_scale(workload: &WorkloadState, desired: u32) -> u32 {
     let ready = workload.ready();
     let ordinals: BTreeSet<u32> = ready.filter_map(|pod| pod.ordinal).collect();

@@ -43,10 +43,7 @@ impl ExplainInput<'_> {
             notes.extend(workload.failure.clone().map(Note::PodFails));
         }
         if self.ready < desired {
-            let is_told = |text: &str| workload.failure.as_ref().is_some_and(|f| f.contains(text));
-            notes.extend(
-                workload.obstacle.clone().filter(|text| !is_told(text)).map(Note::Obstacle),
-            );
+            notes.extend(workload.obstacle.clone().map(Note::Obstacle));
         }
         notes.extend(workload.problem.clone().map(Note::Problem));
         if !workload.rivals.is_empty() {

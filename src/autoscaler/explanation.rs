@@ -82,7 +82,7 @@ pub enum Note {
     },
     /// Some pod fails to start, while requests are still served or held.
     PodFails(String),
-    /// The same, as a follower reports it.
+    /// A pod fails to start, as a follower reports it.
     StartsFail(String),
     Obstacle(String),
     Problem(String),
@@ -92,13 +92,14 @@ pub enum Note {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Delay {
-    /// By a blocker that passes by itself. A lasting one makes the present scale the desired one.
+    /// A temporary blocker applies. A lasting one would make the present scale the desired one
+    /// instead.
     Blocked(Blocker),
     Rollout,
     OtherWriter,
     Retry,
     PendingRemoval,
-    /// A StatefulSet cannot give up an unready pod in place of a ready one above it.
+    /// A StatefulSet would remove a ready pod and keep an unready one with a lower ordinal.
     KeptPodUnready,
     BusyPodUnready,
     Draining {

@@ -7,15 +7,15 @@ use super::writes::{ScaleWrite, WriteTracker};
 use super::{Plan, Scaler, ScalerInput, WriteOutcome, safety};
 use crate::app::{Removal, ScaleChange};
 
-/// How often a revision that is awake is looked at, and so reported on.
+/// How often a follower reconciles a revision that is awake, and so reports on it.
 const PERIOD: Duration = Duration::from_secs(1);
-/// A wake is still owned up to for this long, since the leader may see its effect late.
+/// Keep reporting a wake for this long, so that the leader does not take it for an outside change.
 const WAKE_REPORTED_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub struct Follower {
     writes: WriteTracker,
-    /// Until when a wake is tried, whether or not its clients stay.
+    /// A wake is retried until this deadline, even if its clients leave.
     wanted: Option<Instant>,
     written: Option<Instant>,
     retiring_since: Option<Instant>,
@@ -72,7 +72,7 @@ impl Follower {
         }
     }
 
-    /// Takes the outcome of the last plan's write.
+    /// Records the outcome of the last plan's write.
     pub fn written(&mut self, now: Instant, written: WriteOutcome) {
         if self.writes.end(now, written).is_some() && written != WriteOutcome::Conflict {
             self.written = Some(now);

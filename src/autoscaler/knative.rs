@@ -16,7 +16,7 @@ pub(super) fn pods_for(load: f64, per_pod: f64) -> u32 {
 pub struct Kpa {
     /// When the last surge was seen, and the highest count since the first.
     panic: Option<(Instant, u32)>,
-    /// The results within the scale-down delay that no later one has matched, oldest first.
+    /// The results within the scale-down delay that are higher than every later one, oldest first.
     recent: VecDeque<(Instant, u32)>,
 }
 
@@ -24,7 +24,7 @@ impl Kpa {
     /// The time between ticks, which is what the rate limits are measured in.
     pub const TICK: Duration = Duration::from_secs(2);
 
-    /// Takes over running pods. Nothing is known of their load, so they are kept for one window.
+    /// Adopts running pods. Nothing is known of their load, so they are kept for one window.
     pub fn adopt(&mut self, now: Instant, pods: u32) {
         if pods > 1 {
             self.panic = Some((now, self.panic.map_or(pods, |(_, peak)| peak.max(pods))));

@@ -1,7 +1,7 @@
 //! How many pods a revision gets, and which ones go. Nothing here reads a clock or does I/O.
 //!
-//! Each step has two halves. `demand`, `activity` and `decision` settle the desired scale; then
-//! `steering` works out the draining and the write that lead there.
+//! Each step has two halves. `demand`, `activity` and `decision` settle the desired scale. Then
+//! `actuator` works out which pods to drain and which scale to write, if `safety` allows it.
 
 mod activity;
 mod actuator;
@@ -39,7 +39,7 @@ use wake::ServiceTime;
 
 const ASLEEP: Decision = Decision { scale: 0, bound: Bound::Idle };
 
-/// One revision's scaling.
+/// The autoscaler of one revision, as the leader runs it.
 #[derive(Debug, Default)]
 pub struct Scaler {
     /// A sleeping revision keeps no window and needs no timer.
@@ -53,12 +53,12 @@ pub struct Scaler {
 struct Awake {
     demand: Demand,
     activity: Activity,
-    /// The last step found a lasting blocker.
+    /// Whether the last step found a lasting blocker.
     blocked: bool,
 }
 
 impl Scaler {
-    /// Takes the traffic of the period that ends `now`: about once a second while awake.
+    /// Records the traffic of the period that ends `now`. Call it about once a second while awake.
     pub fn record(&mut self, now: Instant, scaling: &Scaling, sample: Sample) {
         self.service_time.learn(&sample);
         if let Some(awake) = &mut self.awake {
@@ -66,8 +66,8 @@ impl Scaler {
         }
     }
 
-    /// To be called when the workload changes, the gate asks for attention, a write has ended or the
-    /// last plan's `next` has come.
+    /// Makes a plan. Call it when the workload or the traffic has changed, when a write has ended,
+    /// and at the last plan's `next`.
     pub fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
         let ScalerInput { workload, retiring, .. } = *input;
         if workload.removal == Removal::Fixed {
@@ -104,12 +104,13 @@ impl Scaler {
         }
     }
 
-    /// Takes note that another replica is raising the scale from zero, which is then no rival's work.
+    /// Notes that another replica is raising the scale from zero, so that the change is not taken
+    /// for an outside write.
     pub fn expect_wake(&mut self) {
         self.actuator.writes.expect_wake();
     }
 
-    /// Takes the outcome of the last plan's write.
+    /// Records the outcome of the last plan's write.
     pub fn written(&mut self, now: Instant, written: WriteOutcome) {
         if self.actuator.written(now, written) {
             self.awake = None;
@@ -123,7 +124,8 @@ impl Scaler {
         ReadyCounts { usable: usable.count() as u32, serving: serving.count() as u32 }
     }
 
-    /// Wakes if anything calls for pods, and restarts the clocks for pods that are new to it.
+    /// Wakes the revision if anything needs pods. Restarts the idle and start timers when it finds
+    /// pods that it did not start, or a new pod template.
     fn activate(
         &mut self,
         now: Instant,
@@ -143,14 +145,16 @@ impl Scaler {
             self.awake = Some(Box::new(Awake { demand, activity, blocked }));
         }
         let Some(awake) = &mut self.awake else { return };
-        // Traffic may have gone past wakegate until now, so what it has measured proves nothing.
+        // While a blocker lasted, traffic may have bypassed wakegate, so the measured load cannot
+        // be trusted and the present scale is adopted.
         let found = if awake.blocked && !blocked { workload.scale } else { found };
         awake.blocked = blocked;
         if let Some(scale) = found {
             awake.demand.adopt(now, scale);
         }
         if was_initial && self.initial.until.is_none() {
-            // Pods that were started to be there for traffic get one window in which to meet it.
+            // The pods of the initial scale are kept for one window, so that traffic has time to
+            // arrive.
             awake.demand.adopt(now, scaling.initial_scale);
         }
         if found.is_some() || new_template {
@@ -158,7 +162,8 @@ impl Scaler {
         }
     }
 
-    /// The decision, whether starts have failed, and when time alone changes either.
+    /// Returns the decision, whether starts have failed, and the deadline at which either may
+    /// change.
     fn decide(
         &mut self,
         now: Instant,
@@ -182,7 +187,7 @@ impl Scaler {
         let clock = activity.advance(now, input, ready.usable > 0, initial);
         demand.advance(now, input, ready, &self.service_time);
 
-        // At zero nothing is being tried, so a request is held for a new attempt.
+        // At scale zero no start is under way, so a request is held for a new attempt.
         let failing = ready.usable == 0 && (current > 0 || workload.on_hold);
         let failed = failing && (workload.failure.is_some() || activity.timed_out);
         let want = demand.want.map(|want| if failed { want.min(current) } else { want });

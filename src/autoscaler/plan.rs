@@ -1,4 +1,4 @@
-//! What the scaler is told, and what it answers.
+//! The autoscaler's input and output.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,20 +6,21 @@ use std::time::Instant;
 use super::explanation::Explanation;
 use crate::app::{Blocker, Load, PodId, ScaleChange, Scaling, WorkloadState};
 
-/// One revision, as of now.
+/// The present state of one revision.
 #[derive(Clone, Copy)]
 pub struct ScalerInput<'a> {
     pub scaling: &'a Scaling,
     pub workload: &'a WorkloadState,
     /// Changes whenever the pod template does.
     pub template: u64,
-    /// Read after the last plan's `draining` was given to the gate.
+    /// The load, which must have been read after the gate was given the last plan's `draining`.
     pub load: &'a Load,
     /// Whether `load` has the requests of every replica.
     pub all_heard: bool,
-    /// What the state of the revision's App says against a lower scale.
+    /// Why the state of the revision's App forbids a scale-down, if it does.
     pub app_blocker: Option<&'a Blocker>,
-    /// Draining pods that some replica may still send to, so that their counts say nothing yet.
+    /// Draining pods that some replica may still send requests to, so that a count of zero proves
+    /// nothing yet.
     pub unconfirmed: &'a [PodId],
     /// The revision has left its App: it serves what it has, then goes to zero.
     pub retiring: bool,
@@ -31,10 +32,10 @@ pub struct Plan {
     pub explanation: Explanation,
     /// All that forbids a lower scale.
     pub blockers: Vec<Blocker>,
-    /// Pods that get nothing new.
+    /// The pods that get no new requests.
     pub draining: Vec<PodId>,
-    /// To be carried out once, after `draining` has reached the gate, and answered with
-    /// [`Scaler::written`](super::Scaler::written). No other is asked for until then.
+    /// A write to make once, after the gate has been given `draining`. No other write is planned
+    /// until [`Scaler::written`](super::Scaler::written) has its outcome.
     pub write: Option<ScaleChange>,
     /// Starts fail and no pod is ready, so requests are answered rather than held.
     pub failed: bool,
@@ -73,6 +74,6 @@ pub enum WriteOutcome {
     /// The scale was no longer the one that the write started from.
     Conflict,
     Refused,
-    /// It may have landed, or may yet.
+    /// The write may have been applied, or may still be.
     Unanswered,
 }

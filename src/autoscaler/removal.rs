@@ -7,28 +7,28 @@ use std::time::{Duration, Instant};
 use super::{Event, Incident};
 use crate::app::{PodId, Removal, WorkloadState};
 
-/// A scale that is raised again at once may or may not have been acted on, and nothing says which.
-/// Pods that are still there after this long have survived.
+/// If a lowered scale is raised again at once, nothing shows whether the workload's controller
+/// acted on the lower one. Pods that still exist after this long are taken to have survived.
 const SETTLING: Duration = Duration::from_secs(2);
-/// The same, while there are signs that some are yet to go, or may have gone unseen.
+/// The longest wait for survivors, while the controller is behind or the watch is stale.
 const LONGEST_SETTLING: Duration = Duration::from_secs(30);
-/// How long an unanswered write is expected to land, where the backend does not tell.
+/// How long an unanswered write may still be applied, if the backend does not track that itself.
 const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct PendingRemoval {
     to: u32,
-    /// The pods that the write may remove. They get nothing new.
+    /// The pods that the write may remove. They get no new requests.
     pub out: BTreeSet<PodId>,
     kept: Vec<(PodId, Arc<str>)>,
-    /// Set while it is not known whether the write has landed.
+    /// This is set while it is not known whether the write was applied.
     unknown_until: Option<Instant>,
-    /// The backend has shown that write as unsettled, and so will show when it no longer is.
+    /// The backend has reported the write as unsettled, and will also report when it has settled.
     tracked_by_backend: bool,
     raised: Option<Instant>,
     /// Since when the controller has been seen to be up to date, with no pod left to remove.
     settled_since: Option<Instant>,
-    /// When time alone ends it.
+    /// The deadline at which the removal counts as over.
     pub next: Option<Instant>,
 }
 
@@ -52,7 +52,7 @@ impl PendingRemoval {
         self.unknown_until = Some(now + UNANSWERED_TIMEOUT);
     }
 
-    /// Whether it is over, so that any survivors may return.
+    /// Returns whether the removal is over, so that surviving pods may return to service.
     pub fn advance(
         &mut self,
         now: Instant,

@@ -15,7 +15,7 @@ const SHORTEST_SPAN: Duration = Duration::from_secs(1);
 /// ones were: they were sent side by side, and may be long ones.
 const BURST: u32 = 10;
 const BURST_SPAN: Duration = Duration::from_millis(250);
-/// What is left of earlier measurements after each sample that has a new one.
+/// The weight that earlier measurements keep after each sample that has a new one.
 const DECAY: f64 = 0.95;
 
 /// The mean time that a request spends at its pod. It is kept across sleeps.
@@ -38,11 +38,11 @@ impl ServiceTime {
     }
 }
 
-/// The requests that have piled up for want of a ready pod.
+/// The requests that are held because no pod is ready.
 #[derive(Debug)]
 pub(super) struct Backlog {
-    /// The highest concurrency and arrival rate that it has stood for. They never fall, since a pod
-    /// that is half started is worth more than a new one.
+    /// The highest concurrency and arrival rate that the backlog has implied. They never fall,
+    /// since stopping a pod that is half started wastes its start.
     concurrency: f64,
     rate: f64,
     /// Whether `concurrency` rests on a known service time.
@@ -67,7 +67,8 @@ impl Backlog {
         self.concurrency = self.concurrency.max(concurrency);
         self.rate = self.rate.max(rate);
         self.sized = service_time.mean().is_some();
-        // Steps are up to a second apart, so the backlog may outlast this sight of it by that much.
+        // Steps are up to a second apart, so the backlog may last that much longer than was
+        // observed.
         self.cleared_by = now + span.mul_f64(CLEARING_SHARE) + SHORTEST_SPAN;
     }
 
@@ -86,7 +87,8 @@ impl Backlog {
         now >= self.cleared_by
     }
 
-    /// Takes the waiting out of a sample, so that the windows do not remember it as load.
+    /// Removes the time spent waiting for a pod from a sample, so that the windows do not count it
+    /// as load.
     pub fn discount(&self, sample: &mut Sample) {
         if self.sized {
             sample.concurrency = sample.concurrency.min(self.concurrency);

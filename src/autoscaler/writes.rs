@@ -7,7 +7,7 @@ use crate::backoff::Backoff;
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(4) };
-/// This many conflicts in a row are decided afresh at once. More would be a busy loop.
+/// This many conflicts in a row are retried at once. More would be a busy loop.
 const FREE_CONFLICTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,10 +22,10 @@ impl ScaleWrite {
     }
 }
 
-/// A scale other than the one last known.
+/// An observed scale that differs from the last known one.
 pub(super) enum Observation {
     First(u32),
-    /// An unanswered write has landed after all, or another replica's wake has.
+    /// An unanswered write was applied after all, or another replica has woken the revision.
     Own(ScaleWrite),
     Foreign(ScaleWrite),
 }
@@ -68,7 +68,7 @@ impl WriteTracker {
         })
     }
 
-    /// Gives the write that has ended.
+    /// Records the outcome of the pending write, and returns that write.
     pub fn end(&mut self, now: Instant, written: WriteOutcome) -> Option<ScaleWrite> {
         let write = self.pending.take()?;
         if written == WriteOutcome::Done {
@@ -87,8 +87,8 @@ impl WriteTracker {
         Some(write)
     }
 
-    /// When a failed write in this direction may be tried again, if that is still to come. Trouble
-    /// in lowering the scale never delays a wake.
+    /// When a failed write in this direction may be retried, if that is in the future. Failures to
+    /// lower the scale never delay a wake.
     pub fn retry(&self, now: Instant, raising: bool) -> Option<Instant> {
         let failures = self.failures.as_ref()?;
         (failures.raising == raising && failures.retry > now).then_some(failures.retry)

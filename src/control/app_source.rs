@@ -4,23 +4,25 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::claims::{ServedApps, Update};
+use super::claims::{AppChanges, ServedApps};
 use super::files::Loaded;
 use super::operator::{AppWatcher, Operator};
 use super::source::Source;
 use crate::status::Problem;
 
 pub enum AppSource {
-    /// The files give all Apps anew after each change, and the served_apps finds what that changes.
+    /// Files deliver all Apps after each change, and [`ServedApps`] works out the difference.
     Files(Source, ServedApps),
     Cluster(AppWatcher),
 }
 
 impl AppSource {
-    /// Ends when there is an update, or with `None` when only [`AppSource::problems`] has changed.
-    pub async fn next(&mut self) -> Option<Update> {
+    /// Waits for changed Apps. Returns `None` when only [`AppSource::problems`] has changed.
+    pub async fn next(&mut self) -> Option<AppChanges> {
         match self {
-            Self::Files(source, served_apps) => Some(review(served_apps, source.next().await)),
+            Self::Files(source, served_apps) => {
+                Some(apply_loaded(served_apps, source.next().await))
+            }
             Self::Cluster(watcher) => watcher.next().await,
         }
     }
@@ -49,12 +51,12 @@ impl AppSource {
     }
 }
 
-pub fn review(served_apps: &mut ServedApps, loaded: Loaded) -> Update {
+pub fn apply_loaded(served_apps: &mut ServedApps, loaded: Loaded) -> AppChanges {
     if loaded.apps.is_empty() && loaded.problems.is_empty() {
         warn!("there are no Apps; every request gets 404 until one is added");
     }
-    let mut verdicts = served_apps.review(loaded.apps);
+    let mut changes = served_apps.replace_all(loaded.apps);
     let unusable = loaded.problems.into_iter().map(|p| Problem::new(p.app.as_ref(), p.text));
-    verdicts.refused.extend(unusable);
-    Update { verdicts, ..Update::default() }
+    changes.refused.extend(unusable);
+    changes
 }

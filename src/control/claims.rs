@@ -7,20 +7,15 @@ use crate::app::{App, AppId};
 use crate::route::Claims;
 use crate::status::Problem;
 
-#[derive(Default)]
-pub struct Verdicts {
-    /// Apps that are new or changed.
-    pub accepted: Vec<Rc<App>>,
-    pub deleted: Vec<AppId>,
-    /// Each goes on in its last accepted version, if it has one.
-    pub refused: Vec<Problem>,
-}
-
 /// What a change of Apps means for the proxy.
 #[derive(Default)]
-pub struct Update {
-    /// These name every App that is refused, and not only those that are newly so.
-    pub verdicts: Verdicts,
+pub struct AppChanges {
+    /// The Apps that are new or changed.
+    pub accepted: Vec<Rc<App>>,
+    pub deleted: Vec<AppId>,
+    /// Every App that is refused, whether or not it was before. Each goes on serving in its last
+    /// accepted version, if it has one.
+    pub refused: Vec<Problem>,
     /// The ports of the Apps' Services that have changed.
     pub ports: BTreeMap<AppId, Option<u16>>,
 }
@@ -35,8 +30,9 @@ impl ServedApps {
         Self { claims: Claims::new(allow_shared_hosts), served: BTreeMap::new() }
     }
 
-    /// `apps` is the whole set, so a refused App tries again with each change to any other.
-    pub fn review(&mut self, apps: Vec<App>) -> Verdicts {
+    /// Replaces the whole set of Apps. A refused App thus tries again whenever any other App
+    /// changes.
+    pub fn replace_all(&mut self, apps: Vec<App>) -> AppChanges {
         let present: HashSet<&AppId> = apps.iter().map(|app| &app.id).collect();
         let deleted: Vec<_> =
             self.served.keys().filter(|id| !present.contains(id)).cloned().collect();
@@ -44,44 +40,44 @@ impl ServedApps {
 
         let is_served = |app: &App| self.served.get(&app.id).is_some_and(|old| **old == *app);
         let waiting = apps.into_iter().filter(|app| !is_served(app)).map(Rc::new).collect();
-        Verdicts { deleted, ..self.admit(waiting) }
+        AppChanges { deleted, ..self.admit(waiting) }
     }
 
     pub fn served(&self, id: &AppId) -> Option<&Rc<App>> {
         self.served.get(id)
     }
 
-    /// Frees an App's claims, and gives the version that was served.
+    /// Releases an App's claims, and returns the version that was served.
     pub fn withdraw(&mut self, id: &AppId) -> Option<Rc<App>> {
         self.claims.release(id);
         self.served.remove(id)
     }
 
     /// Lets new Apps and versions make their claims, in order.
-    pub fn admit(&mut self, mut waiting: Vec<Rc<App>>) -> Verdicts {
-        let mut verdicts = Verdicts::default();
+    pub fn admit(&mut self, mut waiting: Vec<Rc<App>>) -> AppChanges {
+        let mut changes = AppChanges::default();
         loop {
             let before = waiting.len();
-            verdicts.refused.clear();
+            changes.refused.clear();
             waiting.retain(|app| match self.claims.claim(app) {
                 Ok(()) => {
                     self.served.insert(app.id.clone(), app.clone());
-                    verdicts.accepted.push(app.clone());
+                    changes.accepted.push(app.clone());
                     false
                 }
                 Err(conflict) => {
-                    verdicts.refused.push(Problem::new(Some(&app.id), conflict.to_string()));
+                    changes.refused.push(Problem::new(Some(&app.id), conflict.to_string()));
                     true
                 }
             });
             if waiting.len() == before && !self.swap_claims(&waiting) {
-                return verdicts;
+                return changes;
             }
         }
     }
 
-    /// Apps that trade hosts or workloads in one edit each wait for the other to let go. This
-    /// moves all such claims together, and says whether there were any.
+    /// Apps that swap hosts or workloads in one edit each wait for the other to release its claim.
+    /// This moves all such claims at once, and returns whether there were any.
     fn swap_claims(&mut self, waiting: &[Rc<App>]) -> bool {
         let mut swapping: Vec<(&App, &App)> =
             waiting.iter().filter_map(|new| Some((&**self.served.get(&new.id)?, &**new))).collect();

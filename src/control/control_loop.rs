@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tracing::{info, warn};
 
 use super::app_source::AppSource;
-use super::claims::Update;
+use super::claims::AppChanges;
 use super::controller::BackendFactory;
 use super::registry::Registry;
 use super::route_publisher::tls_store::TlsStore;
@@ -37,11 +37,12 @@ pub struct ControlLoop {
     peer_group: Option<PeerGroup>,
     /// The Apps and files that the source or a claim has refused.
     refused: Vec<Problem>,
-    /// All that has been logged and still stands.
+    /// The problems that still exist. They are kept so that each is logged once.
     problems: BTreeSet<Problem>,
     secrets_pending: bool,
     started: bool,
-    /// A certificate, key or authority has changed, or a port is worth another try.
+    /// This is notified when a certificate, key or CA has changed, or a failed bind is to be
+    /// retried.
     republish: Rc<Notify>,
     rebind: Option<Task>,
     trim: Option<Task>,
@@ -76,15 +77,15 @@ impl ControlLoop {
     }
 
     /// Serves the first set of Apps. When this returns, each has its route and its status.
-    pub fn start(&mut self, first: Update) {
+    pub fn start(&mut self, first: AppChanges) {
         self.apply(first);
         self.publish();
         self.registry.reconcile_due(Instant::now(), usize::MAX);
         self.check_ready();
     }
 
-    /// Whether there are revisions, and each is a program that cannot be started. A workload is
-    /// never counted out: it may be created, and its cluster may come back.
+    /// Whether every revision is a local program that cannot be started. A Kubernetes workload
+    /// never counts as such, since it may yet be created, and its API server may come back.
     pub fn nothing_can_start(&self) -> bool {
         let mut targets = self.registry.controllers().flat_map(|c| c.targets()).peekable();
         targets.peek().is_some()
@@ -111,8 +112,8 @@ impl ControlLoop {
         }
     }
 
-    fn reload(&mut self, update: Update) {
-        let (changed, deleted) = (update.verdicts.accepted.len(), update.verdicts.deleted.len());
+    fn reload(&mut self, update: AppChanges) {
+        let (changed, deleted) = (update.accepted.len(), update.deleted.len());
         self.apply(update);
         // Someone who has saved a file wants to hear that it was read, even if nothing changed.
         if changed + deleted > 0 || self.source.operator().is_none() {
@@ -120,19 +121,19 @@ impl ControlLoop {
         }
     }
 
-    fn apply(&mut self, Update { verdicts, ports }: Update) {
+    fn apply(&mut self, changes: AppChanges) {
         let now = Instant::now();
-        for id in &verdicts.deleted {
+        for id in &changes.deleted {
             self.registry.delete(now, id);
             self.publisher.delete(id);
         }
-        verdicts.accepted.iter().for_each(|app| self.registry.drop_revisions(now, app));
-        for app in &verdicts.accepted {
+        changes.accepted.iter().for_each(|app| self.registry.drop_revisions(now, app));
+        for app in &changes.accepted {
             self.publisher.put(app.clone(), self.registry.put(now, app));
         }
-        ports.iter().for_each(|(id, port)| self.publisher.set_port(id, *port));
+        changes.ports.iter().for_each(|(id, port)| self.publisher.set_port(id, *port));
         self.trim_soon();
-        self.refused = verdicts.refused;
+        self.refused = changes.refused;
     }
 
     fn publish(&mut self) {
@@ -168,8 +169,8 @@ impl ControlLoop {
         self.problems = problems;
     }
 
-    /// The allocator returns freed memory only in the course of further work, and sleeping Apps
-    /// bring none.
+    /// The allocator returns freed memory only while it is being used, and sleeping Apps do not use
+    /// it, so it is told to.
     fn trim_soon(&mut self) {
         self.trim = Some(spawn_scoped(async {
             tokio::time::sleep(TRIM_PAUSE).await;

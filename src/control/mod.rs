@@ -1,6 +1,6 @@
-//! App sources, and the loop that joins the parts.
+//! The control plane: where Apps come from, and the loop that reconciles their revisions.
 //!
-//! All but the reading of files runs on one thread, and only when something has changed or a
+//! Everything but the reading of files runs on one thread, and only when something has changed or a
 //! deadline has come.
 
 mod app_source;

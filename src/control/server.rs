@@ -22,7 +22,7 @@ use crate::peers::{self, PeerGroup};
 use crate::proxy::{self, Proxy};
 use crate::status::{Replicas, StatusRegistry};
 
-/// How long an exit that has been forced waits for its refusals to reach their clients.
+/// How long a forced exit waits for its 503 responses to reach their clients.
 const REJECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Options {
@@ -115,7 +115,7 @@ async fn run(
     let (ip, shared_hosts) = (proxy.address().ip(), options.allow_shared_hosts);
     let operator = config.map(|config| Operator::new(config, cluster.clone(), ip, shared_hosts));
     let mut served_apps = ServedApps::new(shared_hosts);
-    let first = first.map(|first| app_source::review(&mut served_apps, first));
+    let first = first.map(|first| app_source::apply_loaded(&mut served_apps, first));
     let apps = match &operator {
         Some(operator) => AppSource::Cluster(AppWatcher::new(operator.clone())),
         None => AppSource::Files(source, served_apps),
@@ -145,7 +145,7 @@ async fn run(
             () = signals.next() => Err(ServeError::Interrupted),
         }
     };
-    // The loop goes on to the end, since held requests still need their pods.
+    // The control loop runs until the drain ends, since held requests still need their pods.
     let result = tokio::select! {
         never = control_loop.run() => match never {},
         result = stop => result,
@@ -165,7 +165,7 @@ async fn reject_held(proxy: &Proxy, statuses: &StatusRegistry) {
     }
 }
 
-/// Joins the other replicas, and keeps the board up to date on them.
+/// Joins the other replicas, and keeps the status registry up to date on them.
 fn join(config: &peers::Config, statuses: &Arc<StatusRegistry>) -> Result<PeerGroup, ServeError> {
     let peer_group = peers::join(config, proxy::bind(config.listen, "--peers")?)?;
     let (name, statuses, mut leader_state) =

@@ -16,9 +16,9 @@ const FILE_POLL: Duration = Duration::from_millis(100);
 const READ_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct Source {
-    /// The whole set, at first and after each change.
+    /// Delivers the whole set of Apps, at first and after each change.
     sets: mpsc::Receiver<Loaded>,
-    /// Set where they come from the cluster instead.
+    /// This is set when the Apps come from the cluster instead.
     pub(super) cluster: Option<ClusterConfig>,
 }
 
@@ -42,7 +42,8 @@ impl Source {
                 drop(reading);
                 if let Some(loaded) = loaded {
                     let _closed_meanwhile = sender.blocking_send(loaded);
-                    // This thread may now be idle for good, and only it can give up its pages.
+                    // This thread may now stay idle for good, and only a thread itself can return
+                    // its freed memory.
                     mimalloc::collect(true);
                 }
                 std::thread::sleep(FILE_POLL);
@@ -55,7 +56,7 @@ impl Source {
         Self { sets: mpsc::channel(1).1, cluster: Some(config) }
     }
 
-    /// Never ends once the source has no more to say.
+    /// Waits for the next set of Apps, which is for ever if the source is fixed.
     pub(super) async fn next(&mut self) -> Loaded {
         match self.sets.recv().await {
             Some(loaded) => loaded,

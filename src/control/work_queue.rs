@@ -1,4 +1,5 @@
-//! Which revision to reconcile next. One that nothing has triggered costs nothing here.
+//! Decides which revision to reconcile next. A revision with no trigger and no deadline costs no
+//! work.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -10,17 +11,17 @@ use crate::sync::lock;
 
 /// The least time between two reconciles that traffic asks for. A full gate asks with every request.
 const TRAFFIC_PAUSE: Duration = Duration::from_millis(20);
-/// The same, while other replicas may be waiting for a permit.
+/// The least time between two such reconciles while other replicas may be waiting for a permit.
 const URGENT_PAUSE: Duration = Duration::from_millis(1);
 
-/// Names a running revision, through any renaming. Never reused.
+/// Identifies a running revision, even when it is renamed. A key is never reused.
 pub type RevisionKey = u64;
 
 #[derive(Clone, Copy)]
 pub enum Trigger {
     /// The revision's pods or shares changed, or a write ended.
     Changed,
-    /// The revision's gate called for attention.
+    /// The revision's gate has had traffic that may need a decision.
     Traffic,
     /// Another replica has reported on the revision.
     Reported,
@@ -49,9 +50,9 @@ impl QueueHandle {
 #[derive(Default)]
 struct Entry {
     due: Option<Instant>,
-    /// When traffic last got a reconcile, or will get its next.
+    /// The time of the latest reconcile that traffic asked for, which may still be to come.
     traffic: Option<Instant>,
-    /// It is among those that are due now.
+    /// Whether the revision is in `WorkQueue::ready`.
     is_ready: bool,
 }
 
@@ -60,7 +61,7 @@ pub struct WorkQueue {
     inbox: Arc<Inbox>,
     entries: HashMap<RevisionKey, Entry>,
     deadlines: BTreeSet<(Instant, RevisionKey)>,
-    /// The revisions that are due, the one that has been for longest first.
+    /// The revisions that are due, in the order in which they became due.
     ready: VecDeque<RevisionKey>,
     issued: RevisionKey,
 }
@@ -94,7 +95,7 @@ impl WorkQueue {
         self.deadlines.insert((when, key));
     }
 
-    /// Takes in the triggers, and lines up the revisions that are due by `now`.
+    /// Schedules the triggered revisions, and queues those that are due by `now`.
     pub fn collect_due(&mut self, now: Instant) {
         let triggers = std::mem::take(&mut *lock(&self.inbox.triggers));
         for (key, trigger) in triggers {
@@ -122,12 +123,12 @@ impl WorkQueue {
         self.schedule(key, when);
     }
 
-    /// Has the next traffic reconciled at once.
+    /// Lets the next request trigger a reconcile at once.
     pub fn end_pause(&mut self, key: RevisionKey) {
         self.entries.entry(key).and_modify(|entry| entry.traffic = None);
     }
 
-    /// Has the next traffic reconciled almost at once.
+    /// Lets the next request trigger a reconcile after only `URGENT_PAUSE`.
     pub fn shorten_pause(&mut self, key: RevisionKey, now: Instant) {
         let last = now.checked_sub(TRAFFIC_PAUSE - URGENT_PAUSE);
         self.entries.entry(key).and_modify(|entry| entry.traffic = entry.traffic.min(last));
@@ -135,7 +136,7 @@ impl WorkQueue {
 
     pub fn pop(&mut self) -> Option<RevisionKey> {
         let Some(key) = self.ready.pop_front() else {
-            // A start lines up every revision, and later there are few at a time.
+            // Every revision is queued at startup, and few are later, so the memory is given back.
             self.ready.shrink_to(64);
             return None;
         };
@@ -147,7 +148,7 @@ impl WorkQueue {
         self.ready.len()
     }
 
-    /// Ends when there may be something to do.
+    /// Waits until a revision may be due.
     pub async fn wait(&self) {
         let filled = self.inbox.filled.notified();
         match self.deadlines.first() {

@@ -1,4 +1,4 @@
-//! All that the reconciler is told about a revision.
+//! The reconciler's inputs.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -63,7 +63,7 @@ impl<'a> Inputs<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
     pub load: Load,
-    /// Taken about once a second while the revision is awake.
+    /// A sample is taken about once a second while the revision is awake.
     pub sample: Option<Sample>,
 }
 
@@ -97,7 +97,7 @@ impl Lifecycle {
 pub struct Awaited {
     pub app: Arc<str>,
     pub wait: DependencyWait,
-    /// Its starts fail.
+    /// Whether the dependency fails to start.
     pub failed: bool,
 }
 
@@ -126,7 +126,7 @@ pub enum ScaleError {
     /// Nothing was written.
     #[error("{0}")]
     Refused(String),
-    /// The write may have landed, or may yet.
+    /// The write may have been applied, or may still be.
     #[error("{0}")]
     Unanswered(String),
 }

@@ -12,10 +12,11 @@ use crate::shares::{Key, Replica, Report};
 
 pub struct Outputs<'a> {
     pub status: RevisionStatus,
-    /// To be started after [`Outputs::apply`]. Its result goes into a later `Inputs::last_write`,
-    /// and no other write is asked for until then, unless this replica's role changes.
+    /// A write to start after [`Outputs::apply`]. Its result goes into a later
+    /// `Inputs::last_write`. No other write is asked for until then, unless this replica's role
+    /// changes.
     pub write: Option<ScaleChange>,
-    /// How the write before that ended, if that was news to this reconcile.
+    /// How the previous write ended, if this reconcile was the first to learn that.
     pub last_write: Option<WriteOutcome>,
     pub authority: Authority,
     /// A former leader's write of the scale may still be on its way, and must be made to fail.
@@ -25,7 +26,8 @@ pub struct Outputs<'a> {
     pub events: Vec<Event>,
     /// When to reconcile again if nothing else happens. `None` while asleep.
     pub next: Option<Instant>,
-    /// What the decision was made on, with the floors and the wait for dependencies put in.
+    /// The workload, settings and traffic that were decided on, with the floors and the wait for
+    /// dependencies applied.
     pub workload: Arc<WorkloadState>,
     pub scaling: Cow<'a, Scaling>,
     pub traffic: Traffic,
@@ -48,19 +50,20 @@ pub enum Authority {
 
 pub(super) struct GateSettings<'a> {
     pub hold: &'a Hold,
-    /// The pods that get nothing new.
+    /// The pods that get no new requests.
     pub draining: Vec<PodId>,
     /// This replica's part of the hard limit on each pod.
     pub shares: Vec<(PodId, u32)>,
     pub closed: Option<Refusal>,
-    /// No request ended the sleep, so the gate would count all of it as one period of traffic.
+    /// The revision woke without a request, so the gate must begin a new sample, or it would
+    /// average the first traffic over the whole sleep.
     pub restart_sample: bool,
 }
 
 pub struct Applied {
     /// The load once the gate had been updated.
     pub load: Load,
-    /// Takes the place of [`Outputs::next`].
+    /// When to reconcile again. This replaces [`Outputs::next`].
     pub next: Option<Instant>,
     /// Other replicas may be waiting for a permit that this gate is about to free.
     pub urgent: bool,
@@ -95,7 +98,8 @@ impl Outputs<'_> {
         applied
     }
 
-    /// In place of [`Outputs::apply`] for a replaced workload, whose gate serves its successor.
+    /// Reports without updating the gate. A replaced workload uses this in place of
+    /// [`Outputs::apply`], since the gate now serves its successor.
     pub fn report(&self, now: Instant, load: Load, replica: &mut Replica, key: &Key) -> Applied {
         let report = Report::new(load.clone(), &self.scaling, &self.workload, &self.gate.draining);
         let report = Report { sample: self.traffic.sample, waking: self.waking, ..report };

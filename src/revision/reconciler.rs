@@ -27,9 +27,10 @@ pub struct Reconciler {
     write_failure: Option<Box<str>>,
     /// Some pods were draining when a leader was last heard.
     was_draining: bool,
-    /// It left zero only for its initial scale, so going back takes away nothing that was there.
+    /// The revision left zero only for its initial scale, so it may go back even if nothing could
+    /// wake it.
     woken_for_initial_scale: bool,
-    /// `None` while asleep.
+    /// When the next sample is due. This is `None` while the revision is asleep.
     sample_due: Option<Instant>,
     /// The workload as the gate was last given it.
     at_gate: Option<Arc<WorkloadState>>,
@@ -47,7 +48,7 @@ impl Reconciler {
         Traffic { load, sample: is_due.then(|| gate.sample(now)) }
     }
 
-    /// To be called when the workload gets a new backend, which has been asked to probe nothing.
+    /// Call this when the workload gets a new backend, which knows nothing of the earlier rechecks.
     pub fn forget_rechecks(&mut self) {
         self.rechecking.clear();
     }
@@ -116,8 +117,9 @@ impl Reconciler {
         }
     }
 
-    /// Gives whether this replica has just begun to lead while pods were draining. Those are about
-    /// to get requests again, and the last leader may have sent the lower scale that removes them.
+    /// Returns whether this replica has just begun to lead while pods were draining. Those pods are
+    /// about to get requests again, and the last leader may have sent a lower scale that removes
+    /// them.
     fn follow_role(&mut self, replica: &Replica) -> bool {
         if !self.role.assume(replica) {
             return false;
@@ -137,8 +139,8 @@ impl Reconciler {
         Some(outcome(result))
     }
 
-    /// A refusal belongs to the admission that the gate knew of, so a pod is probed once for each
-    /// admission, however soon it is admitted and refuses again.
+    /// Returns the pods to probe again. A pod is probed once for each time that it became ready and
+    /// then refused a connection, however quickly those follow each other.
     fn refused_pods(&mut self, load: &Load) -> Vec<PodId> {
         let earlier = std::mem::take(&mut self.rechecking);
         for refused in load.pods.iter().filter(|pod| pod.refused) {
@@ -162,7 +164,7 @@ impl Reconciler {
     ) -> Plan {
         let Inputs { workload, traffic: Traffic { load, sample }, lifecycle, .. } = inputs;
         let scale = workload.scale.unwrap_or(0);
-        // Taking a revision out is an order to stop it, so that one needs no way to be woken.
+        // Removing a revision from its App is an order to stop it, so it needs no way to be woken.
         let is_stranded =
             !inputs.wakeable && !self.woken_for_initial_scale && lifecycle.exit().is_none();
         let app_blocker =
@@ -187,7 +189,8 @@ impl Reconciler {
             self.woken_for_initial_scale = plan.explanation.cause() == Cause::InitialScale;
         }
         if let Lifecycle::Leaving { exit, since } = *lifecycle {
-            // A workload that may not go to zero is left as it is in the end.
+            // A workload that may not go to zero is left as it is once the drain timeout has
+            // passed.
             let is_blocked = plan.blockers.iter().any(Blocker::is_lasting) && load.open() == 0;
             let may_give_up = is_blocked || exit == Exit::Deleted;
             plan.retired |= may_give_up && now >= since + scaling.drain_timeout;
@@ -206,7 +209,7 @@ impl Reconciler {
         }
     }
 
-    /// Gives whether the gate has to begin a new period of traffic.
+    /// Returns whether the gate has to begin a new sample.
     fn schedule_sample(&mut self, now: Instant, inputs: &Inputs<'_>, plan: &Plan) -> bool {
         let is_sampled = plan.next.is_some();
         let begins = is_sampled && self.sample_due.is_none();
@@ -280,7 +283,8 @@ impl Reconciler {
     }
 }
 
-/// Puts the floors and the wait for a dependency into `inputs`, and gives the settings to scale by.
+/// Applies the floors and the wait for a dependency to `inputs`, and returns the settings to scale
+/// by.
 fn impose_conditions<'a>(inputs: &mut Inputs<'a>) -> Cow<'a, Scaling> {
     let mut scaling = Cow::Borrowed(inputs.scaling);
     if inputs.initialized_template == Some(inputs.template) {

@@ -8,7 +8,7 @@ use crate::shares::{Key, Replica, Verdict};
 
 #[derive(Debug)]
 pub enum Role {
-    /// In this term. Each starts afresh from the scale that it finds.
+    /// This replica leads in the given term. Each term starts from the scale that it finds.
     Leads(u64, Box<Scaler>),
     Follows(Box<Follower>),
 }
@@ -20,8 +20,8 @@ impl Default for Role {
 }
 
 impl Role {
-    /// Takes up the role that `replica` has now. Gives whether that is a change, after which the
-    /// outcome of an earlier write must not be passed on.
+    /// Takes up the role that `replica` has now. Returns whether that is a change, after which the
+    /// outcome of an earlier write must be ignored.
     pub fn assume(&mut self, replica: &Replica) -> bool {
         *self = match (&*self, replica.term()) {
             (Self::Leads(own, _), Some(term)) if *own == term => return false,
@@ -32,7 +32,8 @@ impl Role {
         true
     }
 
-    /// Decides. `own` and `sample` are this replica's alone; a leader adds the others' to them.
+    /// Makes a plan. `own` and `sample` cover only this replica, and a leader adds the other
+    /// replicas' traffic to them.
     pub fn step(
         &mut self,
         now: Instant,

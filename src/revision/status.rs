@@ -10,7 +10,7 @@ use super::{Floor, Warning};
 use crate::app::{Pod, PodId, PodState};
 use crate::autoscaler::{Cause, Explanation, Note};
 
-/// It names no revision, so that all those that sleep can share one.
+/// The status does not name its revision, so that all sleeping revisions can share one copy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RevisionStatus {
     pub desired: u32,
@@ -22,9 +22,9 @@ pub struct RevisionStatus {
     pub pods: Vec<PodStatus>,
     /// Starts fail and no pod is ready, so requests are answered rather than held.
     pub failed: bool,
-    /// It has left its App.
+    /// The revision has been removed from its App.
     pub retiring: bool,
-    /// It has left its App and has nothing more to do, so it may be dropped.
+    /// The revision has been removed and has nothing more to do, so it may be dropped.
     pub retired: bool,
     /// The backend's first look at the workload has ended.
     pub synced: bool,

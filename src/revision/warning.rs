@@ -10,7 +10,7 @@ use crate::autoscaler::Incident;
 /// How long an incident stays among the warnings of a revision that is awake.
 const INCIDENT_SHOWN: Duration = Duration::from_secs(3600);
 
-/// A text in one of these comes from a backend or the API server, and has its remedy in it.
+/// The text in a variant comes from a backend or the API server, and includes its remedy.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Warning {
     /// The workload cannot be used.
@@ -20,7 +20,7 @@ pub enum Warning {
     Killed(String),
     WriteFailed(String),
     Blocked(Blocker),
-    /// The same, for a workload that an edit has replaced.
+    /// A blocker keeps up a workload that an edit has replaced.
     ReplacedIsBlocked(Blocker),
     BadAnnotation(String),
     OtherWriter(String),

@@ -1,7 +1,7 @@
 //! Times the phases of a cold start.
 //!
-//! Any replica may try to raise the scale from zero, but the write is conditional. Only the one
-//! whose write stands goes on timing, so a cold start counts once over all replicas.
+//! Any replica may try to raise the scale from zero, but the write is conditional. Only the replica
+//! whose write succeeds goes on timing, so a cold start counts once over all replicas.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ pub struct ColdStartTimer {
     marks: Vec<Instant>,
     /// Whether the latest write is one from zero.
     waking: bool,
-    /// Whether a write from zero has stood, or may have.
+    /// Whether a write from zero has succeeded, or may have.
     wrote: bool,
 }
 
@@ -24,8 +24,8 @@ impl ColdStartTimer {
             self.waking && matches!(result, WriteOutcome::Done | WriteOutcome::Unanswered);
     }
 
-    /// Gives the phases once the last has ended. `released` is when held requests were let go, if
-    /// none is still waiting for the first pods.
+    /// Returns the phases once the last has ended. `released` gives the time at which the held
+    /// requests were released, or `None` while some still wait for the first pods.
     pub fn step(
         &mut self,
         now: Instant,
@@ -40,9 +40,11 @@ impl ColdStartTimer {
             return None;
         }
         let ready = workload.ready().next().is_some();
-        // A follower may be told of a wish for zero that is older than its own write.
+        // A follower may hear a desired scale of zero that the leader sent before the follower's
+        // own write.
         let given_up = desired == 0 && !raised;
-        // A watch may show the new scale before the write is answered, but hardly a ready pod.
+        // A pod that is ready before this replica's write has succeeded was started by another
+        // replica.
         if given_up || ready && !self.wrote {
             *self = Self::default();
             return None;

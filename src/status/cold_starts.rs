@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::gate::{Bounds, Histogram};
 
-/// Each begins where the one before it ends.
+/// Each phase begins where the one before it ends.
 pub const PHASES: [&str; 4] = ["scale_write", "pod_address", "ready", "release"];
 
-/// In microseconds. A write takes about a millisecond, and an image pull minutes.
+/// The bounds are in microseconds. A write takes about a millisecond, and an image pull minutes.
 const BOUNDS: Bounds = [
     500,
     1_000,
@@ -28,7 +28,7 @@ const BOUNDS: Bounds = [
     600_000_000,
 ];
 
-/// Made at a revision's first cold start.
+/// This is allocated at a revision's first cold start.
 pub struct ColdStarts {
     pub whole: Histogram,
     pub phases: [Histogram; PHASES.len()],

@@ -13,7 +13,7 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// Ends when a probe wants a beat. The loop must wake for this even if it has nothing to do.
+    /// Waits until a health check asks for a beat. The loop must wake for this even if it is idle.
     pub async fn requested(&self) {
         self.requested.notified().await;
     }

@@ -1,4 +1,4 @@
-//! Tells what one revision does: once in the log, and in its entry on the admin port.
+//! Records what one revision does, in the log and in the status registry.
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -14,14 +14,14 @@ use crate::revision::{Outputs, RevisionStatus};
 
 const DECISIONS_KEPT: usize = 32;
 
-/// Nearly all sleeping revisions give the same one.
+/// Nearly all sleeping revisions have the same reason, so the text is shared.
 static REASONS: Interner<str> = Interner::empty();
 
 /// The revision is on the admin port until this is dropped.
 pub struct StatusRecorder {
     registry: Arc<StatusRegistry>,
     entry: Arc<RevisionEntry>,
-    /// `None` until it first has requests held or a scale to write.
+    /// This is allocated when the revision first has requests held or a scale to write.
     wake: Option<Box<Wake>>,
 }
 
@@ -117,7 +117,7 @@ impl StatusRecorder {
             let (waited, held) = (now - since, before.held);
             info!(revision = %id(), ready = status.ready, "awake after {waited:.1?}, releasing {held} held");
         }
-        // The gate let them go after `now` was read, so the clock is read anew.
+        // The gate released the requests after `now` was read, so the clock is read again.
         let released = || has_released.then(Instant::now);
         let plan = (status.desired, write.as_ref());
         if let Some(phases) = wake.timer.step(now, plan, (before, workload), released) {

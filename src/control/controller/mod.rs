@@ -20,16 +20,17 @@ use scale_target::Owner;
 
 pub struct RevisionController {
     pub spec: RevisionSpec,
-    /// It stays through every edit, and with it every open request.
+    /// The gate outlives every edit, so that no open request is lost.
     pub gate: Arc<Gate>,
-    /// Where its requests go. `None` only in the middle of a reload, when another revision has
-    /// taken the workload and this one has yet to get its own edit.
+    /// The pods that its requests go to. This is `None` only in the middle of a reload, when
+    /// another revision has taken the workload and this one has not been edited yet.
     target: Option<ScaleTarget>,
-    /// Those that edits have replaced. They get nothing new, and finish what they have.
+    /// The targets that edits have replaced. They get no new requests, and finish those they have.
     replaced: Vec<ScaleTarget>,
     recorder: StatusRecorder,
     queue: QueueHandle,
-    /// Its own or its dependencies', whichever is worse, if its App's dependants rely on it.
+    /// The worse of its own availability and that of its dependencies. It is `None` unless other
+    /// Apps may depend on this revision.
     pub availability: Option<Availability>,
 }
 
@@ -83,8 +84,8 @@ impl RevisionController {
         current.or_else(|| Some(self.replaced.swap_remove(replaced?)))
     }
 
-    /// Takes on a new version of its revision. `inherited` is the target for that version, if
-    /// another revision had it.
+    /// Switches to a new version of the revision. `inherited` is that version's target, if another
+    /// revision had it until now.
     pub fn edit(
         &mut self,
         now: Instant,
@@ -102,7 +103,7 @@ impl RevisionController {
             None => ScaleTarget::new(spec.clone(), factory, &self.queue),
         };
         self.spec = spec;
-        // Fixed endpoints need no ending, and may well be in the new list too.
+        // Fixed endpoints need no scale-down, and may be in the new list too.
         let earlier = self.target.replace(target);
         if let Some(mut earlier) = earlier.filter(|old| old.spec.revision().endpoints.is_none()) {
             earlier.leave(now, Exit::Replaced);
@@ -117,8 +118,8 @@ impl RevisionController {
         }
     }
 
-    /// `None` once it has nothing more to do, and is to be dropped. The targets of which that is
-    /// true go to `finished`.
+    /// Reconciles every target, and moves those that have retired to `finished`. Returns `None`
+    /// once the whole revision has retired, and is to be dropped.
     pub fn reconcile(
         &mut self,
         now: Instant,

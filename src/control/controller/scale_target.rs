@@ -25,7 +25,7 @@ static STATUSES: Interner<RevisionStatus> = Interner::empty();
 pub struct ScaleTarget {
     pub spec: RevisionSpec,
     pub lifecycle: Lifecycle,
-    /// As of the last reconcile.
+    /// The status that the last reconcile gave.
     pub status: Arc<RevisionStatus>,
     backend: Box<dyn Backend>,
     link: Link,
@@ -40,7 +40,7 @@ struct Settings {
     scaling: Arc<Scaling>,
     annotation_errors: Box<[String]>,
     timetable: Timetable,
-    /// The workload that they were worked out for.
+    /// The workload whose annotations these settings were computed from.
     workload: Arc<WorkloadState>,
 }
 
@@ -86,16 +86,16 @@ impl ScaleTarget {
         same_workload(own, revision) || same_backend(own, revision)
     }
 
-    /// Goes on under a `spec` that it suits, with its pods and what its reconciler has learnt.
-    /// `queue` is that of its revision, which is `another` than before if the workload has moved.
+    /// Continues under a new `spec` that means the same pods, and keeps the reconciler's state.
+    /// `has_moved` says that the workload now belongs to another revision, whose handle is `queue`.
     pub fn adopt(
         &mut self,
         spec: RevisionSpec,
         factory: &mut BackendFactory,
         queue: &QueueHandle,
-        another: bool,
+        has_moved: bool,
     ) {
-        if another
+        if has_moved
             || self.spec.app.id != spec.app.id
             || !same_backend(self.spec.revision(), spec.revision())
         {
@@ -103,7 +103,7 @@ impl ScaleTarget {
             self.reconciler.forget_rechecks();
         }
         self.backend.update(spec.revision());
-        let returns = another || self.lifecycle != Lifecycle::Active;
+        let returns = has_moved || self.lifecycle != Lifecycle::Active;
         let key = factory.shared_key(&spec);
         if key.as_ref().is_some_and(|key| key != self.link.key()) {
             self.link = factory.link(&spec, queue);
@@ -115,13 +115,13 @@ impl ScaleTarget {
     }
 
     pub fn leave(&mut self, now: Instant, exit: Exit) {
-        // What a deleted App left as it was stays so, even if a new App takes its name.
+        // A deleted App's workload is left as it is, even if a new App takes the same name.
         if ![Some(Exit::Deleted), Some(exit)].contains(&self.lifecycle.exit()) {
             self.lifecycle = Lifecycle::Leaving { exit, since: now };
         }
     }
 
-    /// As the backend has it now, which the status may not show yet.
+    /// The workload as the backend sees it now, which may be newer than the status.
     pub fn workload(&self) -> Arc<WorkloadState> {
         self.backend.workload_state()
     }
@@ -226,9 +226,10 @@ impl ScaleTarget {
         match (self.spec.revision().process.is_some(), self.lifecycle) {
             (false, Lifecycle::Active) => blocker,
             (false, Lifecycle::Leaving { .. }) => blocker.or(context.successor_blocker.clone()),
-            // A local process was started under the last good version, which goes on in full.
+            // A refused edit does not block a local process, since its last good version still
+            // applies in full.
             (true, Lifecycle::Active) => blocker.filter(|blocker| *blocker != Blocker::Refused),
-            // It gets no requests, and may have the port that its successor needs.
+            // A leaving process gets no requests, and may hold the port that its successor needs.
             (true, Lifecycle::Leaving { .. }) => None,
         }
     }

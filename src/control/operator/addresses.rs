@@ -1,4 +1,4 @@
-//! Where wakegate's replicas can be reached, which is where the Services of Apps lead.
+//! The addresses of wakegate's replicas, to which the Services of Apps are routed.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -7,10 +7,10 @@ use crate::cluster::{Cluster, Health, Pod, Selector, Subscription};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Addresses {
-    /// Not read yet, or not current.
+    /// The pods have not been listed yet, or the watch is behind.
     Unknown,
     Unusable(String),
-    /// In order, each with whether it is ready.
+    /// The addresses are sorted, and each comes with whether it is ready.
     Known(Vec<(IpAddr, bool)>),
 }
 
@@ -50,7 +50,7 @@ impl Replicas {
             Health::Down { why, .. } if own.is_empty() => return Addresses::Unusable(why),
             _ => return Addresses::Unknown,
         }
-        // Terminating pods are of use only where there are no others, and naming them would cost
+        // Terminating pods are listed only when there are no others, since listing them would cost
         // another write to every slice.
         let all_leave = own.iter().all(|pod| pod.terminating);
         let named = own.iter().filter(|pod| all_leave || !pod.terminating);

@@ -1,4 +1,4 @@
-//! Follows the Apps in the cluster, and says what the proxy has to change.
+//! Watches the Apps in the cluster, and reports the changes that the proxy has to make.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use super::service::ServiceWatch;
 use super::{Operator, OperatorState};
 use crate::app::AppId;
 use crate::cluster::{AppObject, Feed, Health};
-use crate::control::claims::Update;
+use crate::control::claims::AppChanges;
 use crate::status::Problem;
 
 /// Each update rebuilds the routing table, so the more Apps there are, the more changes share one.
@@ -32,14 +32,15 @@ pub struct AppWatcher {
 impl AppWatcher {
     pub fn new(operator: Rc<Operator>) -> Self {
         let changed = Rc::new(Notify::new());
-        let bell = changed.clone();
-        let feed = operator.cluster.apps(Rc::new(move || bell.notify_one()));
+        let notify = changed.clone();
+        let feed = operator.cluster.apps(Rc::new(move || notify.notify_one()));
         let (listed, errors) = Default::default();
         let not_before = Instant::now();
         Self { operator, feed, changed, not_before, listed, complete: false, errors }
     }
 
-    /// Whether every App has been read. No update comes before that, since a claim could be missed.
+    /// Whether every namespace has been listed. No App is served before that, since an unread App
+    /// may hold an older claim to its host.
     pub fn is_complete(&self) -> bool {
         self.complete
     }
@@ -48,31 +49,31 @@ impl AppWatcher {
         self.errors.values().map(|text| Problem::new(None, text.clone()))
     }
 
-    /// Ends when there is an update, or with `None` when only the errors have changed.
-    pub async fn next(&mut self) -> Option<Update> {
+    /// Waits for changed Apps. Returns `None` when only the watch errors have changed.
+    pub async fn next(&mut self) -> Option<AppChanges> {
         loop {
             if Instant::now() < self.not_before {
                 sleep_until(self.not_before).await;
             }
             self.changed.notified().await;
             let was_complete = self.complete;
-            let troubled = self.check_health();
-            let update = self.complete.then(|| self.review()).flatten();
-            let update = update.or((self.complete != was_complete).then(Update::default));
-            if update.is_some() || troubled {
+            let errors_changed = self.check_health();
+            let update = self.complete.then(|| self.update()).flatten();
+            let update = update.or((self.complete != was_complete).then(AppChanges::default));
+            if update.is_some() || errors_changed {
                 return update;
             }
         }
     }
 
-    /// Gives whether the errors have changed.
+    /// Returns whether the watch errors have changed.
     fn check_health(&mut self) -> bool {
         let (before, watches) = (std::mem::take(&mut self.errors), self.feed.health());
         for (scope, health) in &watches {
             match health {
                 Health::Live => _ = self.listed.insert(scope.clone()),
                 Health::Down { why, .. } => {
-                    _ = self.errors.insert(scope.clone(), trouble(scope, why))
+                    _ = self.errors.insert(scope.clone(), watch_error(scope, why))
                 }
                 Health::Starting | Health::Behind => {}
             }
@@ -81,28 +82,28 @@ impl AppWatcher {
         before != self.errors
     }
 
-    fn review(&mut self) -> Option<Update> {
+    fn update(&mut self) -> Option<AppChanges> {
         let mut changes = self.feed.take_changes();
         for (id, object) in &mut changes {
             object.take_if(|object| object.terminating);
-            // The state then share the App's own copy of its name.
+            // Sharing the App's copy of its name saves an allocation for each App.
             if let Some(app) = object.as_ref().and_then(|object| object.wanted.as_ref().ok()) {
                 id.clone_from(&app.id);
             }
         }
         let mut state = self.operator.state.borrow_mut();
-        let update = state.store.review(&changes);
+        let update = state.store.update(&changes);
         let mut ids: BTreeSet<_> = changes.iter().map(|(id, _)| id).collect();
-        if let Some(Update { verdicts, ports }) = &update {
-            ids.extend(ports.keys().chain(&verdicts.deleted));
+        if let Some(AppChanges { deleted, ports, .. }) = &update {
+            ids.extend(ports.keys().chain(deleted));
             self.not_before = Instant::now() + PAUSE_PER_APP * state.apps.len() as u32;
         }
-        ids.into_iter().for_each(|id| self.operator.file(&mut state, id));
+        ids.into_iter().for_each(|id| self.operator.sync_app(&mut state, id));
         update
     }
 }
 
-fn trouble(scope: &Option<String>, why: &str) -> String {
+fn watch_error(scope: &Option<String>, why: &str) -> String {
     match scope {
         Some(namespace) => format!("cannot read the Apps in namespace {namespace}: {why}"),
         None => format!("cannot read the Apps: {why}"),
@@ -110,8 +111,8 @@ fn trouble(scope: &Option<String>, why: &str) -> String {
 }
 
 impl Operator {
-    /// Brings an App's app_state into line with the store.
-    fn file(&self, OperatorState { store, apps, .. }: &mut OperatorState, id: &AppId) {
+    /// Brings an App's state into line with the store.
+    fn sync_app(&self, OperatorState { store, apps, .. }: &mut OperatorState, id: &AppId) {
         let Some(object) = store.object(id) else {
             apps.remove(id);
             return;
@@ -126,7 +127,7 @@ impl Operator {
         let (queues, app) = ([self.statuses.clone(), self.services.clone()], id.clone());
         let on_change: Rc<dyn Fn()> =
             Rc::new(move || queues.iter().for_each(|queue| queue.push(&app)));
-        // A recorded port means that objects may be left from a version that had a Service.
+        // An App with a recorded port once had a Service, whose objects may still need deleting.
         app_state.service = (name.is_some() || object.status.service_port.is_some()).then(|| {
             Box::new(ServiceWatch::new(self.cluster.services(), &object.meta, name, &on_change))
         });

@@ -1,4 +1,4 @@
-//! The Events that one App has yet to be given.
+//! The rate-limited queue of one App's Kubernetes Events.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
@@ -8,7 +8,8 @@ use serde_json::json;
 use super::status::truncate;
 use crate::cluster::{AppObject, Write};
 
-/// An App may have this many Events at once, and then one in each `SPACING`, of either type.
+/// An App may have this many Events at once, and then one in each `SPACING`. Normal Events and
+/// warnings are limited separately.
 const BURST: u32 = 25;
 const SPACING: Duration = Duration::from_secs(30);
 
@@ -21,17 +22,17 @@ pub struct Event {
 #[derive(Default)]
 pub struct Events {
     waiting: VecDeque<(SystemTime, Event)>,
-    /// For normal Events and for warnings: when the allowance will be whole again.
-    restored: [Option<Instant>; 2],
+    /// When the full burst is available again, for normal Events and for warnings.
+    full_at: [Option<Instant>; 2],
 }
 
 impl Events {
-    /// Drops what is over the allowance.
+    /// Queues an Event, or drops it if the App is over its rate limit.
     pub fn add(&mut self, now: Instant, event: Event) {
-        let restored = &mut self.restored[usize::from(event.warning)];
-        let then = restored.map_or(now, |restored| restored.max(now)) + SPACING;
+        let full_at = &mut self.full_at[usize::from(event.warning)];
+        let then = full_at.map_or(now, |full_at| full_at.max(now)) + SPACING;
         if then <= now + SPACING * BURST {
-            *restored = Some(then);
+            *full_at = Some(then);
             if self.waiting.len() >= BURST as usize {
                 self.waiting.pop_front();
             }
@@ -39,7 +40,7 @@ impl Events {
         }
     }
 
-    /// The oldest, as reported by the replica named `instance`.
+    /// Takes the oldest Event, as a write that names the replica `instance` as its reporter.
     pub fn next(&mut self, app: &AppObject, instance: &str) -> Option<Write> {
         let (time, Event { warning, reason, note }) = self.waiting.pop_front()?;
         let namespace = &app.meta.namespace;

@@ -1,4 +1,4 @@
-//! The next write that an App needs, in each queue. None is needed while the cluster is as it should be.
+//! Works out the next write that an App needs, for each of the write queues.
 
 use std::net::TcpListener;
 use std::rc::Rc;
@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::desired_service::DesiredService;
 use super::events::Event;
 use super::published::Published;
 use super::rate_limited_queue::{Job, JobError, RateLimit};
-use super::service::{DesiredService, ServiceState, ServiceWrite};
+use super::service::{ServiceState, ServiceWrite};
 use super::status::{ReadyReason, StatusInputs, truncate};
 use super::{AppState, Operator, OperatorState};
 use crate::app::crd::{API_VERSION, PLURAL};
@@ -21,20 +22,20 @@ pub const STATUSES: RateLimit = RateLimit {
     what: "the status",
     per_second: 100,
     concurrency: 4,
-    rest: Duration::from_millis(500),
+    min_interval: Duration::from_millis(500),
 };
-/// Faster, since a replica that is stopping waits to be taken out of every slice.
+/// Services get a higher rate, since a stopping replica waits to be removed from every slice.
 pub const SERVICES: RateLimit = RateLimit {
     what: "the Service",
     per_second: 250,
     concurrency: 8,
-    rest: Duration::from_millis(50),
+    min_interval: Duration::from_millis(50),
 };
 pub const EVENTS: RateLimit = RateLimit {
     what: "an Event",
     per_second: 20,
     concurrency: 2,
-    rest: Duration::from_millis(100),
+    min_interval: Duration::from_millis(100),
 };
 
 impl OperatorState {
@@ -52,7 +53,7 @@ impl OperatorState {
 }
 
 impl Operator {
-    /// What the cluster's watch of an App says against a lower scale.
+    /// Why the App's state in the cluster forbids a scale-down, if it does.
     pub fn blocker(&self, id: &AppId) -> Option<Blocker> {
         let state = self.state.borrow();
         if !self.cluster.apps_are_live(&id.namespace) {
@@ -85,8 +86,8 @@ impl Operator {
             (service_state, _) => service_state,
         };
         let port = self.port(&state, id, served.map(Rc::as_ref), &service);
-        let starved = port.is_none() && served.is_some_and(|app| app.spec.service.is_some());
-        if starved {
+        let has_no_port = port.is_none() && served.is_some_and(|app| app.spec.service.is_some());
+        if has_no_port {
             service = ServiceState::Refused(
                 "no port is left for its Service; widen --service-ports".into(),
             );
@@ -95,8 +96,8 @@ impl Operator {
         let (reason, status) =
             StatusInputs { object, served, published, problems, service, port }.status();
         if status == object.status && object.recorded.as_ref() == served {
-            // Nothing announces that a port has come free.
-            return starved.then(|| Box::pin(async { Err(JobError::NotYet) }) as Job);
+            // No event says when a port becomes free, so the job is retried.
+            return has_no_port.then(|| Box::pin(async { Err(JobError::NotYet) }) as Job);
         }
 
         let warnings = [warning(reason, &object.status, &status), bypass];
@@ -116,7 +117,8 @@ impl Operator {
         }))
     }
 
-    /// The port to record. One that is no longer needed is kept until nothing leads to it.
+    /// The port to record in the App's status. A port that is no longer needed is kept until no
+    /// Service routes to it.
     fn port(
         &self,
         state: &OperatorState,
@@ -131,7 +133,8 @@ impl Operator {
             Some(false) if *service == ServiceState::Absent => return None,
             _ => return held,
         }
-        // At random, so that a port is seldom given out while a deleted App's callers still have it.
+        // The search starts at random, so that a port is seldom reused while a deleted App's
+        // callers still connect to it.
         let start = fastrand::u16(range.clone());
         let is_free = |port: &u16| {
             !state.store.is_taken(*port) && TcpListener::bind((self.ip, *port)).is_ok()
@@ -173,7 +176,8 @@ impl Operator {
     }
 }
 
-/// The Event for a fault that the stored status does not have yet. Failed starts have their own.
+/// The Event for a fault that the stored status does not show yet. A failed start gets its Event
+/// from [`Published::events_since`].
 fn warning(reason: ReadyReason, old: &AppStatus, new: &AppStatus) -> Option<Event> {
     let new = new.conditions.first().filter(|ready| &*ready.status == "False")?;
     let known = (old.conditions.iter()).any(|old| {
@@ -188,7 +192,7 @@ fn warning(reason: ReadyReason, old: &AppStatus, new: &AppStatus) -> Option<Even
     })
 }
 
-/// The Event for a way past wakegate that the stored status does not have yet.
+/// The Event for a Service that bypasses wakegate, if the stored status does not name it yet.
 fn bypass(old: &AppStatus, published: &[&Published]) -> Option<Event> {
     let warnings = published.iter().flat_map(|each| &each.status.warnings);
     let bypasses =

@@ -1,10 +1,11 @@
 //! Apps in the cluster: reads them, and writes their statuses, Events and Services.
 //!
-//! Every replica keeps the same state. Only the leader's queues are open, so only it writes.
+//! Every replica computes the same state. Only the leader runs the write queues.
 
 mod addresses;
 mod app_store;
 mod app_watcher;
+mod desired_service;
 mod events;
 mod jobs;
 mod published;
@@ -40,14 +41,14 @@ use published::Published;
 use rate_limited_queue::RateLimitedQueue;
 use service::ServiceWatch;
 
-/// The longest that a stopping replica waits to be taken out of the Services of Apps.
+/// How long a stopping replica waits at most to be removed from the Apps' EndpointSlices.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Config {
-    /// Empty for all.
+    /// The namespaces to watch. An empty list means all of them.
     pub namespaces: Vec<String>,
-    /// Those that may be given to the Services of Apps. Never empty.
+    /// The ports that may be assigned to the Services of Apps. The range is never empty.
     pub ports: RangeInclusive<u16>,
     /// The namespace and the labels of wakegate's own pods.
     pub pods: Option<(String, Selector)>,
@@ -57,12 +58,12 @@ pub struct Config {
 /// What is known of one App beyond its object.
 #[derive(Default)]
 struct AppState {
-    /// At most one for each revision.
+    /// There is at most one for each revision.
     revisions: Vec<Published>,
     service: Option<Box<ServiceWatch>>,
     /// Why the API server refused the last write for the Service.
     service_failure: Option<String>,
-    /// `None` until the first.
+    /// This is allocated for the first Event, since most Apps have none.
     events: Option<Box<Events>>,
 }
 
@@ -89,7 +90,7 @@ pub struct Operator {
     statuses: Rc<RateLimitedQueue>,
     services: Rc<RateLimitedQueue>,
     events: Rc<RateLimitedQueue>,
-    /// This replica knows every App and pod, and leads.
+    /// Whether the write queues run, which they do once this replica has synced and leads.
     is_writing: watch::Sender<bool>,
 }
 
@@ -134,7 +135,8 @@ impl Operator {
         this
     }
 
-    /// To be called once every App and pod is known. With no `team`, this replica always leads.
+    /// Lets the write queues run whenever this replica leads. Call it once every App and pod is
+    /// known. A replica with no peer group always leads.
     pub fn start_writing(self: &Rc<Self>, peer_group: Option<watch::Receiver<LeaderState>>) {
         let this = self.clone();
         spawn_local(async move {
@@ -149,7 +151,8 @@ impl Operator {
     }
 
     fn set_writing(&self, is_writing: bool) {
-        if !self.is_writing.send_replace(is_writing) && is_writing {
+        let was_writing = self.is_writing.send_replace(is_writing);
+        if is_writing && !was_writing {
             self.state.borrow().apps.keys().for_each(|id| self.enqueue(id));
         }
     }
@@ -163,14 +166,16 @@ impl Operator {
         loop {
             changed.notified().await;
             let (mut state, addresses) = (self.state.borrow_mut(), self.replicas.addresses());
-            if std::mem::replace(&mut state.addresses, addresses) != state.addresses {
+            if state.addresses != addresses {
+                state.addresses = addresses;
                 let served = state.apps.iter().filter(|(_, app_state)| app_state.service.is_some());
                 served.for_each(|(id, _)| self.enqueue(id));
             }
         }
     }
 
-    /// Ends when the Service of no App sends new connections here in queued of another replica.
+    /// Waits until no App's Service sends new connections to this replica, unless there is no other
+    /// ready replica to take them.
     pub async fn removed_from_slices(&self) {
         let own = self.config.pod_name.as_ref().and_then(|name| self.replicas.address_of(name));
         let Some(own) = own else { return };
@@ -195,7 +200,7 @@ impl Operator {
         status::initialized(self.state.borrow().store.object(&spec.app.id)?, &spec.revision().name)
     }
 
-    /// Takes the status that a reconcile has given a revision.
+    /// Queues a write of the App's status, and any Events, if a revision's status has changed.
     pub fn observe(&self, spec: &RevisionSpec, status: &Arc<RevisionStatus>) {
         let (id, name) = (&spec.app.id, &spec.revision().name);
         let mut state = self.state.borrow_mut();
@@ -222,7 +227,8 @@ impl Operator {
         }
     }
 
-    /// Takes all that is wrong with any App.
+    /// Replaces the problems of all Apps, and queues a status write for each App whose problems
+    /// have changed.
     pub fn set_problems(&self, problems: &BTreeSet<Problem>) {
         let mut new: HashMap<_, Vec<_>> = HashMap::new();
         for (id, problem) in problems.iter().filter_map(|p| Some((p.subject()?, p))) {

@@ -1,4 +1,4 @@
-//! The status of a revision as it was last found worth is_writing to the cluster.
+//! The last status of a revision that was worth writing to the cluster.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,15 +18,15 @@ impl Published {
         &self.spec.revision().name
     }
 
-    /// Whether `self` is worth a write after `last`. The figures in a reason change every second,
-    /// and are not.
+    /// Whether this status differs enough from `last` to be written. The figures in a reason change
+    /// every second, so they are ignored.
     pub fn is_worth_writing(&self, last: Option<&Self>) -> bool {
         let new = &*self.status;
         let Some(last) = last.filter(|last| Rc::ptr_eq(&last.spec.app, &self.spec.app)) else {
             return new.synced;
         };
         let old = &*last.status;
-        // An outage is not news about each App, and must not end in a write to every one.
+        // An API outage makes every App stale at once, which must not cause a write for each.
         let is_outage = new.stale && !old.stale && new.scale.is_some();
         let counts = |s: &RevisionStatus| (s.desired, s.ready, s.scale, s.failed, s.stale);
         let has_changed = counts(new) != counts(old)
@@ -47,8 +47,9 @@ impl Published {
         })
     }
 
-    /// The reason of each Event that lies between the two, and whether it is a warning. They come
-    /// from the scale and not from this replica's writes, since any replica may wake a revision.
+    /// The Events for the change from `last`, each as whether it is a warning and its reason. They
+    /// follow the observed scale and not this replica's writes, since any replica may wake a
+    /// revision.
     pub fn events_since(&self, last: &Self) -> Vec<(bool, &'static str)> {
         let moved = match (last.status.scale, self.status.scale) {
             (Some(0), Some(1..)) => Some((false, "Woke")),

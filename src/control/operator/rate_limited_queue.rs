@@ -1,4 +1,5 @@
-//! A stream of API writes with a bounded rate, shared by namespace and then by App.
+//! A work queue for API writes. Its rate is bounded, and is shared fairly by namespace and then by
+//! App.
 
 use std::cell::{Cell, RefCell};
 use std::collections::hash_map::Entry;
@@ -14,21 +15,22 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
 use crate::app::AppId;
+use crate::backoff::Backoff;
 use crate::cluster::ApiError;
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(16);
-/// A wake brings news for every queue, and its write of the scale must not queue behind theirs.
+const RETRY: Backoff =
+    Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(16) };
+/// A wake fills every queue, and this delay lets its scale write reach the API server first.
 const HEAD_START: Duration = Duration::from_millis(5);
-/// One missing right fails every App's write alike.
+/// One missing permission fails every App's write, so warnings are spaced out.
 const WARNING_SPACING: Duration = Duration::from_secs(30);
 
-/// One write. After a failure, its App gets another turn.
+/// One write. If it fails, its App is queued again after a backoff.
 pub type Job = LocalBoxFuture<'static, Result<(), JobError>>;
 
 #[derive(Debug)]
 pub enum JobError {
-    /// Something was not yet as the write expected, and will be.
+    /// The write's precondition does not hold yet. This is retried, and not logged.
     NotYet,
     Api(ApiError),
 }
@@ -45,14 +47,14 @@ pub struct RateLimit {
     pub per_second: u32,
     pub concurrency: usize,
     /// The least time between two writes for one App.
-    pub rest: Duration,
+    pub min_interval: Duration,
 }
 
-/// An App that is waiting for its turn, having it, or resting after it.
+/// An App that is queued, being processed, or waiting out the interval after a write.
 #[derive(Default)]
 struct QueuedApp {
-    /// It has changed since its last turn began.
-    again: bool,
+    /// The App has changed since it was last popped.
+    dirty: bool,
     failures: u32,
 }
 
@@ -66,15 +68,15 @@ struct Queue {
 impl Queue {
     fn push(&mut self, id: &AppId) {
         match self.queued.entry(id.clone()) {
-            Entry::Occupied(queued) => queued.into_mut().again = true,
+            Entry::Occupied(queued) => queued.into_mut().dirty = true,
             Entry::Vacant(queued) => {
                 queued.insert(QueuedApp::default());
-                self.line_up(id);
+                self.push_back(id);
             }
         }
     }
 
-    fn line_up(&mut self, id: &AppId) {
+    fn push_back(&mut self, id: &AppId) {
         let line = self.waiting.entry(id.namespace.clone()).or_default();
         if line.is_empty() {
             self.namespaces.push_back(id.namespace.clone());
@@ -91,25 +93,24 @@ impl Queue {
         } else {
             self.namespaces.push_back(namespace);
         }
-        self.queued.get_mut(&id)?.again = false;
+        self.queued.get_mut(&id)?.dirty = false;
         Some(id)
     }
 
-    /// Gives the pause before the next attempt.
-    fn conclude(&mut self, id: &AppId, failed: bool) -> Duration {
+    /// Records the result of a write, and returns the backoff before the next attempt.
+    fn finish(&mut self, id: &AppId, failed: bool) -> Duration {
         let Some(queued) = self.queued.get_mut(id) else { return Duration::ZERO };
-        queued.again |= failed;
+        queued.dirty |= failed;
         queued.failures = if failed { queued.failures + 1 } else { 0 };
-        let doublings = queued.failures.checked_sub(1);
-        doublings.map_or(Duration::ZERO, |n| LONGEST_RETRY.min(FIRST_RETRY * (1 << n.min(16))))
+        RETRY.after(queued.failures)
     }
 
     fn release(&mut self, id: &AppId) {
-        if self.queued.get(id).is_some_and(|queued| queued.again) {
-            self.line_up(id);
+        if self.queued.get(id).is_some_and(|queued| queued.dirty) {
+            self.push_back(id);
         } else {
             self.queued.remove(id);
-            // A start gives every App a turn, and later there are few at a time.
+            // Every App is queued at startup, and few are later, so the memory is given back.
             if self.queued.is_empty() {
                 self.queued.shrink_to_fit();
             }
@@ -125,21 +126,21 @@ pub struct RateLimitedQueue {
 }
 
 impl RateLimitedQueue {
-    /// Asks for a turn. What there is to write, if anything, is worked out when that comes.
+    /// Queues an App. What to write, if anything, is worked out when the App is popped.
     pub fn push(&self, id: &AppId) {
         self.queue.borrow_mut().push(id);
         self.filled.notify_one();
     }
 
-    /// Gives out turns for as long as `open` has a sender, and only while it is true.
+    /// Runs jobs while `open` is true, and returns when its sender is dropped.
     pub async fn run(
         self: Rc<Self>,
         limit: RateLimit,
         mut open: watch::Receiver<bool>,
         job: impl Fn(&AppId) -> Option<Job>,
     ) {
-        let room = Arc::new(Semaphore::new(limit.concurrency));
-        while let Ok(permit) = room.clone().acquire_owned().await {
+        let permits = Arc::new(Semaphore::new(limit.concurrency));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let id = self.next().await;
             if open.wait_for(|open| *open).await.is_err() {
                 return;
@@ -157,8 +158,8 @@ impl RateLimitedQueue {
                 if let Err(JobError::Api(error)) = &result {
                     queue.warn(limit.what, &id, error);
                 }
-                let pause = queue.queue.borrow_mut().conclude(&id, result.is_err());
-                sleep(pause.max(limit.rest)).await;
+                let pause = queue.queue.borrow_mut().finish(&id, result.is_err());
+                sleep(pause.max(limit.min_interval)).await;
                 queue.queue.borrow_mut().release(&id);
                 queue.filled.notify_one();
             });
@@ -190,7 +191,7 @@ impl RateLimitedQueue {
 mod tests {
     use super::*;
 
-    /// Runs a queue for a second, in which `ids` never stop changing. Gives who wrote, in order.
+    /// Runs a queue for a second, in which `ids` never stop changing. Returns who wrote, in order.
     fn writers(ids: Vec<AppId>, open: bool, fails: bool) -> Vec<AppId> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build_local(Default::default());
@@ -205,7 +206,7 @@ mod tests {
             what: "",
             per_second: 20,
             concurrency: 2,
-            rest: Duration::from_millis(200),
+            min_interval: Duration::from_millis(200),
         };
         let (_sender, open) = watch::channel(open);
         let run = queue.clone().run(limit, open, job);

@@ -1,17 +1,17 @@
-//! An App's Service: whether it leads through wakegate, and the next write that would make it.
+//! Whether an App's Service routes to wakegate, and the next write that it needs if not.
 
 use std::net::IpAddr;
 use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::addresses::Addresses;
+use super::desired_service::{DesiredService, owned_by};
 use super::slice::DesiredSlice;
-use crate::app::{self, App, Protocol};
+use crate::app::{self, Protocol};
 use crate::cluster::{
-    AppObject, Health, Meta, NamedPort, Object, Service, Services, Slice, Subscription, Write,
-    owner_key,
+    Health, Meta, NamedPort, Object, Service, Services, Slice, Subscription, Write, owner_key,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,22 +20,13 @@ pub enum ServiceState {
     Absent,
     Pending,
     Routed,
-    /// With what to change.
+    /// The text says what the user has to change.
     Refused(String),
 }
 
 pub enum ServiceWrite {
     Write(Write),
     Slice(DesiredSlice),
-}
-
-/// What an App's Service is to be.
-pub struct DesiredService<'a> {
-    pub object: &'a AppObject,
-    pub app: &'a App,
-    /// The App's own port, once its status has one.
-    pub port: Option<u16>,
-    pub addresses: &'a Addresses,
 }
 
 type Pair = (Subscription<Service>, Subscription<Slice>);
@@ -66,7 +57,8 @@ impl ServiceWatch {
         [self.owned.0.health(), self.owned.1.health()] == [Health::Live, Health::Live]
     }
 
-    /// `None` until there is enough to go on.
+    /// Returns the state of the Service and its next write, or `None` until the watches have
+    /// listed.
     pub fn assess(
         &self,
         desired: &DesiredService<'_>,
@@ -76,7 +68,7 @@ impl ServiceWatch {
         if health.contains(&Health::Starting) {
             return None;
         }
-        // In an outage, what was last seen is still the best account.
+        // During an API outage, the objects that were last seen are still the best information.
         if let [Health::Down { why, refused }, _] | [_, Health::Down { why, refused }] = &health
             && (*refused || slices.objects().is_empty())
         {
@@ -84,16 +76,17 @@ impl ServiceWatch {
         }
         let wanted = desired.app.spec.service.as_ref();
         let (service_state, step) = match wanted.zip(self.named.as_ref()) {
-            Some((wanted, named)) => lead(desired, wanted, named)
+            Some((wanted, named)) => reconcile_service(desired, wanted, named)
                 .unwrap_or_else(|why| (ServiceState::Refused(why), None)),
             None => (ServiceState::Absent, None),
         };
         let name = wanted.map(|wanted| &*wanted.name);
-        // A Service that is no longer wakegate's to lead must not lead here in part.
+        // A refused Service loses wakegate's slice, so that its traffic is not split between
+        // wakegate and other endpoints.
         let withdrawn = matches!(service_state, ServiceState::Refused(_))
             && !matches!(desired.addresses, Addresses::Unusable(_));
-        let leftover = first_of(slices, |slice| withdrawn || Some(&*slice.service) != name)
-            .or_else(|| first_of(services, |service| Some(&*service.meta().name) != name));
+        let leftover = delete_first(slices, |slice| withdrawn || Some(&*slice.service) != name)
+            .or_else(|| delete_first(services, |service| Some(&*service.meta().name) != name));
         let service_state = match service_state {
             ServiceState::Absent if leftover.is_some() => ServiceState::Pending,
             service_state => service_state,
@@ -104,12 +97,15 @@ impl ServiceWatch {
 }
 
 /// The deletion of the first object that is `unwanted`.
-fn first_of<T: Object>(objects: &Subscription<T>, unwanted: impl Fn(&T) -> bool) -> Option<Write> {
+fn delete_first<T: Object>(
+    objects: &Subscription<T>,
+    unwanted: impl Fn(&T) -> bool,
+) -> Option<Write> {
     let found = objects.objects().into_iter().find(|object| unwanted(object))?;
     Some(Write::delete(&objects.collection()?, found.meta()))
 }
 
-fn lead(
+fn reconcile_service(
     desired: &DesiredService<'_>,
     wanted: &app::Service,
     (services, slices): &Pair,
@@ -121,7 +117,8 @@ fn lead(
     if let Some(service) = &service {
         usable(service, is_own(service.meta()))?;
     }
-    // Also with no Service: one that is made again too soon inherits the endpoints of the last.
+    // This applies even if there is no Service, since one that is recreated quickly inherits the
+    // endpoints of the old one.
     if foreign.iter().any(|slice| !slice.endpoints.is_empty()) {
         return Err(has_endpoints(&desired.app.id.namespace, &wanted.name));
     }
@@ -167,13 +164,14 @@ fn lead(
         own.into_iter().next(),
         slices,
     );
-    let service_state = if slice.leads() { ServiceState::Routed } else { ServiceState::Pending };
+    let service_state =
+        if slice.has_right_port() { ServiceState::Routed } else { ServiceState::Pending };
     Ok((service_state, slice.is_due().then_some(ServiceWrite::Slice(slice))))
 }
 
 fn usable(service: &Service, own: bool) -> Result<(), String> {
     let (name, spec) = (&service.meta().name, &service.spec);
-    let lack = if !spec.selector.is_empty() {
+    let fault = if !spec.selector.is_empty() {
         "has a selector, so it leads past wakegate; if it has no callers, delete it so that \
          wakegate makes it"
     } else if matches!(&*spec.cluster_ip, "" | "None") {
@@ -184,7 +182,7 @@ fn usable(service: &Service, own: bool) -> Result<(), String> {
     } else {
         return Ok(());
     };
-    Err(format!("Service {name} {lack}, or choose another name in spec.service"))
+    Err(format!("Service {name} {fault}, or choose another name in spec.service"))
 }
 
 /// Kubernetes leaves a Service's endpoints in queued when its selector is removed.
@@ -195,12 +193,4 @@ fn has_endpoints(namespace: &str, name: &str) -> String {
          --ignore-not-found; kubectl -n {namespace} delete endpointslices -l \
          kubernetes.io/service-name={name}"
     )
-}
-
-/// The metadata of an object that goes when `app` does.
-pub fn owned_by(app: &AppObject, name: &str) -> Value {
-    let mut owner = app.reference();
-    owner["controller"] = true.into();
-    let labels = json!({"app.kubernetes.io/managed-by": "wakegate"});
-    json!({"name": name, "labels": labels, "ownerReferences": [owner]})
 }

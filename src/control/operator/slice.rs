@@ -1,4 +1,4 @@
-//! The EndpointSlice that makes a Service lead to wakegate's replicas.
+//! The EndpointSlice that routes an App's Service to wakegate's replicas.
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -11,11 +11,12 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::addresses::Addresses;
+use super::desired_service::{DesiredService, owned_by};
 use super::rate_limited_queue::JobError;
-use super::service::{DesiredService, owned_by};
 use crate::cluster::{Api, NamedPort, Object, SERVICE_LABEL, Slice, Subscription, Write};
 
-/// Silence may be a network policy's doing, so only a refusal keeps a replica out.
+/// A NetworkPolicy may drop the connection silently, so only a refusal keeps a replica out of a
+/// slice.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct DesiredSlice {
@@ -25,7 +26,7 @@ pub struct DesiredSlice {
     port_name: String,
     protocol: Option<String>,
     port: u16,
-    /// `None` while they are not known.
+    /// The replicas' addresses, each with whether it is ready. They are `None` until known.
     addresses: Option<Vec<(IpAddr, bool)>>,
     current: Option<Rc<Slice>>,
 }
@@ -58,7 +59,7 @@ impl DesiredSlice {
     }
 
     /// Whether there is a slice with the right port, whichever replicas it names just now.
-    pub fn leads(&self) -> bool {
+    pub fn has_right_port(&self) -> bool {
         self.current.as_ref().is_some_and(|slice| {
             matches!(&slice.ports[..], [only] if only.port == i32::from(self.port)
                 && (&only.name, &only.app_protocol) == (&self.port_name, &self.protocol))
@@ -66,14 +67,18 @@ impl DesiredSlice {
     }
 
     fn listed(&self) -> &[(String, bool)] {
-        self.current.as_ref().filter(|_| self.leads()).map_or(&[], |slice| &slice.endpoints)
+        self.current
+            .as_ref()
+            .filter(|_| self.has_right_port())
+            .map_or(&[], |slice| &slice.endpoints)
     }
 
     pub fn is_due(&self) -> bool {
         self.addresses.as_ref().is_some_and(|addresses| self.write(addresses).is_some())
     }
 
-    /// Names the replicas that listen. If one does not yet, this is to be done again.
+    /// Writes the slice with the replicas that listen on the App's port, and asks for a retry if
+    /// one does not listen yet.
     pub async fn apply(self, api: &Api) -> Result<(), JobError> {
         let all = self.addresses.as_deref().unwrap_or_default();
         let listens = async |&(ip, ready): &(IpAddr, bool)| {
@@ -90,7 +95,7 @@ impl DesiredSlice {
 
     fn write(&self, addresses: &[(IpAddr, bool)]) -> Option<Write> {
         let written = addresses.iter().map(|(ip, ready)| (ip.to_string(), *ready));
-        if self.leads() && written.eq(self.listed().iter().cloned()) {
+        if self.has_right_port() && written.eq(self.listed().iter().cloned()) {
             return None;
         }
         let endpoint = |(ip, ready): &(IpAddr, bool)| {
@@ -104,7 +109,8 @@ impl DesiredSlice {
             let fields = [("/ports", ports), ("/endpoints", endpoints)];
             return Some(Write::set(&self.collection, slice.meta(), &fields));
         }
-        // A slice keeps its family for good, so it waits for an address.
+        // A slice's address family cannot be changed, so the slice is not created without an
+        // address.
         let family = if addresses.first()?.0.is_ipv4() { "IPv4" } else { "IPv6" };
         let slice = json!({
             "metadata": self.metadata,

@@ -1,4 +1,4 @@
-//! An App's status, from what is known of it.
+//! Computes an App's status.
 
 use std::fmt::Display;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use super::service::ServiceState;
 use crate::app::{App, AppStatus, Condition, RevisionState};
 use crate::cluster::AppObject;
 
-/// The most that an Event's note may have, and enough for a message.
+/// This is the API's limit for an Event's note, and is enough for a condition's message too.
 const MAX_BYTES: usize = 1024;
 const MAX_WARNINGS: usize = 8;
 
@@ -17,7 +17,7 @@ pub fn truncate(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_BYTES)].into()
 }
 
-/// Whether an App is Ready, and the word for why.
+/// The reason of an App's Ready condition. A variant's name is the text that users see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadyReason {
     Asleep,
@@ -35,7 +35,7 @@ pub enum ReadyReason {
 pub struct StatusInputs<'a> {
     pub object: &'a AppObject,
     pub served: Option<&'a Rc<App>>,
-    /// One for each revision of `served`.
+    /// There is one for each revision of `served`.
     pub published: Vec<&'a Published>,
     pub problems: &'a [String],
     pub service: ServiceState,
@@ -43,7 +43,7 @@ pub struct StatusInputs<'a> {
 }
 
 impl StatusInputs<'_> {
-    /// Less `accepted`.
+    /// Returns the status without its `accepted` field, which the caller adds when it writes.
     pub fn status(&self) -> (ReadyReason, AppStatus) {
         let (reason, message) = self.ready_reason();
         let is_ready =
@@ -124,7 +124,7 @@ impl StatusInputs<'_> {
         (reason, self.join_messages(|each| Some(&each.status.reason)).unwrap_or_default())
     }
 
-    /// What the revisions have to message, each with its name if there are several.
+    /// Joins one message from each revision, prefixed with its name if there are several.
     fn join_messages<T: Display>(
         &self,
         message: impl Fn(&Published) -> Option<&T>,

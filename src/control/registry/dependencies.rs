@@ -1,7 +1,7 @@
 //! Which revisions depend on each App, and which of those have pods or are getting them.
 //!
-//! Only direct dependencies are kept. A wake travels down a chain, and readiness back up it, because
-//! each revision whose part changes has its neighbours reconciled straight away.
+//! Only direct dependencies are kept. A wake still travels down a chain of them, and readiness back
+//! up it, because a change to a revision has its neighbours reconciled at once.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use crate::control::work_queue::RevisionKey;
 #[derive(Default)]
 struct Dependants {
     all: BTreeSet<RevisionKey>,
-    /// Each with the name of its App.
+    /// The dependants that are up, each with the name of its App.
     up: BTreeMap<RevisionKey, Arc<str>>,
 }
 
@@ -25,8 +25,8 @@ pub struct Dependencies {
 }
 
 impl Dependencies {
-    /// Takes a revision's App and whether the revision is up, or `None` once it is gone. Gives the
-    /// Apps for which that is a change.
+    /// Records a revision's App and whether the revision is up, or `None` once it is gone. Returns
+    /// the dependencies that this change affects.
     pub fn record(&mut self, key: RevisionKey, state: Option<(&Rc<App>, bool)>) -> Vec<AppId> {
         let state = state.filter(|(app, _)| !app.spec.depends_on.is_empty());
         let earlier = self.recorded.get(&key).map(|(app, up)| (Rc::as_ptr(app), *up));

@@ -28,9 +28,9 @@ pub struct Registry {
     pub blocked: HashMap<AppId, Blocker>,
     /// The Apps that are a dependency or a fallback of another.
     pub referenced: HashSet<AppId>,
-    /// Boxed, since up to half of a map's places are empty.
+    /// The controllers are boxed, since up to half of a hash map's slots are empty.
     controllers: HashMap<RevisionKey, Box<RevisionController>>,
-    /// Leaving revisions too, so that an edit that is undone finds them again.
+    /// This includes revisions that are leaving, so that an edit that is undone finds them again.
     by_app: HashMap<AppId, Vec<RevisionKey>>,
     /// The one revision that scales each Kubernetes workload.
     by_workload: HashMap<Box<str>, RevisionKey>,
@@ -155,7 +155,8 @@ impl Registry {
         })
     }
 
-    /// `None` if all are serving. An App that does not exist is reported rather than waited for.
+    /// Returns the least available dependency, or `None` if all are serving. A dependency that does
+    /// not exist is reported elsewhere, and is not waited for.
     fn worst_dependency(
         &self,
         controller: &RevisionController,

@@ -19,8 +19,8 @@ impl Registry {
         self.retire(now, id, Exit::Deleted, |_| true);
     }
 
-    /// Starts the exit of the revisions that a new version of an App has no use for. In a reload
-    /// this comes first for every App, so that any other can then take over their workloads.
+    /// Retires the revisions that a new version of an App no longer has. A reload does this for
+    /// every App first, so that any other App can then take over their workloads.
     pub fn drop_revisions(&mut self, now: Instant, app: &App) {
         self.retire(now, &app.id, Exit::Removed, |controller| {
             let name = &controller.spec.revision().name;
@@ -28,7 +28,7 @@ impl Registry {
         });
     }
 
-    /// Starts or edits an App, and gives the gate of each of its revisions.
+    /// Starts or edits an App, and returns the gate of each of its revisions.
     pub fn put(&mut self, now: Instant, app: &Rc<App>) -> Vec<Arc<Gate>> {
         let specs: Vec<_> = (0..app.spec.revisions.len())
             .map(|index| RevisionSpec { app: app.clone(), index })
@@ -56,14 +56,16 @@ impl Registry {
         gates
     }
 
-    /// Gives the running controller for each of an App's revisions, and the App's other ones.
+    /// Returns the running controller, if any, for each of an App's revisions, and the App's
+    /// controllers that match none.
     fn match_controllers(
         &mut self,
         specs: &[RevisionSpec],
     ) -> (Vec<Option<RevisionKey>>, Vec<RevisionKey>) {
         let own = specs.first().and_then(|spec| self.by_app.remove(&spec.app.id));
         let (mut keys, mut own) = (vec![None; specs.len()], own.unwrap_or_default());
-        // From the best kind of match to the worst. Pods count for more than names.
+        // The best kind of match is tried first. Having the same pods counts for more than having
+        // the same name.
         for (by_pods, by_name) in [(true, true), (true, false), (false, true)] {
             for (key, spec) in keys.iter_mut().zip(specs).filter(|(key, _)| key.is_none()) {
                 let matches = |key: &RevisionKey| {
@@ -93,7 +95,7 @@ impl Registry {
     }
 
     /// Records that `key` scales the workload of `spec` from now on. If another revision did, this
-    /// gives its target, and moves the requests that it has open there to the counts of `gate`.
+    /// returns its target, and moves the requests that it has in flight to the counts of `gate`.
     fn take_workload(
         &mut self,
         now: Instant,

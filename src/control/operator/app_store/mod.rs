@@ -1,8 +1,8 @@
 //! Which version of each App is served, and on which port, worked out from the cluster alone.
 //!
-//! What statuses record stands, the oldest App first. Then specs that differ from the record make
-//! their claims, in the order they were written. Since no history enters into this, replicas that
-//! see the same objects agree, and so does one that has just started.
+//! The versions that statuses record are served first, the oldest App first. Then the specs that
+//! differ from their records claim hosts and workloads, in the order they were written. The result
+//! depends only on the objects, so all replicas agree, and so does one that has just started.
 
 #[cfg(test)]
 mod tests;
@@ -12,17 +12,17 @@ use std::rc::Rc;
 
 use crate::app::{App, AppId};
 use crate::cluster::AppObject;
-use crate::control::claims::{ServedApps, Update, Verdicts};
+use crate::control::claims::{AppChanges, ServedApps};
 use crate::status::Problem;
 
 pub struct AppStore {
     served_apps: ServedApps,
     objects: HashMap<AppId, Rc<AppObject>>,
-    /// The Apps whose spec or record is not what stands. Only these can be moved by a change to
-    /// another, so a review need not look at the rest.
+    /// The Apps whose spec or record differs from the served version. Only these can be affected by
+    /// a change to another App, so an update need not look at the rest.
     unsettled: BTreeSet<AppId>,
     invalid: BTreeSet<AppId>,
-    /// Those who have recorded each port, the oldest first.
+    /// The Apps that have recorded each port, ordered by their creation time.
     ports: HashMap<u16, BTreeSet<(Box<str>, AppId)>>,
 }
 
@@ -56,13 +56,14 @@ impl AppStore {
         self.ports.contains_key(&port)
     }
 
-    /// `None` if nothing can have changed for the proxy, as after most writes of a status.
-    pub fn review(&mut self, changes: &[(AppId, Option<Rc<AppObject>>)]) -> Option<Update> {
+    /// Applies changed objects. Returns `None` if nothing has changed for the proxy, as after most
+    /// status writes.
+    pub fn update(&mut self, changes: &[(AppId, Option<Rc<AppObject>>)]) -> Option<AppChanges> {
         let (mut touched, mut moved) = (BTreeSet::new(), BTreeSet::new());
         for (id, new) in changes {
             let old = self.objects.remove(id);
             self.move_port(id, old.as_deref(), new.as_deref(), &mut moved);
-            if !self.is_echo(id, old.as_deref(), new.as_deref()) {
+            if !self.changes_no_claim(id, old.as_deref(), new.as_deref()) {
                 touched.insert(id.clone());
             }
             self.invalid.remove(id);
@@ -74,18 +75,23 @@ impl AppStore {
             return None;
         }
         touched.append(&mut self.unsettled);
-        let mut verdicts = self.settle(touched);
+        let mut result = self.settle(touched);
         for id in &self.invalid {
             let faults = self.objects[id].wanted.as_ref().err().into_iter().flatten();
-            verdicts.refused.extend(faults.map(|fault| Problem::new(Some(id), fault.clone())));
+            result.refused.extend(faults.map(|fault| Problem::new(Some(id), fault.clone())));
         }
-        moved.extend(verdicts.accepted.iter().map(|app| app.id.clone()));
-        let ports = moved.into_iter().map(|id| (id.clone(), self.port(&id))).collect();
-        Some(Update { verdicts, ports })
+        moved.extend(result.accepted.iter().map(|app| app.id.clone()));
+        result.ports = moved.into_iter().map(|id| (id.clone(), self.port(&id))).collect();
+        Some(result)
     }
 
     /// Whether a change leaves every claim as it is: at most it records what is being served.
-    fn is_echo(&mut self, id: &AppId, old: Option<&AppObject>, new: Option<&AppObject>) -> bool {
+    fn changes_no_claim(
+        &mut self,
+        id: &AppId,
+        old: Option<&AppObject>,
+        new: Option<&AppObject>,
+    ) -> bool {
         let Some((old, new)) = old.zip(new).filter(|(old, new)| old.wanted == new.wanted) else {
             return false;
         };
@@ -122,15 +128,15 @@ impl AppStore {
         }
     }
 
-    fn settle(&mut self, mut touched: BTreeSet<AppId>) -> Verdicts {
+    fn settle(&mut self, mut touched: BTreeSet<AppId>) -> AppChanges {
         let mut before = BTreeMap::new();
-        let mut overruled = self.reinstate(&touched, &mut before);
-        if !overruled.is_empty() {
-            // Records disagree, and the younger of two may be among the settled.
+        let mut conflicting = self.reset_to_records(&touched, &mut before);
+        if !conflicting.is_empty() {
+            // Two records conflict, and the younger one may belong to an App that has not changed.
             touched.extend(self.objects.keys().cloned());
-            overruled = self.reinstate(&touched, &mut before);
+            conflicting = self.reset_to_records(&touched, &mut before);
         }
-        self.unsettled.clone_from(&overruled);
+        self.unsettled.clone_from(&conflicting);
 
         let mut edits = Vec::new();
         for object in touched.iter().filter_map(|id| self.objects.get(id)) {
@@ -144,25 +150,24 @@ impl AppStore {
         let refused =
             self.served_apps.admit(edits.into_iter().map(|(_, app)| app).collect()).refused;
 
-        let mut verdicts = Verdicts { refused, ..Verdicts::default() };
+        let mut result = AppChanges { refused, ..AppChanges::default() };
         // An edit made while no replica ran still has to retire the revisions that it removed.
-        let unseen = before.iter().filter(|(id, old)| old.is_none() && !overruled.contains(id));
+        let unseen = before.iter().filter(|(id, old)| old.is_none() && !conflicting.contains(id));
         let records = unseen.filter_map(|(id, _)| self.objects.get(id)?.recorded.clone());
-        verdicts
-            .accepted
-            .extend(records.filter(|old| self.served_apps.served(&old.id) != Some(old)));
+        result.accepted.extend(records.filter(|old| self.served_apps.served(&old.id) != Some(old)));
         for (id, old) in before {
             match self.served_apps.served(&id) {
                 new if new == old.as_ref() => {}
-                Some(new) => verdicts.accepted.push(new.clone()),
-                None => verdicts.deleted.push(id),
+                Some(new) => result.accepted.push(new.clone()),
+                None => result.deleted.push(id),
             }
         }
-        verdicts
+        result
     }
 
-    /// Takes `ids` back to what their statuses record, and gives those whose record cannot stand.
-    fn reinstate(
+    /// Resets the Apps in `ids` to the versions that their statuses record. Returns those whose
+    /// record conflicts with an older App's.
+    fn reset_to_records(
         &mut self,
         ids: &BTreeSet<AppId>,
         before: &mut BTreeMap<AppId, Option<Rc<App>>>,

@@ -36,7 +36,7 @@ impl World {
         (id(app), self.stored.get(&app).map(read))
     }
 
-    /// Gives whether the proxy had to be told anything.
+    /// Returns whether the change affected the proxy.
     fn set(&mut self, app: usize, field: &str, value: Value) -> bool {
         self.version += 1;
         let created = format!("{:09}", self.version);
@@ -49,9 +49,9 @@ impl World {
     }
 
     fn show(&mut self, app: usize) -> bool {
-        let Some(update) = self.store.review(&[self.object(app)]) else { return false };
-        self.served.retain(|id, _| !update.verdicts.deleted.contains(id));
-        self.served.extend(update.verdicts.accepted.into_iter().map(|app| (app.id.clone(), app)));
+        let Some(update) = self.store.update(&[self.object(app)]) else { return false };
+        self.served.retain(|id, _| !update.deleted.contains(id));
+        self.served.extend(update.accepted.into_iter().map(|app| (app.id.clone(), app)));
         true
     }
 
@@ -67,8 +67,8 @@ impl World {
     /// What a replica that started now would serve.
     fn served_by_new_replica(&self) -> BTreeMap<AppId, Rc<App>> {
         let all: Vec<_> = self.stored.keys().map(|app| self.object(*app)).collect();
-        let update = AppStore::new(false).review(&all).unwrap_or_default();
-        update.verdicts.accepted.into_iter().map(|app| (app.id.clone(), app)).collect()
+        let update = AppStore::new(false).update(&all).unwrap_or_default();
+        update.accepted.into_iter().map(|app| (app.id.clone(), app)).collect()
     }
 }
 

@@ -1,0 +1,23 @@
+//! What an App's Service and its EndpointSlice are made from.
+
+use serde_json::{Value, json};
+
+use super::addresses::Addresses;
+use crate::app::App;
+use crate::cluster::AppObject;
+
+pub struct DesiredService<'a> {
+    pub object: &'a AppObject,
+    pub app: &'a App,
+    /// The App's own port, once its status has one.
+    pub port: Option<u16>,
+    pub addresses: &'a Addresses,
+}
+
+/// The metadata of an object that Kubernetes deletes along with `app`.
+pub fn owned_by(app: &AppObject, name: &str) -> Value {
+    let mut owner = app.reference();
+    owner["controller"] = true.into();
+    let labels = json!({"app.kubernetes.io/managed-by": "wakegate"});
+    json!({"name": name, "labels": labels, "ownerReferences": [owner]})
+}
