@@ -105,7 +105,7 @@ async fn calls_and_watch_restarts_are_counted() {
     tenant.deployment(0, &[]);
     let gate = api.wakegate().start().await;
     let counted = async |series: &str| {
-        let text = async || gate.admin("/metrics").send().await.text();
+        let text = async || gate.admin("/metrics").await.text();
         until(series, async || text().await.lines().any(|line| line.starts_with(series))).await;
     };
     counted(r#"wakegate_api_calls_total{verb="list",code="200"} "#).await;
