@@ -171,10 +171,10 @@ fn join(config: &peers::Config, statuses: &Arc<StatusRegistry>) -> Result<PeerGr
     let (name, statuses, mut leader_state) =
         (config.pod.clone(), statuses.clone(), peer_group.watch());
     let show = move |leader_state: &peers::LeaderState| {
-        let peers::LeaderState { welcomed, leader, missing, .. } = leader_state.clone();
+        let peers::LeaderState { joined, leader, missing, .. } = leader_state.clone();
         statuses.set_replicas(Replicas {
             name: name.as_str().into(),
-            joined: welcomed,
+            joined,
             leader,
             unheard: missing,
         });

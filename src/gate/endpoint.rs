@@ -99,7 +99,7 @@ impl Permit {
     }
 
     /// Whether a request is waiting that the hard limit keeps from this pod.
-    pub fn is_wanted(&self) -> bool {
+    pub fn is_contended(&self) -> bool {
         self.gate.has_queue()
             && self
                 .gate
@@ -120,10 +120,10 @@ impl Drop for Permit {
         let (cap, count) = split(self.endpoint.word.fetch_sub(1, SeqCst) - 1);
         // Only after the cap was lowered: a draining pod is emptier, or a cut share has come free.
         if count >= cap {
-            self.gate.call_attention();
+            self.gate.notify_control();
         }
         if self.gate.has_queue() {
-            self.gate.release(&mut self.gate.lock());
+            self.gate.dispatch(&mut self.gate.lock());
         }
     }
 }

@@ -3,14 +3,14 @@
 //! A request that finds nobody waiting and a permit free touches only atomics. Everything else goes
 //! through one lock, which keeps the queue in arrival order. Nothing here reads a clock.
 
-mod choice;
+mod balancer;
 mod endpoint;
 mod histogram;
 mod meter;
 mod metrics;
 mod outcome;
-mod pacing;
 mod queue;
+mod slow_start;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -24,20 +24,20 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-pub use choice::{Affinity, Preference, affinity_of};
+pub use balancer::{Affinity, Preference, affinity_of};
 pub use endpoint::{Endpoint, Permit};
 pub use histogram::{Bounds, Histogram};
 pub use metrics::RequestMetrics;
 pub use outcome::Outcome;
-pub use queue::{Refusal, Ticket};
+pub use queue::{PendingPermit, Refusal};
 pub use update::GateUpdate;
 pub use waking::Availability;
 
 use crate::app::{Load, PodId, PodLoad, Sample};
 use crate::sync::lock;
 use meter::{Meter, Reading};
-use pacing::Pacing;
 use queue::Queue;
+use slow_start::SlowStart;
 use update::EndpointState;
 
 /// One list for all gates that have no pod.
@@ -52,29 +52,29 @@ pub struct Gate {
     meter: Meter,
     /// Most of a gate's size, and so made only when a request ends.
     metrics: OnceLock<Box<RequestMetrics>>,
-    attention: Box<dyn Fn() + Send + Sync>,
-    attention_armed: AtomicBool,
+    notify: Box<dyn Fn() + Send + Sync>,
+    notify_armed: AtomicBool,
 }
 
 struct State {
     queue: Queue,
     endpoint_states: HashMap<PodId, EndpointState>,
-    pacing: Pacing,
+    slow_start: SlowStart,
     max_held: u32,
     /// Set while there is no pod and no point in waiting for one.
     closed: Option<Refusal>,
     /// Some pod takes requests, if it has a permit.
     serving: bool,
     /// Other replicas have part of some such pod's limit.
-    divided: bool,
-    called_until: Option<Instant>,
+    limit_shared: bool,
+    wake_requested_until: Option<Instant>,
     last_reading: Reading,
 }
 
 impl Gate {
-    /// `attention` is called when a request is held, a pod refuses a connection or a request ends
-    /// on a pod that is over its cap; then not again until [`Gate::arm_attention`].
-    pub fn new(now: Instant, attention: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+    /// `notify` is called when a request is held, a pod refuses a connection or a request ends
+    /// on a pod that is over its cap; then not again until [`Gate::arm_notify`].
+    pub fn new(now: Instant, notify: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         let meter = Meter::new(now);
         Arc::new(Self {
             open: ArcSwap::new(NO_ENDPOINTS.clone()),
@@ -82,18 +82,18 @@ impl Gate {
             state: Mutex::new(State {
                 queue: Queue::default(),
                 endpoint_states: HashMap::new(),
-                pacing: Pacing::Asleep,
+                slow_start: SlowStart::Asleep,
                 max_held: crate::app::Hold::default().max_requests,
                 closed: None,
                 serving: false,
-                divided: false,
-                called_until: None,
+                limit_shared: false,
+                wake_requested_until: None,
                 last_reading: meter.read(now),
             }),
             meter,
             metrics: OnceLock::new(),
-            attention: Box::new(attention),
-            attention_armed: AtomicBool::new(true),
+            notify: Box::new(notify),
+            notify_armed: AtomicBool::new(true),
         })
     }
 
@@ -112,7 +112,7 @@ impl Gate {
         if self.has_queue() {
             return None;
         }
-        let endpoint = choice::take(&self.open.load(), preference)?;
+        let endpoint = balancer::acquire(&self.open.load(), preference)?;
         Some(Permit::new(self.clone(), endpoint))
     }
 
@@ -122,8 +122,8 @@ impl Gate {
 
     /// Has the next event call for attention. This comes before the load is read, so that no event
     /// can fall between the two.
-    pub fn arm_attention(&self) {
-        self.attention_armed.store(true, SeqCst);
+    pub fn arm_notify(&self) {
+        self.notify_armed.store(true, SeqCst);
     }
 
     /// The requests that are open now.
@@ -137,7 +137,7 @@ impl Gate {
             in_flight,
             // Read last, so that a passive request which ends just now is never taken for demand.
             passive: u32::saturating_sub(held + in_flight, self.meter.open()),
-            wanted: state.called_until.is_some_and(|until| now < until),
+            wanted: state.wake_requested_until.is_some_and(|until| now < until),
             oldest_wait: state.queue.oldest().map_or(Duration::ZERO, |oldest| now - oldest),
             idle_for: self.meter.idle_for(now),
             pods,
@@ -149,7 +149,7 @@ impl Gate {
         let state = self.lock();
         (
             state.queue.len(),
-            state.endpoint_states.values().map(|place| place.endpoint.in_flight()).sum(),
+            state.endpoint_states.values().map(|state| state.endpoint.in_flight()).sum(),
         )
     }
 
@@ -173,9 +173,9 @@ impl Gate {
         lock(&self.state)
     }
 
-    fn call_attention(&self) {
-        if self.attention_armed.swap(false, SeqCst) {
-            (self.attention)();
+    fn notify_control(&self) {
+        if self.notify_armed.swap(false, SeqCst) {
+            (self.notify)();
         }
     }
 }

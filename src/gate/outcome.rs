@@ -54,7 +54,7 @@ impl Outcome {
     ];
 
     /// The outcome of a request whose pod answered with `status`.
-    pub fn answered(status: u16) -> Self {
+    pub fn from_status(status: u16) -> Self {
         match status {
             ..200 => Self::Upgraded,
             200..300 => Self::Success,
@@ -65,7 +65,7 @@ impl Outcome {
     }
 
     /// Whether a pod saw the request through.
-    pub fn is_answer(self) -> bool {
+    pub fn is_pod_response(self) -> bool {
         use Outcome::{ClientError, Redirect, ServerError, Success, Upgraded};
         matches!(self, Upgraded | Success | Redirect | ClientError | ServerError)
     }

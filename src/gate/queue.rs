@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::{Endpoint, Gate, Permit, Preference, State, choice};
+use super::{Endpoint, Gate, Permit, Preference, State, balancer};
 
 /// Why a request may not wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,12 +27,12 @@ pub enum Refusal {
 
 /// The time of arrival, and a number to tell equal times apart.
 type Key = (Instant, u64);
-type Verdict = Result<Arc<Endpoint>, Refusal>;
+type Grant = Result<Arc<Endpoint>, Refusal>;
 
 struct Waiter {
     preference: Option<Preference>,
     passive: bool,
-    verdict: oneshot::Sender<Verdict>,
+    grant: oneshot::Sender<Grant>,
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Queue {
 
     pub fn refuse_passive(&mut self, refusal: Refusal) {
         for (_, waiter) in self.waiters.extract_if(.., |_, waiter| waiter.passive) {
-            let _still_listening = waiter.verdict.send(Err(refusal));
+            let _still_listening = waiter.grant.send(Err(refusal));
         }
     }
 }
@@ -63,13 +63,14 @@ impl Gate {
         self: &Arc<Self>,
         arrived: Instant,
         preference: Option<Preference>,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<PendingPermit, Refusal> {
         let mut state = self.lock();
         if state.queue.len() >= state.max_held {
             return Err(state.closed.unwrap_or(Refusal::QueueFull));
         }
         // Nobody samples a sleeping revision, and its sleep must not dilute the first sample.
-        if state.pacing.is_asleep() && arrived - state.last_reading.at > Duration::from_secs(2) {
+        if state.slow_start.is_asleep() && arrived - state.last_reading.at > Duration::from_secs(2)
+        {
             state.last_reading.at = arrived;
         }
         Ok(self.enqueue(&mut state, arrived, preference, false))
@@ -82,10 +83,10 @@ impl Gate {
         permit: Permit,
         arrived: Instant,
         preference: Option<Preference>,
-    ) -> Ticket {
-        let ticket = self.enqueue(&mut self.lock(), arrived, preference, false);
+    ) -> PendingPermit {
+        let pending = self.enqueue(&mut self.lock(), arrived, preference, false);
         drop(permit);
-        ticket
+        pending
     }
 
     /// Refuses whatever waits, or would, until the next update. Gives how many were waiting.
@@ -93,7 +94,7 @@ impl Gate {
         let mut state = self.lock();
         let held = state.queue.len();
         state.closed = Some(Refusal::Stopping);
-        self.release(&mut state);
+        self.dispatch(&mut state);
         held
     }
 
@@ -103,30 +104,30 @@ impl Gate {
         arrived: Instant,
         preference: Option<Preference>,
         passive: bool,
-    ) -> Ticket {
-        let (verdict, receiver) = oneshot::channel();
+    ) -> PendingPermit {
+        let (grant, receiver) = oneshot::channel();
         state.queue.issued += 1;
         let key = (arrived, state.queue.issued);
-        state.queue.waiters.insert(key, Waiter { preference, passive, verdict });
+        state.queue.waiters.insert(key, Waiter { preference, passive, grant });
         // A permit freed before this store is found by the release below; one freed after it sees
         // the queue and releases by itself.
         self.waiting.store(state.queue.len(), SeqCst);
-        self.release(state);
+        self.dispatch(state);
         if state.queue.waiters.contains_key(&key) || state.closed.is_some() {
-            self.call_attention();
+            self.notify_control();
         }
-        Ticket { gate: self.clone(), key, verdict: Some(receiver) }
+        PendingPermit { gate: self.clone(), key, grant: Some(receiver) }
     }
 
     /// Answers waiters from the front for as long as there is an answer to give. One that waits
     /// for a particular pod keeps its place, but does not keep those behind it from other pods.
-    pub(super) fn release(&self, state: &mut State) {
+    pub(super) fn dispatch(&self, state: &mut State) {
         let endpoints = self.open.load();
         let has_free_permit = || endpoints.iter().any(|endpoint| endpoint.load_if_free().is_some());
         let mut after = Unbounded;
         while let Some((&key, waiter)) = state.queue.waiters.range((after, Unbounded)).next() {
             let needs_one_pod = matches!(waiter.preference, Some(Preference::Pod(_)));
-            let verdict = match (choice::take(&endpoints, waiter.preference), state.closed) {
+            let grant = match (balancer::acquire(&endpoints, waiter.preference), state.closed) {
                 (Some(endpoint), _) => Ok(endpoint),
                 (None, Some(refusal)) => Err(refusal),
                 (None, None) if needs_one_pod && has_free_permit() => {
@@ -136,45 +137,45 @@ impl Gate {
                 (None, None) => break,
             };
             // A ticket leaves the queue before it drops its receiver, so this cannot fail.
-            let _ = state.queue.waiters.remove(&key).map(|waiter| waiter.verdict.send(verdict));
+            let _ = state.queue.waiters.remove(&key).map(|waiter| waiter.grant.send(grant));
         }
         self.waiting.store(state.queue.len(), SeqCst);
     }
 }
 
 /// A place in the queue, and the future of its permit. Dropping it gives up the place.
-pub struct Ticket {
+pub struct PendingPermit {
     gate: Arc<Gate>,
     key: Key,
     /// `None` once the verdict has been taken.
-    verdict: Option<oneshot::Receiver<Verdict>>,
+    grant: Option<oneshot::Receiver<Grant>>,
 }
 
-impl Ticket {
+impl PendingPermit {
     /// The verdict, if it is in.
     pub fn try_take(&mut self) -> Option<Result<Permit, Refusal>> {
-        let verdict = self.verdict.as_mut()?.try_recv().ok()?;
-        Some(self.accept(verdict))
+        let grant = self.grant.as_mut()?.try_recv().ok()?;
+        Some(self.accept(grant))
     }
 
     /// For a request that is out of time: a permit on any ready pod, within the hard limit but
     /// regardless of the waits that pace a wake.
-    pub fn last_chance(&mut self) -> Option<Permit> {
-        if let Some(verdict) = self.withdraw() {
-            return verdict.ok();
+    pub fn acquire_at_deadline(&mut self) -> Option<Permit> {
+        if let Some(grant) = self.withdraw() {
+            return grant.ok();
         }
         let endpoint = self.gate.lock().take_unpaced()?;
         Some(Permit::new(self.gate.clone(), endpoint))
     }
 
-    fn accept(&mut self, verdict: Verdict) -> Result<Permit, Refusal> {
-        self.verdict = None;
-        verdict.map(|endpoint| Permit::new(self.gate.clone(), endpoint))
+    fn accept(&mut self, grant: Grant) -> Result<Permit, Refusal> {
+        self.grant = None;
+        grant.map(|endpoint| Permit::new(self.gate.clone(), endpoint))
     }
 
     /// Leaves the queue, with the verdict if one came first.
     fn withdraw(&mut self) -> Option<Result<Permit, Refusal>> {
-        self.verdict.as_ref()?;
+        self.grant.as_ref()?;
         let mut state = self.gate.lock();
         state.queue.waiters.remove(&self.key);
         self.gate.waiting.store(state.queue.len(), SeqCst);
@@ -183,16 +184,16 @@ impl Ticket {
     }
 }
 
-impl Future for Ticket {
+impl Future for PendingPermit {
     type Output = Result<Permit, Refusal>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(verdict) = &mut self.verdict else { return Poll::Pending };
-        Pin::new(verdict).poll(cx).map(|sent| self.accept(sent.unwrap_or(Err(Refusal::Removed))))
+        let Some(grant) = &mut self.grant else { return Poll::Pending };
+        Pin::new(grant).poll(cx).map(|sent| self.accept(sent.unwrap_or(Err(Refusal::Removed))))
     }
 }
 
-impl Drop for Ticket {
+impl Drop for PendingPermit {
     fn drop(&mut self) {
         self.withdraw();
     }

@@ -79,7 +79,7 @@ impl Rig {
         self.update()
     }
 
-    fn hold(&self, count: usize) -> Vec<Ticket> {
+    fn hold(&self, count: usize) -> Vec<PendingPermit> {
         (0..count).map(|_| self.gate.hold(self.now, None).unwrap()).collect()
     }
 
@@ -143,11 +143,11 @@ fn a_request_out_of_time_passes_the_barrier_but_not_the_hard_limit() {
     let scaling = Scaling { activation_scale: 2, concurrency_limit: 1, ..Scaling::default() };
     let mut rig = Rig::waking(2, scaling);
     let mut held = rig.hold(3);
-    assert!(held[0].last_chance().is_none());
+    assert!(held[0].acquire_at_deadline().is_none());
     rig.add_pods(1);
-    let permit = held[1].last_chance();
+    let permit = held[1].acquire_at_deadline();
     assert!(permit.is_some());
-    assert!(held[2].last_chance().is_none());
+    assert!(held[2].acquire_at_deadline().is_none());
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn attention_is_called_once_until_it_is_armed_again() {
     let rig = Rig::waking(0, Scaling::default());
     let _held = rig.hold(3);
     assert_eq!(rig.calls.load(SeqCst), 1);
-    rig.gate.arm_attention();
+    rig.gate.arm_notify();
     assert_eq!(rig.gate.load(rig.now).held, 3);
     let _more = rig.hold(3);
     assert_eq!(rig.calls.load(SeqCst), 2);
@@ -283,11 +283,11 @@ fn threads_racing_for_slots_keep_the_limit_and_strand_nobody() {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
                 runtime.unwrap().block_on(async {
                     for _ in 0..2000 {
-                        let ticket = || rig.gate.hold(Instant::now(), None).unwrap();
+                        let pending = || rig.gate.hold(Instant::now(), None).unwrap();
                         let _permit = match rig.permit() {
                             Some(permit) => permit,
                             None => {
-                                let turn = tokio::time::timeout(Duration::from_secs(60), ticket());
+                                let turn = tokio::time::timeout(Duration::from_secs(60), pending());
                                 turn.await.unwrap().unwrap()
                             }
                         };
@@ -348,7 +348,7 @@ proptest! {
                 }
                 _ => {}
             }
-            while let Some(permit) = held.first_mut().and_then(Ticket::try_take) {
+            while let Some(permit) = held.first_mut().and_then(PendingPermit::try_take) {
                 running.push(permit.unwrap());
                 held.remove(0);
             }
@@ -364,12 +364,12 @@ proptest! {
 #[test]
 fn a_gate_knows_whether_other_replicas_may_have_a_slot_for_it() {
     let mut rig = Rig::warm(1, 2);
-    for (share, divided) in [(0, true), (1, true), (2, false)] {
+    for (share, limit_shared) in [(0, true), (1, true), (2, false)] {
         rig.shares = Some(vec![(rig.pods[0].id.clone(), share)]);
         rig.update();
-        assert_eq!(rig.gate.is_divided(), divided, "{share}");
+        assert_eq!(rig.gate.is_limit_shared(), limit_shared, "{share}");
     }
     (rig.shares, rig.scaling.concurrency_limit) = (Some(Vec::new()), 0);
     rig.update();
-    assert!(!rig.gate.is_divided());
+    assert!(!rig.gate.is_limit_shared());
 }

@@ -50,16 +50,16 @@ impl Gate {
     pub fn update(&self, now: Instant, update: &GateUpdate<'_>) -> Option<Instant> {
         let state = &mut *self.lock();
         let open = state.sync_endpoints(update);
-        let pace = state.pacing.advance(now, open.len() as u32, update);
-        state.endpoint_states.retain(|_, place| {
-            place.endpoint.set_cap(place.limit.map_or(0, |limit| limit.min(pace.cap)));
-            place.listed || place.endpoint.in_flight() > 0
+        let pace = state.slow_start.advance(now, open.len() as u32, update);
+        state.endpoint_states.retain(|_, state| {
+            state.endpoint.set_cap(state.limit.map_or(0, |limit| limit.min(pace.cap)));
+            state.listed || state.endpoint.in_flight() > 0
         });
         state.max_held = update.hold.max_requests;
         state.closed = update.closed.filter(|_| open.is_empty());
         state.set_serving(!open.is_empty() && pace.cap > 0);
         self.open.store(if open.is_empty() { NO_ENDPOINTS.clone() } else { Arc::new(open) });
-        self.release(state);
+        self.dispatch(state);
         pace.until
     }
 
@@ -69,13 +69,13 @@ impl Gate {
         state.closed = Some(Refusal::Removed);
         state.set_serving(false);
         self.open.store(NO_ENDPOINTS.clone());
-        self.release(state);
+        self.dispatch(state);
     }
 
     /// Gives `heir` the endpoints of `pods`, for a workload that passes to another revision. The
     /// requests that are open on them count there from now on, towards the hard limit and a drain.
     /// Their ends are not announced to `heir`, which notices them at its next update.
-    pub fn hand_over(&self, pods: &[Pod], heir: &Self) {
+    pub fn transfer_endpoints(&self, pods: &[Pod], heir: &Self) {
         for pod in pods {
             let Some(state) = self.lock().endpoint_states.remove(&pod.id) else { continue };
             state.endpoint.set_cap(0);
@@ -84,12 +84,12 @@ impl Gate {
     }
 
     pub(super) fn exclude(&self, pod: &PodId) {
-        if let Some(place) = self.lock().endpoint_states.get_mut(pod).filter(|place| place.listed) {
-            place.refused = true;
-            place.limit = None;
-            place.endpoint.set_cap(0);
+        if let Some(state) = self.lock().endpoint_states.get_mut(pod).filter(|state| state.listed) {
+            state.refused = true;
+            state.limit = None;
+            state.endpoint.set_cap(0);
         }
-        self.call_attention();
+        self.notify_control();
     }
 }
 
@@ -105,14 +105,14 @@ impl State {
             (limit, Some(shares)) => shares.get(id).map_or(0, |share| limit.min(*share)),
         };
 
-        for place in self.endpoint_states.values_mut() {
-            (place.listed, place.limit) = (false, None);
+        for state in self.endpoint_states.values_mut() {
+            (state.listed, state.limit) = (false, None);
         }
         let mut open = Vec::new();
-        self.divided = false;
+        self.limit_shared = false;
         for pod in update.pods {
             let Some(address) = &pod.address else { continue };
-            let place =
+            let state =
                 self.endpoint_states.entry(pod.id.clone()).or_insert_with(|| EndpointState {
                     endpoint: Endpoint::new(pod, address),
                     listed: true,
@@ -120,15 +120,15 @@ impl State {
                     admissions: pod.admissions,
                     refused: false,
                 });
-            place.listed = true;
-            place.endpoint.set_address(address);
-            place.refused &= place.admissions == pod.admissions;
-            place.admissions = pod.admissions;
-            if pod.state == PodState::Ready && !place.refused && !draining.contains(&pod.id) {
+            state.listed = true;
+            state.endpoint.set_address(address);
+            state.refused &= state.admissions == pod.admissions;
+            state.admissions = pod.admissions;
+            if pod.state == PodState::Ready && !state.refused && !draining.contains(&pod.id) {
                 let limit = limit_of(&pod.id);
-                place.limit = Some(limit);
-                self.divided |= limit < update.scaling.concurrency_limit;
-                open.push(place.endpoint.clone());
+                state.limit = Some(limit);
+                self.limit_shared |= limit < update.scaling.concurrency_limit;
+                open.push(state.endpoint.clone());
             }
         }
         open
@@ -138,9 +138,9 @@ impl State {
     pub(super) fn take_unpaced(&self) -> Option<Arc<Endpoint>> {
         let mut open: Vec<&EndpointState> =
             self.endpoint_states.values().filter(|p| p.limit.is_some()).collect();
-        open.sort_by_cached_key(|place| place.endpoint.in_flight());
+        open.sort_by_cached_key(|state| state.endpoint.in_flight());
         open.into_iter()
-            .find(|place| place.endpoint.take(place.limit))
-            .map(|place| place.endpoint.clone())
+            .find(|state| state.endpoint.take(state.limit))
+            .map(|state| state.endpoint.clone())
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Gate, Preference, Refusal, State, Ticket};
+use super::{Gate, PendingPermit, Preference, Refusal, State};
 
 /// Long enough for a call for pods to outlast a write to zero that crossed it.
 const CALL_STANDS: Duration = Duration::from_secs(2);
@@ -29,17 +29,17 @@ impl Gate {
     }
 
     /// Whether a request that finds no permit here may yet get one that is idle on another replica.
-    pub fn is_divided(&self) -> bool {
-        self.lock().divided
+    pub fn is_limit_shared(&self) -> bool {
+        self.lock().limit_shared
     }
 
     /// Has a wake go ahead for a request that has left the queue, perhaps before anyone saw it.
-    pub fn call_for_pods(&self, now: Instant) {
+    pub fn request_wake(&self, now: Instant) {
         let mut state = self.lock();
         let is_waking = !state.serving && state.closed.is_none();
-        state.called_until = is_waking.then_some(now + CALL_STANDS);
+        state.wake_requested_until = is_waking.then_some(now + CALL_STANDS);
         drop(state);
-        self.call_attention();
+        self.notify_control();
     }
 
     /// Like [`Gate::hold`], for a request that never [arrives](Gate::arrive) as demand. It waits for
@@ -48,7 +48,7 @@ impl Gate {
         self: &Arc<Self>,
         arrived: Instant,
         preference: Option<Preference>,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<PendingPermit, Refusal> {
         let mut state = self.lock();
         if !state.serving {
             return Err(state.closed.unwrap_or(Refusal::Asleep));
@@ -63,7 +63,7 @@ impl Gate {
 impl State {
     pub(super) fn set_serving(&mut self, serving: bool) {
         if serving {
-            self.called_until = None;
+            self.wake_requested_until = None;
         } else if self.serving {
             self.queue.refuse_passive(self.closed.unwrap_or(Refusal::Asleep));
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::sessions::{Call, Caller};
+use super::sessions::{Dialer, Hello};
 use super::tls::Credentials;
 use super::{Config, PeerGroup};
 use crate::cluster::{ApiError, Lease, Leases, Member, Members};
@@ -31,7 +31,7 @@ const LISTED_WITHIN: Duration = Duration::from_secs(15);
 const ROUND_LIMIT: Duration = Duration::from_secs(300);
 
 /// What a replica that does not lead knows when it considers taking the Lease.
-pub(super) struct Prospect<'a> {
+pub(super) struct Candidate<'a> {
     pub own: &'a str,
     pub lease: &'a Lease,
     pub unchanged_for: Duration,
@@ -42,7 +42,7 @@ pub(super) struct Prospect<'a> {
     pub members: &'a [Member],
 }
 
-impl Prospect<'_> {
+impl Candidate<'_> {
     pub fn should_take(&self) -> bool {
         let runs = |name: &str| self.members.iter().any(|member| *member.name == *name);
         let holder = self.lease.holder.as_deref().filter(|holder| {
@@ -64,7 +64,7 @@ pub(super) struct Election {
     members: Members,
     /// The Lease as last read, and since when it has been so.
     seen: Option<(Lease, Instant)>,
-    callers: HashMap<Name, Caller>,
+    dialers: HashMap<Name, Dialer>,
     /// When to say that this pod is not on the list, unless it has been by then.
     listed_by: Option<Instant>,
 }
@@ -81,7 +81,7 @@ impl Election {
             members: Members::new(&config.namespace, &config.selector),
             config: config.clone(),
             seen: None,
-            callers: HashMap::new(),
+            dialers: HashMap::new(),
             listed_by: Some(Instant::now() + LISTED_WITHIN),
             peer_group,
             credentials,
@@ -93,7 +93,7 @@ impl Election {
         let mut failing = false;
         loop {
             let _deadline = Deadline::new("the election", ROUND_LIMIT);
-            let term = self.peer_group.replica().term();
+            let term = self.peer_group.replica().leader_epoch();
             let outcome = match term {
                 Some(term) => self.keep(term).await,
                 None => self.contend().await,
@@ -106,9 +106,9 @@ impl Election {
                 }
             }
             failing = outcome.is_err();
-            let is_whole = self.peer_group.leader_state().is_whole();
+            let is_complete = self.peer_group.leader_state().is_complete();
             sleep(LEAST_PAUSE).await;
-            let pause = if is_whole && !failing { CALM } else { TROUBLED };
+            let pause = if is_complete && !failing { CALM } else { TROUBLED };
             let _either_way = timeout(pause, self.peer_group.election_called()).await;
         }
     }
@@ -137,13 +137,13 @@ impl Election {
     }
 
     async fn contend(&mut self) -> Result<(), ApiError> {
-        self.callers.clear();
+        self.dialers.clear();
         let lease = self.leases.read().await?;
         let same = self.seen.take().filter(|(seen, _)| *seen == lease);
         let since = same.map_or_else(Instant::now, |(_, since)| since);
         let unchanged_for = since.elapsed();
         self.seen = Some((lease.clone(), since));
-        self.peer_group.with(|replica| replica.learn(lease.epoch));
+        self.peer_group.with(|replica| replica.observe_epoch(lease.epoch));
         if self.peer_group.replica().leader().is_some() && unchanged_for < LEASE {
             self.peer_group.replica().set_unready(false);
             return Ok(());
@@ -154,16 +154,16 @@ impl Election {
         let (epoch, stopping) =
             self.peer_group.with(|replica| (replica.epoch().unwrap_or(0), replica.is_stopping()));
         let own = self.config.pod.as_str();
-        let prospect =
-            Prospect { own, lease: &lease, unchanged_for, epoch, stopping, members: &members };
+        let candidate =
+            Candidate { own, lease: &lease, unchanged_for, epoch, stopping, members: &members };
         let (term, sent) = (epoch + 1, Instant::now());
-        if !prospect.should_take() || !self.leases.write(&lease, Some(own), term).await? {
+        if !candidate.should_take() || !self.leases.write(&lease, Some(own), term).await? {
             return Ok(());
         }
         let asked = Instant::now();
         let members = self.members.list().await?;
         info!(epoch = term, replicas = members.len(), "leading");
-        self.peer_group.replica().lead(Instant::now(), term, &roll(&members));
+        self.peer_group.replica().lead(Instant::now(), term, &pod_list(&members));
         self.renew(term, (asked, sent + TERM), &members);
         Ok(())
     }
@@ -182,22 +182,23 @@ impl Election {
     }
 
     fn renew(&mut self, term: u64, times: (Instant, Instant), members: &[Member]) {
-        let gone =
-            self.peer_group.with(|replica| replica.renew(Instant::now(), times, &roll(members)));
+        let gone = self
+            .peer_group
+            .with(|replica| replica.renew(Instant::now(), times, &pod_list(members)));
         for member in gone {
             info!(%member, "a replica is gone; its shares go to the others");
         }
         let address = |member: &Member| SocketAddr::new(member.ip, self.port);
-        self.callers.retain(|name, caller| {
+        self.dialers.retain(|name, dialer| {
             let is_listed =
-                |member: &Member| member.name == *name && address(member) == caller.address;
-            caller.is_in_session() || members.iter().any(is_listed)
+                |member: &Member| member.name == *name && address(member) == dialer.address;
+            dialer.is_in_session() || members.iter().any(is_listed)
         });
         let own: Name = self.config.pod.as_str().into();
         for member in members.iter().filter(|member| member.name != own) {
-            self.callers.entry(member.name.clone()).or_insert_with(|| {
-                let call = Call { epoch: term, from: own.clone(), to: member.name.clone() };
-                Caller::start(
+            self.dialers.entry(member.name.clone()).or_insert_with(|| {
+                let call = Hello { epoch: term, from: own.clone(), to: member.name.clone() };
+                Dialer::start(
                     self.peer_group.clone(),
                     self.credentials.clone(),
                     call,
@@ -209,12 +210,12 @@ impl Election {
 
     fn resign(&mut self) {
         self.peer_group.with(|replica| replica.resign());
-        self.callers.clear();
-        self.peer_group.call_election();
+        self.dialers.clear();
+        self.peer_group.wake_election();
     }
 }
 
-fn roll(members: &[Member]) -> Vec<MemberStatus> {
+fn pod_list(members: &[Member]) -> Vec<MemberStatus> {
     members
         .iter()
         .map(|member| MemberStatus { name: member.name.clone(), ready: member.ready })

@@ -19,10 +19,10 @@ use std::time::Instant;
 use tokio::net::TcpListener;
 use tokio::task::spawn_local;
 
-pub use peer_group::{LeaderState, Link, Listener, PeerEvent, PeerGroup};
+pub use peer_group::{LeaderState, OnPeerEvent, PeerEvent, PeerGroup, PeerHandle};
 pub use tls::CertificateError;
 
-use crate::shares::{BEAT, Replica};
+use crate::shares::{HEARTBEAT, Replica};
 use election::Election;
 use tls::Credentials;
 
@@ -55,13 +55,13 @@ pub fn join(config: &Config, listener: std::net::TcpListener) -> Result<PeerGrou
     let port = listener.local_addr()?.port();
     spawn_local(sessions::answer(peer_group.clone(), credentials.clone(), listener));
     spawn_local(Election::new(config, peer_group.clone(), credentials, port).run());
-    spawn_local(beat(peer_group.clone()));
+    spawn_local(heartbeat(peer_group.clone()));
     Ok(peer_group)
 }
 
-async fn beat(peer_group: PeerGroup) {
+async fn heartbeat(peer_group: PeerGroup) {
     loop {
         peer_group.with(|replica| replica.tick(Instant::now()));
-        tokio::time::sleep(BEAT).await;
+        tokio::time::sleep(HEARTBEAT).await;
     }
 }

@@ -22,13 +22,13 @@ pub enum PeerEvent {
 }
 
 /// It only leaves a note, so it may be called at any time.
-pub type Listener = Rc<dyn Fn(PeerEvent)>;
+pub type OnPeerEvent = Rc<dyn Fn(PeerEvent)>;
 
 /// How the replicas stand, as this one sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeaderState {
     /// It has been in a position to get shares, at some time.
-    pub welcomed: bool,
+    pub joined: bool,
     /// The leader, while it is being heard.
     pub leader: Option<Name>,
     /// This replica leads, and no other can have taken the Lease.
@@ -41,14 +41,14 @@ impl LeaderState {
     fn of(replica: &Replica) -> Self {
         let now = Instant::now();
         Self {
-            welcomed: replica.is_welcomed(),
+            joined: replica.has_joined(),
             leader: replica.leader().cloned(),
-            leading: replica.is_sure(now),
+            leading: replica.holds_lease(now),
             missing: replica.missing(now),
         }
     }
 
-    pub fn is_whole(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.leader.is_some() && self.missing.is_empty()
     }
 }
@@ -58,7 +58,7 @@ pub struct PeerGroup(Rc<Shared>);
 
 struct Shared {
     replica: RefCell<Replica>,
-    listeners: RefCell<HashMap<Key, Listener>>,
+    listeners: RefCell<HashMap<Key, OnPeerEvent>>,
     /// There may be something to send.
     stirred: Notify,
     election: Notify,
@@ -84,11 +84,11 @@ impl PeerGroup {
     }
 
     /// Speaks for `key` from now on, in place of any earlier link.
-    pub fn link(&self, key: Key, listener: Listener) -> Link {
+    pub fn register(&self, key: Key, listener: OnPeerEvent) -> PeerHandle {
         // A copy of its own, by which the link knows whether it has been displaced.
-        let listener: Listener = Rc::new(move |stir| listener(stir));
+        let listener: OnPeerEvent = Rc::new(move |stir| listener(stir));
         self.0.listeners.borrow_mut().insert(key.clone(), listener.clone());
-        Link { peer_group: self.clone(), key, listener }
+        PeerHandle { peer_group: self.clone(), key, listener }
     }
 
     pub fn leader_state(&self) -> LeaderState {
@@ -102,7 +102,7 @@ impl PeerGroup {
     /// Hands over the lead as soon as another replica can take it. Everything else goes on.
     pub fn stop(&self) {
         self.with(Replica::stop);
-        self.call_election();
+        self.wake_election();
     }
 
     /// Gives back all shares. No request may be open, and none may come.
@@ -116,17 +116,17 @@ impl PeerGroup {
         let mut replica = self.replica();
         let result = work(&mut replica);
         let listeners = self.0.listeners.borrow();
-        while let Some(news) = replica.take_news() {
-            if news.all {
+        while let Some(changes) = replica.take_changes() {
+            if changes.all {
                 listeners.values().for_each(|listener| listener(PeerEvent::Changed));
             }
-            for key in &news.ordered {
+            for key in &changes.assigned {
                 match listeners.get(key) {
                     Some(listener) => listener(PeerEvent::Changed),
                     None => replica.withdraw(Instant::now(), key),
                 }
             }
-            let reported = news.reported.iter().filter_map(|key| listeners.get(key));
+            let reported = changes.reported.iter().filter_map(|key| listeners.get(key));
             reported.for_each(|listener| listener(PeerEvent::Reported));
         }
         let leader_state = LeaderState::of(&replica);
@@ -145,7 +145,7 @@ impl PeerGroup {
     }
 
     /// Has the Lease looked at now.
-    pub(super) fn call_election(&self) {
+    pub(super) fn wake_election(&self) {
         self.0.election.notify_one();
     }
 
@@ -155,18 +155,18 @@ impl PeerGroup {
 }
 
 /// One revision's place in a team. Dropping it tells the leader that the revision has no gate here.
-pub struct Link {
+pub struct PeerHandle {
     peer_group: PeerGroup,
     key: Key,
-    listener: Listener,
+    listener: OnPeerEvent,
 }
 
-impl Link {
+impl PeerHandle {
     pub fn key(&self) -> &Key {
         &self.key
     }
 
-    /// For one step of the revision, which must end with [`Link::with`] and must not wait.
+    /// For one step of the revision, which must end with [`PeerHandle::with`] and must not wait.
     pub fn replica(&self) -> RefMut<'_, Replica> {
         self.peer_group.replica()
     }
@@ -177,9 +177,9 @@ impl Link {
     }
 
     /// Goes on alone if a later link speaks for its key.
-    pub fn stand_aside_if_displaced(&mut self) {
+    pub fn detach_if_replaced(&mut self) {
         if self.is_displaced() {
-            *self = PeerGroup::alone().link(self.key.clone(), self.listener.clone());
+            *self = PeerGroup::alone().register(self.key.clone(), self.listener.clone());
         }
     }
 
@@ -189,7 +189,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for PeerHandle {
     fn drop(&mut self) {
         if !self.is_displaced() {
             self.peer_group.0.listeners.borrow_mut().remove(&self.key);

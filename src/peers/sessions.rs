@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The leader's first message.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Call {
+pub(super) struct Hello {
     pub epoch: u64,
     pub from: Name,
     /// Pods take over each other's addresses.
@@ -65,38 +65,39 @@ async fn greet(
     tcp.set_nodelay(true)?;
     let stream = timeout(SESSION_TIMEOUT, credentials.accept(tcp)).await??;
     let (mut incoming, mut outgoing) = channel::open(stream);
-    let Call { epoch, from, to } = incoming.receive().await?;
+    let Hello { epoch, from, to } = incoming.receive().await?;
     let session = peer_group.with(|replica| {
-        (*replica.name() == to).then(|| replica.answer(Instant::now(), epoch, &from))?
+        (*replica.name() == to).then(|| replica.accept_session(Instant::now(), epoch, &from))?
     });
     let session = session.ok_or(ChannelError::Closed)?;
     info!(leader = %from, epoch, "following");
     spawn_local(async move {
-        let hear =
-            |message| peer_group.with(|replica| replica.hear(Instant::now(), session, message));
+        let hear = |message| {
+            peer_group.with(|replica| replica.receive_from_leader(Instant::now(), session, message))
+        };
         let end = tokio::select! {
             end = incoming.each(hear) => end,
-            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().say(session)) => end,
+            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().messages_for_leader(session)) => end,
         };
         debug!(leader = %from, "the session ended: {end}");
-        peer_group.with(|replica| replica.hang_up(session));
-        peer_group.call_election();
+        peer_group.with(|replica| replica.close_session(session));
+        peer_group.wake_election();
     });
     Ok(())
 }
 
 /// Keeps calling one member during one term, until it is dropped.
-pub(super) struct Caller {
+pub(super) struct Dialer {
     pub address: SocketAddr,
     in_session: Rc<Cell<bool>>,
     _task: Task,
 }
 
-impl Caller {
+impl Dialer {
     pub fn start(
         peer_group: PeerGroup,
         credentials: Rc<Credentials>,
-        call: Call,
+        call: Hello,
         address: SocketAddr,
     ) -> Self {
         let in_session = Rc::new(Cell::new(false));
@@ -113,7 +114,7 @@ impl Caller {
 struct Line {
     peer_group: PeerGroup,
     credentials: Rc<Credentials>,
-    call: Call,
+    call: Hello,
     address: SocketAddr,
     in_session: Rc<Cell<bool>>,
 }
@@ -122,13 +123,13 @@ impl Line {
     async fn run(self) {
         let (term, member) = (self.call.epoch, &self.call.to);
         let mut complain_at = Some(Instant::now() + PATIENCE);
-        while self.peer_group.replica().term() == Some(term) {
+        while self.peer_group.replica().leader_epoch() == Some(term) {
             let Err(error) = self.converse().await;
             self.peer_group.with(|replica| replica.disconnect(term, member));
             if self.in_session.replace(false) {
                 debug!(%member, "the session ended: {error}");
                 complain_at = Some(Instant::now() + PATIENCE);
-                self.peer_group.call_election();
+                self.peer_group.wake_election();
             } else if complain_at.take_if(|at| Instant::now() >= *at).is_some() {
                 warn!(
                     %member,
@@ -153,11 +154,12 @@ impl Line {
         peer_group.with(|replica| replica.connect(term, member));
         let hear = |message| {
             self.in_session.set(true);
-            peer_group.with(|replica| replica.hear_from(Instant::now(), term, member, message));
+            peer_group
+                .with(|replica| replica.receive_from_member(Instant::now(), term, member, message));
         };
         Err(tokio::select! {
             end = incoming.each(hear) => end,
-            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().say_to(term, member)) => end,
+            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().messages_for_member(term, member)) => end,
         })
     }
 }

@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::channel::{self, ChannelError, MAX_MESSAGE_BYTES};
-use super::election::Prospect;
-use super::sessions::{Call, Caller};
+use super::election::Candidate;
+use super::sessions::{Dialer, Hello};
 use super::*;
 use crate::app::{Load, PodId};
 use crate::cluster::{Lease, Member};
@@ -54,25 +54,25 @@ impl Authority {
 /// The replica `b`, which has read the Lease at epoch 1.
 async fn member(credentials: Rc<Credentials>) -> (PeerGroup, SocketAddr) {
     let peer_group = PeerGroup::new(Replica::new("b".into()));
-    peer_group.with(|replica| replica.learn(1));
+    peer_group.with(|replica| replica.observe_epoch(1));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     spawn_local(sessions::answer(peer_group.clone(), credentials, listener));
-    spawn_local(beat(peer_group.clone()));
+    spawn_local(heartbeat(peer_group.clone()));
     (peer_group, address)
 }
 
-fn call(epoch: u64, to: &str) -> Call {
-    Call { epoch, from: "a".into(), to: to.into() }
+fn call(epoch: u64, to: &str) -> Hello {
+    Hello { epoch, from: "a".into(), to: to.into() }
 }
 
 /// The replica `a`, which leads at epoch 1 and calls `b`.
-fn leader(credentials: Rc<Credentials>, address: SocketAddr) -> (PeerGroup, Caller) {
+fn leader(credentials: Rc<Credentials>, address: SocketAddr) -> (PeerGroup, Dialer) {
     let peer_group = PeerGroup::new(Replica::new("a".into()));
-    let roll = ["a", "b"].map(|name| MemberStatus { name: name.into(), ready: true });
-    peer_group.with(|replica| replica.lead(Instant::now(), 1, &roll));
-    spawn_local(beat(peer_group.clone()));
-    (peer_group.clone(), Caller::start(peer_group, credentials, call(1, "b"), address))
+    let pod_list = ["a", "b"].map(|name| MemberStatus { name: name.into(), ready: true });
+    peer_group.with(|replica| replica.lead(Instant::now(), 1, &pod_list));
+    spawn_local(heartbeat(peer_group.clone()));
+    (peer_group.clone(), Dialer::start(peer_group, credentials, call(1, "b"), address))
 }
 
 async fn until(holds: impl Fn() -> bool) {
@@ -89,7 +89,7 @@ async fn is_answered(
     address: SocketAddr,
     trusted: &Authority,
     identity: Option<(rcgen::Certificate, KeyPair)>,
-    call: Call,
+    call: Hello,
 ) -> bool {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.0.der().clone()).unwrap();
@@ -117,17 +117,17 @@ async fn a_member_is_welcomed_gets_its_share_and_gives_it_back_on_leaving() {
         let (credentials, _folder) = Authority::new().credentials();
         let (member, address) = member(credentials.clone()).await;
         let (leader, _caller) = leader(credentials, address);
-        until(|| member.leader_state().welcomed && leader.leader_state().is_whole()).await;
+        until(|| member.leader_state().joined && leader.leader_state().is_complete()).await;
         assert_eq!(member.leader_state().leader.as_deref(), Some("a"));
 
         let pod = PodId("pod".into());
         let ask = |peer_group: &PeerGroup| {
             let stirred = Rc::new(Cell::new(false));
             let flag = stirred.clone();
-            let link = peer_group.link(Key("shop".into()), Rc::new(move |_| flag.set(true)));
+            let link = peer_group.register(Key("shop".into()), Rc::new(move |_| flag.set(true)));
             let load = Load { held: 1, ..Load::default() };
             link.with(|replica, key| {
-                replica.post(
+                replica.submit_report(
                     Instant::now(),
                     key,
                     Report { load, limit: 1, usable: vec![pod.clone()], ..Report::default() },
@@ -135,7 +135,9 @@ async fn a_member_is_welcomed_gets_its_share_and_gives_it_back_on_leaving() {
             });
             (link, stirred)
         };
-        let shares = |link: &Link| link.replica().terms(Instant::now(), link.key()).shares;
+        let shares = |link: &PeerHandle| {
+            link.replica().effective_assignment(Instant::now(), link.key()).shares
+        };
         let (first, stirred) = ask(&member);
         until(|| stirred.get()).await;
         assert_eq!(shares(&first), [(pod.clone(), 1)]);
@@ -182,7 +184,7 @@ async fn silent_connections_keep_no_leader_out() {
             silent.push(TcpStream::connect(address).await.unwrap());
         }
         let _leader = leader(credentials, address);
-        until(|| member.leader_state().welcomed).await;
+        until(|| member.leader_state().joined).await;
         assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
     };
     LocalSet::new().run_until(test).await;
@@ -201,7 +203,7 @@ async fn new_certificates_are_taken_up_and_broken_ones_are_not() {
         let (credentials, _folder) = new.credentials();
         let _leader = leader(credentials, address);
         new.fill(folder.path(), tls::NAME);
-        until(|| member.leader_state().welcomed).await;
+        until(|| member.leader_state().joined).await;
         assert!(!is_answered(address, &new, Some(old.issue(tls::NAME)), call(1, "b")).await);
     };
     LocalSet::new().run_until(test).await;
@@ -258,7 +260,7 @@ fn the_lease_is_taken_when_its_holder_is_gone_or_silent() {
     ] {
         let lease = &Lease { version: Some("1".into()), holder: holder.map(Into::into), epoch };
         let members = &running.iter().map(|name| member(name)).collect::<Vec<_>>();
-        let prospect = Prospect { own: "b", lease, unchanged_for, epoch: 5, stopping, members };
-        assert_eq!(prospect.should_take(), wanted, "{lease:?} {unchanged_for:?} {running:?}");
+        let candidate = Candidate { own: "b", lease, unchanged_for, epoch: 5, stopping, members };
+        assert_eq!(candidate.should_take(), wanted, "{lease:?} {unchanged_for:?} {running:?}");
     }
 }

@@ -103,7 +103,7 @@ impl Drop for RequestGuard {
             });
         }
         if !self.passive {
-            gate.leave(now, outcome.is_answer().then(|| now - released));
+            gate.leave(now, outcome.is_pod_response().then(|| now - released));
         }
         self.client.end_request(now);
     }

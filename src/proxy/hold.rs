@@ -51,7 +51,7 @@ pub(super) async fn wait(
             upload.read_ahead(cx, &shared.held_bytes, app, target.hold.max_body_bytes.0)?;
         }
         timer.as_mut().poll(cx).map(|()| match too_late {
-            Failure::HoldTimeout => ticket.last_chance().ok_or(too_late),
+            Failure::HoldTimeout => ticket.acquire_at_deadline().ok_or(too_late),
             _ => Err(too_late),
         })
     });

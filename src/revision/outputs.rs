@@ -87,7 +87,7 @@ impl Outputs<'_> {
         if *restart_sample {
             gate.sample(now);
         }
-        gate.arm_attention();
+        gate.arm_notify();
         let mut load = gate.load(now);
         load.wanted |= self.traffic.load.wanted;
         let mut applied = self.report(now, load, replica, key);
@@ -103,11 +103,11 @@ impl Outputs<'_> {
     pub fn report(&self, now: Instant, load: Load, replica: &mut Replica, key: &Key) -> Applied {
         let report = Report::new(load.clone(), &self.scaling, &self.workload, &self.gate.draining);
         let report = Report { sample: self.traffic.sample, waking: self.waking, ..report };
-        let posted = replica.post(now, key, report);
+        let next_report = replica.submit_report(now, key, report);
         Applied {
             load,
-            next: self.next.into_iter().chain(posted.next).min(),
-            urgent: posted.urgent,
+            next: self.next.into_iter().chain(next_report.next).min(),
+            urgent: next_report.urgent,
         }
     }
 }

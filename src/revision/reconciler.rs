@@ -41,7 +41,7 @@ pub struct Reconciler {
 
 impl Reconciler {
     pub fn read_gate(&self, now: Instant, gate: &Gate) -> Traffic {
-        gate.arm_attention();
+        gate.arm_notify();
         let load = gate.load(now);
         // A reconcile that comes a little early takes the sample too, which saves another one.
         let is_due = self.sample_due.is_some_and(|due| now + Sample::PERIOD / 20 >= due);
@@ -70,8 +70,8 @@ impl Reconciler {
 
         let mut plan = self.plan(now, &inputs, &scaling, replica, key);
         let authority = self.authority(&inputs, &plan);
-        let terms = replica.terms(now, key);
-        let leader_reason = terms.impose(&mut plan, &inputs.workload);
+        let assignment = replica.effective_assignment(now, key);
+        let leader_reason = assignment.impose(&mut plan, &inputs.workload);
         if replica.leader().is_some() {
             self.was_draining = !plan.draining.is_empty();
         }
@@ -92,7 +92,7 @@ impl Reconciler {
                 }
                 _ => plan.draining,
             },
-            shares: terms.shares,
+            shares: assignment.shares,
             closed: match exit {
                 Some(Exit::Deleted) => Some(Refusal::Removed),
                 _ => plan.failed.then_some(Refusal::FailedStart),
@@ -180,7 +180,7 @@ impl Reconciler {
             retiring: lifecycle.exit().is_some(),
         };
         let mut plan = if lifecycle.exit() == Some(Exit::Deleted) {
-            replica.rule(now, key, None);
+            replica.publish_decision(now, key, None);
             Plan { desired: scale, retired: load.open() == 0, ..Plan::default() }
         } else {
             self.role.step(now, (replica, key), &input, *sample)

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::app::Sample;
 use crate::autoscaler::{Follower, Plan, Scaler, ScalerInput, WriteOutcome};
-use crate::shares::{Key, Replica, Verdict};
+use crate::shares::{Key, Replica, ScaleDecision};
 
 #[derive(Debug)]
 pub enum Role {
@@ -23,7 +23,7 @@ impl Role {
     /// Takes up the role that `replica` has now. Returns whether that is a change, after which the
     /// outcome of an earlier write must be ignored.
     pub fn assume(&mut self, replica: &Replica) -> bool {
-        *self = match (&*self, replica.term()) {
+        *self = match (&*self, replica.leader_epoch()) {
             (Self::Leads(own, _), Some(term)) if *own == term => return false,
             (Self::Follows(_), None) => return false,
             (_, Some(term)) => Self::Leads(term, Box::default()),
@@ -45,19 +45,19 @@ impl Role {
             Self::Leads(_, scaler) => scaler,
             Self::Follows(follower) => return follower.step(now, own),
         };
-        let all = replica.survey(now, key, own.load, sample);
+        let all = replica.group_load(now, key, own.load, sample);
         if let Some(sample) = all.sample {
             scaler.record(now, own.scaling, sample);
         }
         if all.waking {
             scaler.expect_wake();
         }
-        let all_heard = all.may_lower;
+        let all_heard = all.all_heard;
         let input =
             ScalerInput { load: &all.load, all_heard, unconfirmed: &all.unconfirmed, ..*own };
         let plan = scaler.step(now, &input);
         replica.note_departures(key, &own.workload.pods);
-        replica.rule(now, key, Verdict::of(&plan));
+        replica.publish_decision(now, key, ScaleDecision::of(&plan));
         plan
     }
 

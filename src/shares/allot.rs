@@ -37,16 +37,16 @@ impl Cell {
 
 /// One replica's queue.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Claim {
+pub(super) struct Demand {
     pub held: u64,
     pub oldest_wait: Duration,
     /// It answers, so there is a point in changing its shares.
     pub present: bool,
 }
 
-pub(super) struct Table {
+pub(super) struct ShareTable {
     pub limit: u64,
-    pub claims: Vec<Claim>,
+    pub demands: Vec<Demand>,
     /// For each pod, a cell for each claim.
     pub pods: Vec<Vec<Cell>>,
 }
@@ -55,7 +55,7 @@ fn reserved(pod: &[Cell]) -> u64 {
     pod.iter().map(|cell| cell.reserved()).sum()
 }
 
-impl Claim {
+impl Demand {
     /// How long the first request that `permits` leave over has waited, had all come evenly spaced.
     fn wait_beyond(&self, permits: u64) -> Option<Duration> {
         let left = self.held.checked_sub(permits).filter(|left| *left > 0 && self.present)?;
@@ -63,7 +63,7 @@ impl Claim {
     }
 }
 
-impl Table {
+impl ShareTable {
     /// Changes the shares. Gives whether any replica was short of them.
     pub fn allot(&mut self) -> bool {
         self.withdraw();
@@ -83,7 +83,7 @@ impl Table {
     /// Recalls spare permits from replicas that have far more than others, to be spread anew.
     pub fn level(&mut self) {
         for pod in &mut self.pods {
-            let users = users(&self.claims, pod);
+            let users = users(&self.demands, pod);
             let idle = || users.iter().map(|user| pod[*user].idle());
             if is_lopsided(idle().max().unwrap_or(0), idle().min().unwrap_or(0)) {
                 let even = idle().sum::<u64>().div_ceil(users.len() as u64);
@@ -94,7 +94,8 @@ impl Table {
         }
         // A small limit cannot be split on one pod, only over several.
         let idle = self.idle();
-        let mut users: Vec<_> = self.pods.iter().flat_map(|pod| users(&self.claims, pod)).collect();
+        let mut users: Vec<_> =
+            self.pods.iter().flat_map(|pod| users(&self.demands, pod)).collect();
         users.sort_by_key(|user| idle[*user]);
         if let [poor, .., rich] = users[..]
             && is_lopsided(idle[rich], idle[poor])
@@ -108,16 +109,16 @@ impl Table {
 
     fn idle(&self) -> Vec<u64> {
         let of = |replica: usize| self.pods.iter().map(|pod| pod[replica].idle()).sum();
-        (0..self.claims.len()).map(of).collect()
+        (0..self.demands.len()).map(of).collect()
     }
 
     /// The replicas that could use more permits and how many, the oldest waiter's first.
     fn needy(&self, idle: &[u64]) -> Vec<(usize, u64)> {
-        let wait = |replica: usize| self.claims[replica].wait_beyond(idle[replica]);
-        let mut needy: Vec<_> = (0..self.claims.len())
+        let wait = |replica: usize| self.demands[replica].wait_beyond(idle[replica]);
+        let mut needy: Vec<_> = (0..self.demands.len())
             .filter(|replica| wait(*replica).is_some())
             .filter(|replica| self.pods.iter().any(|pod| pod[*replica].usable))
-            .map(|replica| (replica, self.claims[replica].held - idle[replica]))
+            .map(|replica| (replica, self.demands[replica].held - idle[replica]))
             .collect();
         needy.sort_by_key(|(replica, _)| Reverse(wait(*replica)));
         needy
@@ -127,8 +128,8 @@ impl Table {
     fn withdraw(&mut self) {
         for pod in &mut self.pods {
             let overbooked = pod.iter().map(|cell| cell.taken()).sum::<u64>() > self.limit;
-            for (cell, claim) in pod.iter_mut().zip(&self.claims) {
-                if claim.present && (overbooked || !cell.usable) {
+            for (cell, demand) in pod.iter_mut().zip(&self.demands) {
+                if demand.present && (overbooked || !cell.usable) {
                     cell.share = 0;
                 }
             }
@@ -140,7 +141,7 @@ impl Table {
         let mut pods: Vec<_> = self.pods.iter_mut().collect();
         while !pods.is_empty() {
             pods.retain_mut(|pod| {
-                let wait = |replica: usize| self.claims[replica].wait_beyond(idle[replica]);
+                let wait = |replica: usize| self.demands[replica].wait_beyond(idle[replica]);
                 let waiting = (0..pod.len()).filter(|r| pod[*r].usable && wait(*r).is_some());
                 let oldest = waiting.max_by_key(|replica| wait(*replica));
                 let Some(oldest) = oldest.filter(|_| reserved(pod) < self.limit) else {
@@ -156,15 +157,15 @@ impl Table {
     /// Recalls idle permits for the needy, and leaves them with what they will need after that.
     fn recall_idle(&mut self, needy: &mut [(usize, u64)], idle: &[u64]) {
         let of_use = self.pods.iter().filter(|pod| needy.iter().any(|(r, _)| pod[*r].usable));
-        let cells = of_use.flat_map(|pod| pod.iter().zip(&self.claims));
-        let answering = cells.filter(|(_, claim)| claim.present);
+        let cells = of_use.flat_map(|pod| pod.iter().zip(&self.demands));
+        let answering = cells.filter(|(_, demand)| demand.present);
         let mut coming: u64 = answering.map(|(cell, _)| cell.reserved() - cell.taken()).sum();
 
-        let spare_of = |(claim, idle): (&Claim, &u64)| match claim.present {
-            true => idle.saturating_sub(claim.held),
+        let spare_of = |(demand, idle): (&Demand, &u64)| match demand.present {
+            true => idle.saturating_sub(demand.held),
             false => 0,
         };
-        let mut spare: Vec<u64> = self.claims.iter().zip(idle).map(spare_of).collect();
+        let mut spare: Vec<u64> = self.demands.iter().zip(idle).map(spare_of).collect();
         for (replica, need) in needy {
             let mut givers: Vec<_> = (0..spare.len()).filter(|giver| spare[*giver] > 0).collect();
             givers.sort_by_key(|giver| Reverse(spare[*giver]));
@@ -192,10 +193,10 @@ impl Table {
     /// Decides whether each busy permit may be used again by its holder. An older waiter has a part
     /// of them cut on every pod, since nobody knows which request will end first.
     fn settle_busy(&mut self, needy: &[(usize, u64)], idle: &[u64]) {
-        let waits: Vec<_> = self.claims.iter().zip(idle).map(|(c, n)| c.wait_beyond(*n)).collect();
+        let waits: Vec<_> = self.demands.iter().zip(idle).map(|(c, n)| c.wait_beyond(*n)).collect();
         for pod in &mut self.pods {
             let fits = reserved(pod) <= self.limit;
-            for holder in users(&self.claims, pod) {
+            for holder in users(&self.demands, pod) {
                 let to_beat = waits[holder].map(|wait| wait + TOLERANCE);
                 let older = needy.iter().filter(|(r, _)| pod[*r].usable && waits[*r] > to_beat);
                 let cut = older.map(|(_, need)| *need).sum::<u64>().min(self.limit.div_ceil(4));
@@ -210,7 +211,7 @@ impl Table {
     /// Shares out the permits that nobody is waiting for, evenly on each pod and over all.
     fn spread(&mut self, idle: &mut [u64]) {
         for pod in &mut self.pods {
-            let users = users(&self.claims, pod);
+            let users = users(&self.demands, pod);
             let mut free = self.limit.saturating_sub(reserved(pod));
             while let Some(&poorest) = users.iter().min_by_key(|r| (pod[**r].idle(), idle[**r]))
                 && free > 0
@@ -225,8 +226,8 @@ impl Table {
 }
 
 /// The replicas that answer and would send to `pod`.
-fn users(claims: &[Claim], pod: &[Cell]) -> Vec<usize> {
-    (0..pod.len()).filter(|replica| claims[*replica].present && pod[*replica].usable).collect()
+fn users(demands: &[Demand], pod: &[Cell]) -> Vec<usize> {
+    (0..pod.len()).filter(|replica| demands[*replica].present && pod[*replica].usable).collect()
 }
 
 fn is_lopsided(most: u64, least: u64) -> bool {

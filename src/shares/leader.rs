@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::account::Account;
-use super::{Down, Key, Name, Report, Survey, Up, Verdict, WRITE_OFF};
+use super::account::RevisionShares;
+use super::{GroupLoad, Key, LeaderMessage, MemberMessage, Name, Report, ScaleDecision, WRITE_OFF};
 use crate::app::Pod;
 
 /// Two beats have been missed.
@@ -28,13 +28,13 @@ pub(super) struct Peer {
     linked: bool,
     stopping: bool,
     unsent: BTreeSet<Key>,
-    owed_a_beat: bool,
+    heartbeat_due: bool,
 }
 
 impl Peer {
     fn new(heard: Option<Instant>, linked: bool) -> Self {
         let unsent = BTreeSet::new();
-        Self { heard, reported: linked, linked, stopping: false, unsent, owed_a_beat: linked }
+        Self { heard, reported: linked, linked, stopping: false, unsent, heartbeat_due: linked }
     }
 
     pub fn is_present(&self, now: Instant) -> bool {
@@ -47,27 +47,32 @@ pub(super) struct Leader {
     peers: Peers,
     /// The reports of sessions that are still opening.
     opening: BTreeMap<Name, BTreeMap<Key, Report>>,
-    accounts: BTreeMap<Key, Account>,
+    accounts: BTreeMap<Key, RevisionShares>,
     seq: u64,
     /// The revisions that other members have said something new about.
-    pub news: BTreeSet<Key>,
+    pub changes: BTreeSet<Key>,
 }
 
 impl Leader {
-    /// `roll` must have been read after the term began. A replica that starts later has followed no
+    /// `pod_list` must have been read after the term began. A replica that starts later has followed no
     /// earlier leader, so nothing waits for it.
-    pub fn new(now: Instant, name: Name, roll: &[MemberStatus]) -> Self {
-        let names = roll.iter().map(|pod| &pod.name).chain([&name]);
+    pub fn new(now: Instant, name: Name, pod_list: &[MemberStatus]) -> Self {
+        let names = pod_list.iter().map(|pod| &pod.name).chain([&name]);
         let peers = names.map(|name| (name.clone(), Peer::new(Some(now), false))).collect();
-        let (opening, accounts, news) = Default::default();
-        Self { name, peers, opening, accounts, seq: 0, news }
+        let (opening, accounts, changes) = Default::default();
+        Self { name, peers, opening, accounts, seq: 0, changes }
     }
 
-    /// Writes off the members that have ended, going by a `roll` that was asked for at `asked`.
-    pub fn call_roll(&mut self, now: Instant, asked: Instant, roll: &[MemberStatus]) -> Vec<Name> {
+    /// Writes off the members that have ended, going by a `pod_list` that was asked for at `asked`.
+    pub fn remove_gone_members(
+        &mut self,
+        now: Instant,
+        asked: Instant,
+        pod_list: &[MemberStatus],
+    ) -> Vec<Name> {
         let is_gone = |(name, peer): &(&Name, &Peer)| {
             let Some(heard) = peer.heard.filter(|_| !peer.linked) else { return false };
-            match roll.iter().find(|pod| pod.name == **name) {
+            match pod_list.iter().find(|pod| pod.name == **name) {
                 None => heard < asked,
                 Some(pod) => !pod.ready && asked >= heard + WRITE_OFF,
             }
@@ -90,9 +95,9 @@ impl Leader {
         }
     }
 
-    pub fn hear(&mut self, now: Instant, from: &Name, message: Up) {
+    pub fn hear(&mut self, now: Instant, from: &Name, message: MemberMessage) {
         match (self.opening.get_mut(from), &message) {
-            (Some(reports), Up::Report(key, report)) => {
+            (Some(reports), MemberMessage::Report(key, report)) => {
                 reports.insert(key.clone(), (**report).clone());
                 return;
             }
@@ -102,37 +107,38 @@ impl Leader {
         let Some(peer) = self.peers.get_mut(from).filter(|peer| peer.linked) else { return };
         peer.heard = peer.heard.map(|_| now);
         match message {
-            Up::Beat { stopping } => peer.stopping = stopping,
-            Up::Farewell => self.write_off(now, from),
-            Up::Report(key, report) => {
+            MemberMessage::Heartbeat { stopping } => peer.stopping = stopping,
+            MemberMessage::Leave => self.write_off(now, from),
+            MemberMessage::Report(key, report) => {
                 self.accounts.entry(key.clone()).or_default().report(now, from, *report);
                 self.review(now, &key, false);
                 if *from != self.name {
-                    self.news.insert(key);
+                    self.changes.insert(key);
                 }
             }
         }
     }
 
     /// What is to be sent to a member now.
-    pub fn say(&mut self, to: &Name) -> Vec<Down> {
+    pub fn say(&mut self, to: &Name) -> Vec<LeaderMessage> {
         let settled = self.is_settled();
         let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.linked) else { return vec![] };
-        let orders = std::mem::take(&mut peer.unsent).into_iter().map(|key| {
-            let order = self.accounts.get(&key).map(|account| account.order(to));
-            Down::Order(key, order.unwrap_or_default())
+        let assignments = std::mem::take(&mut peer.unsent).into_iter().map(|key| {
+            let assignment = self.accounts.get(&key).map(|account| account.assignment(to));
+            LeaderMessage::Assignment(key, assignment.unwrap_or_default())
         });
-        let beat = std::mem::take(&mut peer.owed_a_beat).then_some(Down::Beat { settled });
-        orders.chain(beat).collect()
+        let heartbeat =
+            std::mem::take(&mut peer.heartbeat_due).then_some(LeaderMessage::Heartbeat { settled });
+        assignments.chain(heartbeat).collect()
     }
 
     pub fn has_to_say(&self, to: &Name) -> bool {
-        let owed = |peer: &Peer| peer.owed_a_beat || !peer.unsent.is_empty();
+        let owed = |peer: &Peer| peer.heartbeat_due || !peer.unsent.is_empty();
         self.peers.get(to).is_some_and(|peer| peer.linked && owed(peer))
     }
 
     pub fn tick(&mut self, now: Instant) {
-        self.peers.values_mut().for_each(|peer| peer.owed_a_beat = true);
+        self.peers.values_mut().for_each(|peer| peer.heartbeat_due = true);
         self.keys().iter().for_each(|key| self.review(now, key, true));
     }
 
@@ -143,13 +149,13 @@ impl Leader {
         }
     }
 
-    pub fn rule(&mut self, now: Instant, key: &Key, verdict: Option<Verdict>) {
-        if verdict.is_none() && !self.accounts.contains_key(key) {
+    pub fn publish_decision(&mut self, now: Instant, key: &Key, decision: Option<ScaleDecision>) {
+        if decision.is_none() && !self.accounts.contains_key(key) {
             return;
         }
         self.seq += 1;
         let account = self.accounts.entry(key.clone()).or_default();
-        if account.rule(now, &self.peers, verdict, self.seq) {
+        if account.publish_decision(now, &self.peers, decision, self.seq) {
             tell_all(&mut self.peers, key);
         }
         if account.tidy() {
@@ -157,9 +163,9 @@ impl Leader {
         }
     }
 
-    pub fn survey(&self, now: Instant, key: &Key, survey: &mut Survey) {
+    pub fn group_load(&self, now: Instant, key: &Key, group_load: &mut GroupLoad) {
         if let Some(account) = self.accounts.get(key) {
-            account.survey(now, &self.name, survey);
+            account.group_load(now, &self.name, group_load);
         }
     }
 
@@ -213,10 +219,10 @@ impl Leader {
 
     /// After a change of members, which may have settled this leader.
     fn review_all(&mut self, now: Instant) {
-        self.peers.values_mut().for_each(|peer| peer.owed_a_beat = true);
+        self.peers.values_mut().for_each(|peer| peer.heartbeat_due = true);
         for key in self.keys() {
             self.review(now, &key, false);
-            self.news.insert(key);
+            self.changes.insert(key);
         }
     }
 

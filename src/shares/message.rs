@@ -21,30 +21,32 @@ pub struct Key(pub Arc<str>);
 
 /// From a member. A session opens with a report on everything it has, and then a beat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Up {
+pub enum MemberMessage {
     Report(Key, Box<Report>),
-    Beat {
+    #[serde(rename = "Beat")]
+    Heartbeat {
         stopping: bool,
     },
     /// It has no request open and will take no other.
-    Farewell,
+    #[serde(rename = "Farewell")]
+    Leave,
 }
 
 /// From the leader. A session opens with an order on everything that needs one, and then a beat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Down {
-    Order(Key, Order),
+pub enum LeaderMessage {
+    #[serde(rename = "Order")]
+    Assignment(Key, Assignment),
     /// `settled` once the leader has heard every member, and so can give out shares.
-    Beat {
-        settled: bool,
-    },
+    #[serde(rename = "Beat")]
+    Heartbeat { settled: bool },
 }
 
 /// One revision on one replica. It stands until the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// Read after the gate was given the order `seen`.
+    /// Read after the gate was given the order `acked`.
     pub load: Load,
     /// The latest, if any has been taken since the revision woke.
     pub sample: Option<Sample>,
@@ -56,7 +58,8 @@ pub struct Report {
     pub waking: bool,
     /// The shares that its gate has.
     pub shares: Vec<(PodId, u32)>,
-    pub seen: u64,
+    #[serde(rename = "seen")]
+    pub acked: u64,
 }
 
 impl Report {
@@ -96,27 +99,28 @@ impl Report {
 /// What one replica may do with one revision. It stands until the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Order {
+pub struct Assignment {
     /// Rises with each change of `shares` or of the draining pods, which must be acknowledged.
     pub seq: u64,
     pub shares: Vec<(PodId, u32)>,
     /// Drained pods that the leader has seen go, and that some replica's watch still shows.
     pub departed: Vec<PodId>,
     /// `None` while the revision sleeps.
-    pub verdict: Option<Verdict>,
+    #[serde(rename = "verdict")]
+    pub decision: Option<ScaleDecision>,
 }
 
 /// The part of the autoscaler's plan that every replica needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Verdict {
+pub struct ScaleDecision {
     pub desired: u32,
     pub reason: String,
     pub failed: bool,
     pub draining: Vec<PodId>,
 }
 
-impl Verdict {
+impl ScaleDecision {
     /// `None` for a revision that sleeps or is never scaled, which every replica can see for itself.
     pub fn of(plan: &Plan) -> Option<Self> {
         let Plan { desired, explanation, failed, draining, .. } = plan;

@@ -21,14 +21,14 @@ mod replica;
 
 use std::time::Duration;
 
-pub use account::Survey;
+pub use account::GroupLoad;
 pub use leader::MemberStatus;
-pub use member::{Posted, Terms};
-pub use message::{Down, Key, Name, Report, Up, Verdict};
+pub use member::{EffectiveAssignment, NextReport};
+pub use message::{Key, LeaderMessage, MemberMessage, Name, Report, ScaleDecision};
 pub use replica::Replica;
 
 /// How often each end of a session says that it is there.
-pub const BEAT: Duration = Duration::from_secs(1);
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A session with no message for this long is closed.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
 /// A Lease that has not been renewed for this long may be taken.

@@ -5,17 +5,20 @@ use std::time::Instant;
 
 use super::leader::Leader;
 use super::member::Member;
-use super::{Down, Key, MemberStatus, Name, Posted, Report, Survey, Terms, Up, Verdict};
+use super::{
+    EffectiveAssignment, GroupLoad, Key, LeaderMessage, MemberMessage, MemberStatus, Name,
+    NextReport, Report, ScaleDecision,
+};
 use super::{LEASE, SESSION_TIMEOUT};
 use crate::app::{Load, Pod, Sample};
 
 /// The revisions that need a step.
 #[derive(Debug, Default)]
-pub struct News {
+pub struct Changes {
     /// Every one does.
     pub all: bool,
     /// Their terms have changed.
-    pub ordered: BTreeSet<Key>,
+    pub assigned: BTreeSet<Key>,
     /// Another member has reported on them.
     pub reported: BTreeSet<Key>,
 }
@@ -27,7 +30,7 @@ pub struct Replica {
     member: Member,
     leader: Option<Leader>,
     /// Until when no other replica can have taken the Lease. `None` where there is none.
-    sure_until: Option<Instant>,
+    lease_valid_until: Option<Instant>,
     /// Numbers the sessions with a leader, so that the messages of a former one are ignored.
     session: u64,
     /// The other end of the last one.
@@ -44,7 +47,7 @@ impl Replica {
             epoch: None,
             member: Member::default(),
             leader: None,
-            sure_until: None,
+            lease_valid_until: None,
             session: 0,
             unready: false,
             ticked: None,
@@ -64,7 +67,7 @@ impl Replica {
 
     /// The leader, while it is being heard.
     pub fn leader(&self) -> Option<&Name> {
-        self.member.in_touch.then_some(&self.followed)
+        self.member.connected.then_some(&self.followed)
     }
 
     pub fn epoch(&self) -> Option<u64> {
@@ -72,13 +75,13 @@ impl Replica {
     }
 
     /// The epoch in which it leads, if it does.
-    pub fn term(&self) -> Option<u64> {
+    pub fn leader_epoch(&self) -> Option<u64> {
         self.leader.as_ref().and(self.epoch)
     }
 
     /// Whether it has been in a position to get shares. This is never taken back.
-    pub fn is_welcomed(&self) -> bool {
-        self.member.welcomed
+    pub fn has_joined(&self) -> bool {
+        self.member.joined
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -86,8 +89,8 @@ impl Replica {
     }
 
     /// Whether it leads, and no other replica can have taken the Lease.
-    pub fn is_sure(&self, now: Instant) -> bool {
-        self.leader.is_some() && self.sure_until.is_none_or(|until| now < until)
+    pub fn holds_lease(&self, now: Instant) -> bool {
+        self.leader.is_some() && self.lease_valid_until.is_none_or(|until| now < until)
     }
 
     /// The members that it leads and does not hear.
@@ -101,36 +104,37 @@ impl Replica {
     }
 
     /// Takes note of the epoch in the Lease, or in a call.
-    pub fn learn(&mut self, epoch: u64) {
+    pub fn observe_epoch(&mut self, epoch: u64) {
         if Some(epoch) > self.epoch {
             self.resign();
             self.epoch = Some(epoch);
         }
     }
 
-    /// Starts a term. `roll` must have been read after the Lease was taken.
-    pub fn lead(&mut self, now: Instant, epoch: u64, roll: &[MemberStatus]) {
-        self.learn(epoch);
+    /// Starts a term. `pod_list` must have been read after the Lease was taken.
+    pub fn lead(&mut self, now: Instant, epoch: u64, pod_list: &[MemberStatus]) {
+        self.observe_epoch(epoch);
         if self.epoch == Some(epoch) && self.leader.is_none() {
-            let mut leader = Leader::new(now, self.name.clone(), roll);
+            let mut leader = Leader::new(now, self.name.clone(), pod_list);
             leader.connect(&self.name);
             self.leader = Some(leader);
             self.open_session(now, epoch, self.name.clone());
-            self.member.upheaval = true;
+            self.member.all_changed = true;
             self.exchange(now);
         }
     }
 
-    /// Takes a `roll` that was asked for at `asked`, after which the Lease was found to be this
+    /// Takes a `pod_list` that was asked for at `asked`, after which the Lease was found to be this
     /// replica's until `until`. Gives the members that are written off.
     pub fn renew(
         &mut self,
         now: Instant,
         (asked, until): (Instant, Instant),
-        roll: &[MemberStatus],
+        pod_list: &[MemberStatus],
     ) -> Vec<Name> {
-        self.sure_until = Some(until);
-        let gone = self.leader.as_mut().map(|leader| leader.call_roll(now, asked, roll));
+        self.lease_valid_until = Some(until);
+        let gone =
+            self.leader.as_mut().map(|leader| leader.remove_gone_members(now, asked, pod_list));
         self.exchange(now);
         gone.unwrap_or_default()
     }
@@ -138,7 +142,7 @@ impl Replica {
     pub fn resign(&mut self) {
         if self.leader.take().is_some() {
             self.member.disconnect();
-            self.member.upheaval = true;
+            self.member.all_changed = true;
         }
     }
 
@@ -147,11 +151,11 @@ impl Replica {
         self.unready = unready;
     }
 
-    /// To be called every [`BEAT`](super::BEAT).
+    /// To be called every [`HEARTBEAT`](super::HEARTBEAT).
     pub fn tick(&mut self, now: Instant) {
         self.notice_stall(now);
         self.ticked = Some(now);
-        self.member.beat();
+        self.member.heartbeat();
         match &mut self.leader {
             Some(leader) => leader.tick(now),
             None if (self.unready || self.member.stopping) && self.member.fence(now) => {
@@ -164,20 +168,20 @@ impl Replica {
 
     pub fn stop(&mut self) {
         self.member.stopping = true;
-        self.member.beat();
+        self.member.heartbeat();
     }
 
     /// To be called once no request is open and none can come.
     pub fn leave(&mut self) {
         self.member.leaving = true;
-        self.member.beat();
+        self.member.heartbeat();
     }
 
     /// Takes a leader's call unless a later leader is known, and gives the session's number.
-    pub fn answer(&mut self, now: Instant, epoch: u64, from: &Name) -> Option<u64> {
+    pub fn accept_session(&mut self, now: Instant, epoch: u64, from: &Name) -> Option<u64> {
         self.notice_stall(now);
         self.epoch?;
-        self.learn(epoch);
+        self.observe_epoch(epoch);
         if self.epoch != Some(epoch) || self.leader.is_some() {
             return None;
         }
@@ -186,7 +190,7 @@ impl Replica {
     }
 
     /// The member's end of a session, until another has taken its place.
-    pub fn hear(&mut self, now: Instant, session: u64, message: Down) {
+    pub fn receive_from_leader(&mut self, now: Instant, session: u64, message: LeaderMessage) {
         self.notice_stall(now);
         if session == self.session {
             self.member.hear(now, message);
@@ -194,11 +198,11 @@ impl Replica {
     }
 
     /// `None` once the session is over.
-    pub fn say(&mut self, session: u64) -> Option<Vec<Up>> {
+    pub fn messages_for_leader(&mut self, session: u64) -> Option<Vec<MemberMessage>> {
         (session == self.session).then(|| self.member.say())
     }
 
-    pub fn hang_up(&mut self, session: u64) {
+    pub fn close_session(&mut self, session: u64) {
         if session == self.session {
             self.session += 1;
             self.member.disconnect();
@@ -212,7 +216,13 @@ impl Replica {
         }
     }
 
-    pub fn hear_from(&mut self, now: Instant, term: u64, name: &Name, message: Up) {
+    pub fn receive_from_member(
+        &mut self,
+        now: Instant,
+        term: u64,
+        name: &Name,
+        message: MemberMessage,
+    ) {
         self.notice_stall(now);
         if let Some(leader) = self.leading(term) {
             leader.hear(now, name, message);
@@ -221,7 +231,7 @@ impl Replica {
     }
 
     /// `None` once the term is over.
-    pub fn say_to(&mut self, term: u64, name: &Name) -> Option<Vec<Down>> {
+    pub fn messages_for_member(&mut self, term: u64, name: &Name) -> Option<Vec<LeaderMessage>> {
         self.leading(term).map(|leader| leader.say(name))
     }
 
@@ -232,41 +242,44 @@ impl Replica {
     }
 
     /// What a revision's gate is to be given now. A report must be posted straight after.
-    pub fn terms(&mut self, now: Instant, key: &Key) -> Terms {
+    pub fn effective_assignment(&mut self, now: Instant, key: &Key) -> EffectiveAssignment {
         self.notice_stall(now);
-        self.member.terms(now, key)
+        self.member.effective_assignment(now, key)
     }
 
-    pub fn post(&mut self, now: Instant, key: &Key, report: Report) -> Posted {
-        let posted = self.member.post(now, key, report);
+    pub fn submit_report(&mut self, now: Instant, key: &Key, report: Report) -> NextReport {
+        let posted = self.member.submit_report(now, key, report);
         self.exchange(now);
         let has_company = self.leader.as_ref().is_none_or(|leader| leader.members() > 1);
-        Posted { next: posted.next.filter(|_| has_company), urgent: posted.urgent && has_company }
+        NextReport {
+            next: posted.next.filter(|_| has_company),
+            urgent: posted.urgent && has_company,
+        }
     }
 
     /// Answers for a revision that has no gate here, or has none any more.
     pub fn withdraw(&mut self, now: Instant, key: &Key) {
-        self.rule(now, key, None);
+        self.publish_decision(now, key, None);
         self.member.withdraw(now, key);
         self.exchange(now);
     }
 
     /// Adds the load and traffic of the members that it leads to its own.
-    pub fn survey(
+    pub fn group_load(
         &mut self,
         now: Instant,
         key: &Key,
         load: &Load,
         sample: Option<Sample>,
-    ) -> Survey {
-        let mut survey = Survey { load: load.clone(), sample, ..Survey::default() };
-        let sure = self.is_sure(now);
+    ) -> GroupLoad {
+        let mut group_load = GroupLoad { load: load.clone(), sample, ..GroupLoad::default() };
+        let sure = self.holds_lease(now);
         if let Some(leader) = &mut self.leader {
-            survey.may_lower = sure && leader.missing(now).next().is_none();
-            leader.survey(now, key, &mut survey);
-            leader.news.remove(key);
+            group_load.all_heard = sure && leader.missing(now).next().is_none();
+            leader.group_load(now, key, &mut group_load);
+            leader.changes.remove(key);
         }
-        survey
+        group_load
     }
 
     pub fn note_departures(&mut self, key: &Key, pods: &[Pod]) {
@@ -276,21 +289,22 @@ impl Replica {
     }
 
     /// Tells all members what the autoscaler has decided, if this replica leads.
-    pub fn rule(&mut self, now: Instant, key: &Key, verdict: Option<Verdict>) {
+    pub fn publish_decision(&mut self, now: Instant, key: &Key, decision: Option<ScaleDecision>) {
         if let Some(leader) = self.leader.as_mut() {
-            leader.rule(now, key, verdict);
+            leader.publish_decision(now, key, decision);
         }
         self.exchange(now);
     }
 
-    pub fn take_news(&mut self) -> Option<News> {
-        let reported = self.leader.as_mut().map(|leader| std::mem::take(&mut leader.news));
-        let news = News {
-            all: std::mem::take(&mut self.member.upheaval),
-            ordered: std::mem::take(&mut self.member.news),
+    pub fn take_changes(&mut self) -> Option<Changes> {
+        let reported = self.leader.as_mut().map(|leader| std::mem::take(&mut leader.changes));
+        let changes = Changes {
+            all: std::mem::take(&mut self.member.all_changed),
+            assigned: std::mem::take(&mut self.member.changes),
             reported: reported.unwrap_or_default(),
         };
-        (news.all || !news.ordered.is_empty() || !news.reported.is_empty()).then_some(news)
+        (changes.all || !changes.assigned.is_empty() || !changes.reported.is_empty())
+            .then_some(changes)
     }
 
     fn open_session(&mut self, now: Instant, epoch: u64, leader: Name) {
@@ -323,7 +337,7 @@ impl Replica {
             return;
         }
         self.resign();
-        self.hang_up(self.session);
+        self.close_session(self.session);
         self.unready = true;
         self.member.fence(now);
     }

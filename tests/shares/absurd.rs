@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use wakegate::app::{Load, PodId};
-use wakegate::shares::{Down, Key, MemberStatus, Name, Replica, Report, Up};
+use wakegate::shares::{Key, LeaderMessage, MemberMessage, MemberStatus, Name, Replica, Report};
 
 #[test]
 fn the_leader_answers_a_report_of_the_largest_queue_and_wait() {
@@ -11,17 +11,18 @@ fn the_leader_answers_a_report_of_the_largest_queue_and_wait() {
     let names: [Name; 2] = ["leader".into(), "member".into()];
     let mut leader = Replica::new(names[0].clone());
     leader.lead(now, 1, &names.clone().map(|name| MemberStatus { name, ready: true }));
-    let term = leader.term().unwrap();
+    let term = leader.leader_epoch().unwrap();
     leader.connect(term, &names[1]);
-    leader.hear_from(now, term, &names[1], Up::Beat { stopping: false });
+    leader.receive_from_member(now, term, &names[1], MemberMessage::Heartbeat { stopping: false });
 
     let load = Load { held: u32::MAX, oldest_wait: Duration::MAX, ..Load::default() };
     let usable = vec![PodId("pod".into())];
     let report = Report { load, limit: u32::MAX, usable, ..Report::default() };
-    let line = serde_json::to_string(&Up::Report(Key("shop".into()), report.into())).unwrap();
-    leader.hear_from(now, term, &names[1], serde_json::from_str(&line).unwrap());
+    let line =
+        serde_json::to_string(&MemberMessage::Report(Key("shop".into()), report.into())).unwrap();
+    leader.receive_from_member(now, term, &names[1], serde_json::from_str(&line).unwrap());
 
-    let said = leader.say_to(term, &names[1]).unwrap();
-    let grants = |down: &Down| matches!(down, Down::Order(_, order) if !order.shares.is_empty());
+    let said = leader.messages_for_member(term, &names[1]).unwrap();
+    let grants = |down: &LeaderMessage| matches!(down, LeaderMessage::Assignment(_, assignment) if !assignment.shares.is_empty());
     assert!(said.iter().any(grants), "{said:?}");
 }

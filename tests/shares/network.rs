@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use wakegate::shares::{Down, LEASE, MemberStatus, Name, SESSION_TIMEOUT, Up};
+use wakegate::shares::{LEASE, LeaderMessage, MemberMessage, MemberStatus, Name, SESSION_TIMEOUT};
 
 use crate::world::{World, ms};
 
@@ -37,7 +37,7 @@ pub struct Session {
 }
 
 impl World {
-    fn roll(&self) -> Vec<MemberStatus> {
+    fn pod_list(&self) -> Vec<MemberStatus> {
         let standing = |node: usize| {
             let (replica, (from, to)) = (&self.nodes[node].replica, self.nodes[node].unready);
             let ready = !replica.is_stopping() && !(from..to).contains(&self.now);
@@ -61,16 +61,16 @@ impl World {
     }
 
     fn consult_lease(&mut self, node: usize) {
-        let (now, roll) = (self.now, self.roll());
+        let (now, pod_list) = (self.now, self.pod_list());
         let replica = &mut self.nodes[node].replica;
-        replica.learn(self.lease.epoch);
-        replica.set_unready(roll.iter().any(|pod| pod.name == *replica.name() && !pod.ready));
+        replica.observe_epoch(self.lease.epoch);
+        replica.set_unready(pod_list.iter().any(|pod| pod.name == *replica.name() && !pod.ready));
         if replica.should_hand_over(now) {
             replica.resign();
             (self.lease.holder, self.lease.renewed) = (None, now);
-        } else if replica.term().is_some() {
+        } else if replica.leader_epoch().is_some() {
             self.lease.renewed = now;
-            self.write_offs += replica.renew(now, (now, now + ms(7000)), &roll).len();
+            self.write_offs += replica.renew(now, (now, now + ms(7000)), &pod_list).len();
         } else {
             let courtesy = ms(if replica.is_stopping() { 1500 } else { 0 });
             let holder = self.lease.holder.filter(|h| *h != node && self.nodes[*h].alive);
@@ -82,15 +82,15 @@ impl World {
     }
 
     pub fn elect(&mut self, node: usize) {
-        let (now, roll) = (self.now, self.roll());
+        let (now, pod_list) = (self.now, self.pod_list());
         self.lease = Lease { epoch: self.lease.epoch + 1, holder: Some(node), renewed: now };
-        self.nodes[node].replica.lead(now, self.lease.epoch, &roll);
-        self.nodes[node].replica.renew(now, (now, now + ms(7000)), &roll);
+        self.nodes[node].replica.lead(now, self.lease.epoch, &pod_list);
+        self.nodes[node].replica.renew(now, (now, now + ms(7000)), &pod_list);
         self.dial(node);
     }
 
     fn dial(&mut self, leader: usize) {
-        let Some(term) = self.nodes[leader].replica.term() else { return };
+        let Some(term) = self.nodes[leader].replica.leader_epoch() else { return };
         for member in self.living().filter(|node| *node != leader).collect::<Vec<_>>() {
             let name = self.nodes[member].replica.name().clone();
             let in_use = |s: &Session| s.term == term && s.name == name && s.ends[0].open;
@@ -105,7 +105,8 @@ impl World {
             let (index, from) =
                 (self.sessions.len() - 1, self.nodes[leader].replica.name().clone());
             self.send(index, Side::Member, move |world| {
-                let Some(number) = world.nodes[member].replica.answer(world.now, term, &from)
+                let Some(number) =
+                    world.nodes[member].replica.accept_session(world.now, term, &from)
                 else {
                     return world.send(index, Side::Leader, move |w| w.close(index, Side::Leader));
                 };
@@ -142,29 +143,31 @@ impl World {
             let [leader, member] = ends.each_ref().map(|end| end.node);
             let replica = &mut self.nodes[node].replica;
             if side == Side::Leader {
-                let Some(messages) = replica.say_to(term, &name) else {
+                let Some(messages) = replica.messages_for_member(term, &name) else {
                     self.close(index, side);
                     continue;
                 };
                 for message in messages {
-                    self.messages += usize::from(matches!(message, Down::Order(..)));
+                    self.messages += usize::from(matches!(message, LeaderMessage::Assignment(..)));
                     self.send(index, Side::Member, move |world| {
                         let number = world.sessions[index].number;
-                        world.nodes[member].replica.hear(world.now, number, message);
+                        world.nodes[member].replica.receive_from_leader(world.now, number, message);
                     });
                 }
                 continue;
             }
-            let Some(messages) = replica.say(number) else {
+            let Some(messages) = replica.messages_for_leader(number) else {
                 self.close(index, side);
                 continue;
             };
             for message in messages {
-                self.messages += usize::from(matches!(message, Up::Report(..)));
+                self.messages += usize::from(matches!(message, MemberMessage::Report(..)));
                 let name = name.clone();
                 self.send(index, Side::Leader, move |world| {
                     if world.sessions[index].ends[0].open {
-                        world.nodes[leader].replica.hear_from(world.now, term, &name, message);
+                        world.nodes[leader]
+                            .replica
+                            .receive_from_member(world.now, term, &name, message);
                     }
                 });
             }
@@ -204,7 +207,7 @@ impl World {
             replica.disconnect(session.term, &session.name);
             Side::Member
         } else {
-            replica.hang_up(session.number);
+            replica.close_session(session.number);
             Side::Leader
         };
         self.send(index, other, move |world| world.close(index, other));

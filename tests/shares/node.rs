@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use wakegate::app::{Hold, WorkloadState};
 use wakegate::autoscaler::Event;
-use wakegate::gate::{Gate, Ticket};
+use wakegate::gate::{Gate, PendingPermit};
 use wakegate::revision::{Inputs, Reconciler, WriteResult};
-use wakegate::shares::{BEAT, Key, Name, Replica};
+use wakegate::shares::{HEARTBEAT, Key, Name, Replica};
 
 use crate::world::{Action, Request, World, ms};
 
@@ -21,11 +21,11 @@ pub struct Node {
     pub writes: u32,
     pub last_write: Option<WriteResult>,
     pub gate: Arc<Gate>,
-    attention: Arc<AtomicBool>,
+    notify: Arc<AtomicBool>,
     urgent: bool,
     due: Option<Instant>,
     asleep: bool,
-    pub held: VecDeque<(Request, Ticket)>,
+    pub held: VecDeque<(Request, PendingPermit)>,
     /// Its view of the workload, and that view's version.
     pub observed: (WorkloadState, u64),
     pub desired: u32,
@@ -44,15 +44,15 @@ pub struct Node {
 impl World {
     /// Starts a process in the pod `name`.
     pub fn launch(&mut self, name: Name) {
-        let attention = Arc::new(AtomicBool::new(false));
-        let flag = attention.clone();
+        let notify = Arc::new(AtomicBool::new(false));
+        let flag = notify.clone();
         self.nodes.push(Node {
             replica: Replica::new(name),
             reconciler: Reconciler::default(),
             writes: 0,
             last_write: None,
             gate: Gate::new(self.now, move || flag.store(true, Relaxed)),
-            attention,
+            notify,
             urgent: false,
             due: None,
             asleep: true,
@@ -76,27 +76,27 @@ impl World {
     fn tick(&mut self, node: usize) {
         self.nodes[node].replica.tick(self.now);
         self.poll(node);
-        self.at(self.now + BEAT, Some(node), move |world| world.tick(node));
+        self.at(self.now + HEARTBEAT, Some(node), move |world| world.tick(node));
     }
 
     /// Does what the last action has left to do.
     pub fn follow_up(&mut self, index: usize) {
-        while let Some((_, ticket)) = self.nodes[index].held.front_mut()
-            && let Some(verdict) = ticket.try_take()
+        while let Some((_, pending)) = self.nodes[index].held.front_mut()
+            && let Some(decision) = pending.try_take()
         {
             let (request, _) = self.nodes[index].held.pop_front().unwrap();
-            self.forward(request, verdict.unwrap());
+            self.forward(request, decision.unwrap());
         }
         let (now, node) = (self.now, &mut self.nodes[index]);
-        if node.replica.is_welcomed() {
+        if node.replica.has_joined() {
             node.in_service.get_or_insert(now + ms(300));
         }
-        let news = node.replica.take_news().unwrap_or_default();
-        let called = node.attention.swap(false, Relaxed);
+        let changes = node.replica.take_changes().unwrap_or_default();
+        let called = node.notify.swap(false, Relaxed);
         let pause = [
-            (news.all || !news.ordered.is_empty()).then_some(0),
+            (changes.all || !changes.assigned.is_empty()).then_some(0),
             (called && (node.urgent || node.asleep)).then_some(0),
-            (called || !news.reported.is_empty()).then_some(20),
+            (called || !changes.reported.is_empty()).then_some(20),
         ];
         if let Some(pause) = pause.into_iter().flatten().min() {
             self.step_by(index, now + ms(pause));

@@ -251,8 +251,8 @@ fn a_newcomer_is_not_welcomed_until_it_can_get_shares() {
     let [leader, ..] = cast(&world);
     world.freeze(leader, ms(100_000));
     world.launch("new".into());
-    assert!(!world.run_until(ms(35_000), |world| world.nodes[3].replica.is_welcomed()));
-    assert!(world.run_until(ms(10_000), |world| world.nodes[3].replica.is_welcomed()));
+    assert!(!world.run_until(ms(35_000), |world| world.nodes[3].replica.has_joined()));
+    assert!(world.run_until(ms(10_000), |world| world.nodes[3].replica.has_joined()));
     assert!(wait(&mut world, 3, 5) <= 2 * ROUND_TRIP);
 }
 

@@ -75,7 +75,7 @@ impl World {
             write_offs: 0,
         };
         (0..replicas).for_each(|pod| world.launch(format!("pod-{pod}").into()));
-        let joined = |world: &Self| world.nodes.iter().all(|node| node.replica.is_welcomed());
+        let joined = |world: &Self| world.nodes.iter().all(|node| node.replica.has_joined());
         assert!(world.run_until(ms(5000), joined), "the replicas never met");
         world
     }

@@ -43,7 +43,7 @@ impl Rules for Plain {
             awake.history.record(now, scaling, &gate.sample(now));
             awake.sampled = now;
         }
-        gate.arm_attention();
+        gate.arm_notify();
         let load = gate.load(now);
         let ready = workload.pods.iter().filter(|pod| pod.state == PodState::Ready).count() as u32;
         let averages = match &self.awake {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use wakegate::app::{PodId, PodState, Removal, ScaleChange};
-use wakegate::gate::{Gate, Permit, Ticket};
+use wakegate::gate::{Gate, PendingPermit, Permit};
 use wakegate::revision::{ScaleError, WriteResult};
 
 use super::cluster::Cluster;
@@ -53,10 +53,10 @@ struct World<'a, R> {
     cluster: Cluster,
     apps: BTreeMap<PodId, App>,
     gate: Arc<Gate>,
-    held: VecDeque<(Request, Ticket)>,
+    held: VecDeque<(Request, PendingPermit)>,
     rules: R,
     /// Set when the rules are to run.
-    attention: Arc<AtomicBool>,
+    notify: Arc<AtomicBool>,
     timer: Option<Duration>,
     last_write: Option<WriteResult>,
 }
@@ -70,8 +70,8 @@ pub fn run<R: Rules>(
 ) {
     // The gate breaks ties with the thread's generator.
     fastrand::seed(seed);
-    let (origin, attention) = (Instant::now(), Arc::new(AtomicBool::new(true)));
-    let flag = attention.clone();
+    let (origin, notify) = (Instant::now(), Arc::new(AtomicBool::new(true)));
+    let flag = notify.clone();
     let mut world = World {
         scenario,
         outcome,
@@ -85,7 +85,7 @@ pub fn run<R: Rules>(
         gate: Gate::new(origin, move || flag.store(true, Relaxed)),
         held: VecDeque::new(),
         rules: R::new(origin),
-        attention,
+        notify,
         timer: None,
         last_write: None,
     };
@@ -94,11 +94,11 @@ pub fn run<R: Rules>(
     }
     let end = scenario.requests.iter().map(|request| request.at).max().unwrap_or_default() + TAIL;
     loop {
-        if world.attention.swap(false, Relaxed) {
+        if world.notify.swap(false, Relaxed) {
             world.step(&mut watch);
         }
         world.release();
-        if !world.attention.load(Relaxed) && !world.advance(end) {
+        if !world.notify.load(Relaxed) && !world.advance(end) {
             break;
         }
     }
@@ -124,7 +124,7 @@ impl<R: Rules> World<'_, R> {
         self.outcome.pod_seconds += counted.as_secs_f64() * self.apps.len() as f64;
         self.time = next;
         if self.timer == Some(next) {
-            self.attention.store(true, Relaxed);
+            self.notify.store(true, Relaxed);
         } else if let Some((_, event)) = self.events.pop_first() {
             self.handle(event);
         }
@@ -146,7 +146,7 @@ impl<R: Rules> World<'_, R> {
 
     fn handle(&mut self, event: Event) {
         if !matches!(event, Event::Arrive(_) | Event::Finish(..)) {
-            self.attention.store(true, Relaxed);
+            self.notify.store(true, Relaxed);
         }
         match event {
             Event::Arrive(request) => self.arrive(request),
@@ -176,16 +176,16 @@ impl<R: Rules> World<'_, R> {
         self.gate.arrive(self.now());
         if let Some(permit) = self.gate.try_acquire(None) {
             self.deliver(request, permit);
-        } else if let Ok(ticket) = self.gate.hold(self.now(), None) {
-            self.held.push_back((request, ticket));
+        } else if let Ok(pending) = self.gate.hold(self.now(), None) {
+            self.held.push_back((request, pending));
         } else {
             self.gate.leave(self.now(), None);
         }
     }
 
     fn release(&mut self) {
-        while let Some((request, ticket)) = self.held.front_mut()
-            && let (request, Some(Ok(permit))) = (*request, ticket.try_take())
+        while let Some((request, pending)) = self.held.front_mut()
+            && let (request, Some(Ok(permit))) = (*request, pending.try_take())
         {
             self.held.pop_front();
             self.deliver(request, permit);

@@ -11,7 +11,7 @@ use crate::backend::process::Processes;
 use crate::backend::{Backend, OnChange};
 use crate::cluster::Cluster;
 use crate::control::work_queue::{QueueHandle, Trigger};
-use crate::peers::{Link, Listener, PeerEvent, PeerGroup};
+use crate::peers::{OnPeerEvent, PeerEvent, PeerGroup, PeerHandle};
 use crate::shares::Key;
 
 /// Names a Kubernetes workload in the whole cluster. `None` for processes and fixed endpoints.
@@ -72,25 +72,30 @@ impl BackendFactory {
         Some(Key(workload_key(spec).unwrap_or_else(|| spec.id().to_string()).into()))
     }
 
-    pub(super) fn link(&mut self, spec: &RevisionSpec, queue: &QueueHandle) -> Link {
+    pub(super) fn register(&mut self, spec: &RevisionSpec, queue: &QueueHandle) -> PeerHandle {
         self.issued += 1;
-        self.link_as(Key(self.issued.to_string().into()), spec, queue)
+        self.register_as(Key(self.issued.to_string().into()), spec, queue)
     }
 
     /// A link that takes the place of `earlier`, and so keeps its shares.
-    pub(super) fn relink(&self, earlier: &Link, spec: &RevisionSpec, queue: &QueueHandle) -> Link {
-        self.link_as(earlier.key().clone(), spec, queue)
+    pub(super) fn reregister(
+        &self,
+        earlier: &PeerHandle,
+        spec: &RevisionSpec,
+        queue: &QueueHandle,
+    ) -> PeerHandle {
+        self.register_as(earlier.key().clone(), spec, queue)
     }
 
-    fn link_as(&self, own_key: Key, spec: &RevisionSpec, queue: &QueueHandle) -> Link {
+    fn register_as(&self, own_key: Key, spec: &RevisionSpec, queue: &QueueHandle) -> PeerHandle {
         let queue = queue.clone();
-        let listener: Listener = Rc::new(move |event| match event {
+        let listener: OnPeerEvent = Rc::new(move |event| match event {
             PeerEvent::Changed => queue.push(Trigger::Changed),
             PeerEvent::Reported => queue.push(Trigger::Reported),
         });
         match self.peers.as_ref().zip(self.shared_key(spec)) {
-            Some((peers, key)) => peers.link(key, listener),
-            None => self.alone.link(own_key, listener),
+            Some((peers, key)) => peers.register(key, listener),
+            None => self.alone.register(own_key, listener),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::app::{Blocker, Interner, Revision, Scaling, Timetable, WorkloadState}
 use crate::backend::Backend;
 use crate::control::work_queue::{QueueHandle, Trigger};
 use crate::gate::Gate;
-use crate::peers::Link;
+use crate::peers::PeerHandle;
 use crate::revision::{
     Applied, Exit, Floor, Inputs, Lifecycle, Outputs, Reconciler, RevisionStatus, Traffic,
     WriteResult,
@@ -28,7 +28,7 @@ pub struct ScaleTarget {
     /// The status that the last reconcile gave.
     pub status: Arc<RevisionStatus>,
     backend: Box<dyn Backend>,
-    link: Link,
+    peers: PeerHandle,
     reconciler: Reconciler,
     settings: Settings,
     /// Where the latest write of the scale leaves its result.
@@ -71,7 +71,7 @@ impl ScaleTarget {
         Self {
             lifecycle: Lifecycle::Active,
             status: STATUSES.intern(RevisionStatus::default()),
-            link: factory.link(&spec, queue),
+            peers: factory.register(&spec, queue),
             reconciler: Reconciler::default(),
             settings: Settings::new(&spec, backend.workload_state()),
             last_write: None,
@@ -105,10 +105,10 @@ impl ScaleTarget {
         self.backend.update(spec.revision());
         let returns = has_moved || self.lifecycle != Lifecycle::Active;
         let key = factory.shared_key(&spec);
-        if key.as_ref().is_some_and(|key| key != self.link.key()) {
-            self.link = factory.link(&spec, queue);
+        if key.as_ref().is_some_and(|key| key != self.peers.key()) {
+            self.peers = factory.register(&spec, queue);
         } else if returns {
-            self.link = factory.relink(&self.link, &spec, queue);
+            self.peers = factory.reregister(&self.peers, &spec, queue);
         }
         self.settings = Settings::new(&spec, self.backend.workload_state());
         (self.spec, self.lifecycle) = (spec, Lifecycle::Active);
@@ -134,10 +134,10 @@ impl ScaleTarget {
         replaced: Vec<Arc<RevisionStatus>>,
     ) -> Applied {
         let traffic = self.reconciler.read_gate(now, owner.gate);
-        self.run(now, owner, traffic, replaced, |outputs, status, owner, link| {
+        self.run(now, owner, traffic, replaced, |outputs, status, owner, peers| {
             // The status comes first, so that no client is answered ahead of it.
             owner.recorder.publish(status);
-            let applied = link.with(|replica, key| outputs.apply(now, owner.gate, replica, key));
+            let applied = peers.with(|replica, key| outputs.apply(now, owner.gate, replica, key));
             owner.recorder.follow_wake(now, outputs, &applied.load);
             applied
         })
@@ -151,8 +151,8 @@ impl ScaleTarget {
         traffic: &Traffic,
     ) -> Applied {
         let traffic = Traffic { load: traffic.load.on(&self.workload().pods), sample: None };
-        self.run(now, owner, traffic, Vec::new(), |outputs, _, _, link| {
-            link.with(|replica, key| {
+        self.run(now, owner, traffic, Vec::new(), |outputs, _, _, peers| {
+            peers.with(|replica, key| {
                 outputs.report(now, outputs.traffic.load.clone(), replica, key)
             })
         })
@@ -165,7 +165,7 @@ impl ScaleTarget {
         owner: &mut Owner<'_>,
         traffic: Traffic,
         replaced: Vec<Arc<RevisionStatus>>,
-        apply: impl FnOnce(&Outputs<'_>, &Arc<RevisionStatus>, &mut Owner<'_>, &Link) -> Applied,
+        apply: impl FnOnce(&Outputs<'_>, &Arc<RevisionStatus>, &mut Owner<'_>, &PeerHandle) -> Applied,
     ) -> Applied {
         let workload = self.workload();
         if workload.annotations != self.settings.workload.annotations {
@@ -197,11 +197,11 @@ impl ScaleTarget {
             replaced,
         };
 
-        self.link.stand_aside_if_displaced();
+        self.peers.detach_if_replaced();
         let outputs =
-            self.reconciler.reconcile(now, inputs, &mut self.link.replica(), self.link.key());
+            self.reconciler.reconcile(now, inputs, &mut self.peers.replica(), self.peers.key());
         self.status = STATUSES.intern(outputs.status.clone());
-        let mut applied = apply(&outputs, &self.status, owner, &self.link);
+        let mut applied = apply(&outputs, &self.status, owner, &self.peers);
         owner.recorder.count(&outputs);
 
         self.backend.set_authority(outputs.authority);

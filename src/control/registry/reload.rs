@@ -106,7 +106,7 @@ impl Registry {
         let earlier = self.by_workload.insert(workload_key(spec)?.into(), key)?;
         let holder = self.controllers.get_mut(&earlier)?;
         let target = holder.take_target(spec.revision())?;
-        holder.gate.hand_over(&target.workload().pods, gate);
+        holder.gate.transfer_endpoints(&target.workload().pods, gate);
         self.queue.schedule(earlier, now);
         Some(target)
     }

@@ -69,7 +69,7 @@ impl Alternatives {
             let after = self.fallback_after.filter(|_| self.fallback.load().is_some());
             let Some(after) = after else { return pending().await };
             sleep_until((arrived + after).into()).await;
-            if gate.is_divided() {
+            if gate.is_limit_shared() {
                 sleep_until((arrived + HANDOVER).into()).await;
             }
         };
@@ -132,7 +132,7 @@ impl ProxyRequest {
             return self.conclude(Err(failure), format);
         };
         let gate = &guard.target.gate;
-        gate.call_for_pods(Instant::now());
+        gate.request_wake(Instant::now());
 
         if let Some(fallback) = alternatives.fallback.load_full().filter(|_| failure != Starting)
             && let Some(selection) = guard.client.choose(&fallback, None)

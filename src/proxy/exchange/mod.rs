@@ -244,7 +244,7 @@ impl Exchange {
     }
 
     fn finish(&mut self) {
-        self.guard.outcome.get_or_insert(Outcome::answered(self.status.as_u16()));
+        self.guard.outcome.get_or_insert(Outcome::from_status(self.status.as_u16()));
         self.body = IncomingBody::Empty;
         if let Some(pooled) = self.pooled.take() {
             pooled.finish(*self.guard.ended.insert(Instant::now()));

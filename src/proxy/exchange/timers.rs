@@ -122,7 +122,7 @@ impl RequestTimers {
             }
             if now >= self.pace.0 {
                 let slow = progress.awaits_client && progress.sent - self.pace.1 < MIN_UPLOAD_BYTES;
-                if slow && permit.is_some_and(Permit::is_wanted) {
+                if slow && permit.is_some_and(Permit::is_contended) {
                     return Poll::Ready(Failure::SlowUpload);
                 }
                 self.pace = (now + slow_upload, progress.sent);

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::GateUpdate;
 
 #[derive(Clone, Copy)]
-pub(super) enum Pacing {
+pub(super) enum SlowStart {
     Asleep,
     /// Woken, with no pod ready.
     Starting,
@@ -27,7 +27,7 @@ pub(super) struct Pace {
     pub until: Option<Instant>,
 }
 
-impl Pacing {
+impl SlowStart {
     pub fn is_asleep(&self) -> bool {
         matches!(self, Self::Asleep)
     }

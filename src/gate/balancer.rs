@@ -37,7 +37,7 @@ impl From<Affinity> for Preference {
 
 /// Takes a permit on the best pod that has one. Gives `None` only if none has, or if the request has
 /// to wait for its own pod.
-pub(super) fn take(
+pub(super) fn acquire(
     endpoints: &[Arc<Endpoint>],
     preference: Option<Preference>,
 ) -> Option<Arc<Endpoint>> {
