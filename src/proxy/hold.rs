@@ -7,14 +7,14 @@ use std::time::Instant;
 
 use tokio::time::sleep_until;
 
-use super::failure::Failure;
-use super::guard::RequestGuard;
-use super::upload::ReplayBody;
+use super::request::failure::Failure;
+use super::request::guard::RequestGuard;
+use super::request::replay_body::ReplayBody;
 use crate::gate::Preference;
 
 /// Gives `visit` a permit, in place of the one it has if it has one. `call_deadline` is when its
 /// client stops waiting.
-pub(super) async fn wait(
+pub(crate) async fn wait(
     guard: &mut RequestGuard,
     upload: Option<&ReplayBody>,
     preference: Option<Preference>,

@@ -3,35 +3,11 @@
 //! Each traffic thread runs a runtime of its own, with its own client connections and its own
 //! connections to pods. `request` is the place to start reading.
 
-mod abandoned;
-mod alarm;
-mod allowance;
 mod budget;
-mod call;
-mod client;
-mod destination;
-mod detour;
-mod door;
-mod exchange;
-mod failure;
-mod fixed;
-mod forwarded;
-mod grpc;
-mod guard;
-mod head;
-mod headers;
+mod downstream;
 mod hold;
-mod http1;
-mod http2;
-mod listener;
-mod login;
-mod reply;
+mod lazy_timer;
 mod request;
-mod shared;
-mod socket;
-mod tls;
-mod upload;
-mod worker;
 
 use std::io;
 use std::net::SocketAddr;
@@ -44,18 +20,18 @@ use ipnet::IpNet;
 use rustls::sign::CertifiedKey;
 use tokio::sync::oneshot;
 
-pub use destination::{Destination, Target};
-pub use detour::Alternatives;
-pub use door::ServiceListener;
+pub use downstream::listener::bind;
+pub use downstream::service_listener::ServiceListener;
+pub use downstream::tls::certified_key;
+pub use request::alternatives::Alternatives;
+pub use request::destination::{Destination, Target};
 #[cfg(fuzzing)]
-pub use head::rules::assert_head_rules;
-pub use listener::bind;
-pub use tls::certified_key;
+pub use request::head::rules::assert_head_rules;
 
 use crate::route::{Hosts, Table};
 use crate::sync::lock;
-use listener::Listener;
-use shared::{Command, Mode, Shared};
+use downstream::listener::Listener;
+use downstream::workers::{Command, Mode, Shared};
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -97,7 +73,8 @@ impl Proxy {
         let unopened = Mutex::new([Some(plain), tls].into_iter().flatten().collect());
         let proxy = Self { shared, address, tls_address, unopened };
         for (index, inbox) in inboxes.into_iter().enumerate() {
-            worker::spawn(index, proxy.shared.clone(), inbox).map_err(StartError::Thread)?;
+            downstream::worker::spawn(index, proxy.shared.clone(), inbox)
+                .map_err(StartError::Thread)?;
         }
         Ok(proxy)
     }

@@ -15,7 +15,7 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::dial_limiter::DialPermit;
 use super::{
-    BodyError, Corked, Http2Body, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED,
+    BodyError, BufferedIo, Http2Body, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED,
     STREAM_WINDOW, SendError, Stream, WindowBudget, WindowShare, pipe,
 };
 
@@ -35,7 +35,7 @@ impl Connection {
             true => SendError::NotTaken(error.into()),
             false => SendError::Broken(error.into()),
         };
-        let (corked, window_budget) = (Corked::new(stream), WindowBudget::upstream());
+        let (io, window_budget) = (BufferedIo::new(stream), WindowBudget::upstream());
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEADER_BYTES as u32)
@@ -46,14 +46,13 @@ impl Connection {
             .max_concurrent_reset_streams(4 * MAX_STREAMS)
             .max_frame_size(MAX_FRAME)
             .max_send_buffer_size(MAX_QUEUED)
-            .handshake(corked.clone())
+            .handshake(io.clone())
             .await
             .map_err(failed)?;
         // The pod's settings come before its answer to a ping. Without its stream limit, requests
         // could queue unseen inside the connection.
         if let Some(mut pings) = connection.ping_pong() {
-            match corked.drive(select(&mut connection, pin!(pings.ping(h2::Ping::opaque())))).await
-            {
+            match io.drive(select(&mut connection, pin!(pings.ping(h2::Ping::opaque())))).await {
                 Either::Left((ended, _)) => {
                     return Err(ended.map_or_else(failed, |()| SendError::NotTaken(BodyError::Cut)));
                 }
@@ -63,7 +62,7 @@ impl Connection {
         permit.end_dial();
         spawn_local(async move {
             // Its errors reach its streams.
-            _ = corked.drive(connection).await;
+            _ = io.drive(connection).await;
             drop(permit);
         });
         Ok(Self { sender: RefCell::new(sender), reused: Cell::new(false), window_budget })

@@ -1,7 +1,7 @@
 //! Connections to a pod, for traffic and for probes.
 
 mod body;
-mod cork;
+mod buffered_io;
 mod descriptors;
 mod dial_limiter;
 mod driver;
@@ -22,7 +22,7 @@ use std::io;
 use std::net::SocketAddr;
 
 pub use body::{BodyError, IncomingBody};
-pub use cork::{Corked, yield_poll};
+pub use buffered_io::{BufferedIo, yield_poll};
 pub use descriptors::{Descriptor, Descriptors, raise_file_limit};
 pub use http2_body::Http2Body;
 pub use pinned::Pinned;

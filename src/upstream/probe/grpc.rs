@@ -7,7 +7,7 @@ use http::Request;
 use http::header::{CONTENT_TYPE, TE, USER_AGENT};
 use http_body_util::Full;
 
-use super::{ProbeError, exchange};
+use super::{ProbeError, client};
 
 pub const CHECK_PATH: &str = "/grpc.health.v1.Health/Check";
 
@@ -44,9 +44,9 @@ pub(super) async fn check(address: SocketAddr, service: &str) -> Result<(), Prob
     let request = Request::post(format!("http://{address}{CHECK_PATH}"))
         .header(CONTENT_TYPE, "application/grpc")
         .header(TE, "trailers")
-        .header(USER_AGENT, exchange::USER_AGENT)
+        .header(USER_AGENT, client::USER_AGENT)
         .body(Full::new(request(service)))?;
-    let received = exchange::send(exchange::connect(address).await?, request, true).await?;
+    let received = client::send(client::connect(address).await?, request, true).await?;
     let status = received.trailers.as_ref().and_then(|trailers| trailers.get("grpc-status"));
     if status.is_some_and(|status| status == "0") && received.body == response(true) {
         Ok(())

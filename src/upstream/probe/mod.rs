@@ -2,9 +2,9 @@
 //!
 //! Every probe opens a connection of its own, and only ever to the IP that it is given.
 
-mod exchange;
-mod get;
+mod client;
 pub mod grpc;
+mod http_get;
 #[cfg(test)]
 mod tests;
 mod unverified;
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-pub use self::get::HttpGet;
+pub use self::http_get::HttpGet;
 use crate::app::{Port, Protocol, Revision};
 
 /// For probes that wakegate makes up itself. A pod's own probe brings its timeout.
@@ -85,7 +85,7 @@ impl Probe {
         let address = SocketAddr::new(ip, self.port);
         let check = async {
             match &self.check {
-                Check::Tcp => exchange::connect(address).await.map(drop),
+                Check::Tcp => client::connect(address).await.map(drop),
                 // Boxed, so that the many waits on a TCP probe stay small.
                 Check::Http(get) => Box::pin(get.check(address)).await,
                 Check::Grpc { service } => Box::pin(grpc::check(address, service)).await,

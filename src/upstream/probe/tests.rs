@@ -33,7 +33,7 @@ async fn respond(
         "/headers" => passes_if(
             head.headers["host"] == "shop.example"
                 && head.headers["x-token"] == "7"
-                && head.headers["user-agent"] == exchange::USER_AGENT
+                && head.headers["user-agent"] == client::USER_AGENT
                 && !head.headers.contains_key("accept"),
         ),
         grpc::CHECK_PATH => {

@@ -1,0 +1,122 @@
+//! Copies the bytes of a tunnel.
+//!
+//! Tunnels are many and mostly quiet, so unlike `tokio::io::copy` they share their thread's buffer.
+//! One keeps only the bytes that its receiver could not take at once.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::upstream::poll_write_all;
+
+thread_local! {
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
+}
+
+/// Ends once both sides have, or either fails.
+pub(crate) fn copy_bidirectional(
+    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    pod: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> impl Future<Output = io::Result<()>> {
+    let (mut up, mut down, mut up_first) = (Relay::default(), Relay::default(), false);
+    poll_fn(move |cx| {
+        // A busy way uses up the task's budget, so they take turns at going first.
+        up_first = !up_first;
+        let (first, second) = match up_first {
+            true => (up.poll(cx, client, pod)?, down.poll(cx, pod, client)?),
+            false => (down.poll(cx, pod, client)?, up.poll(cx, client, pod)?),
+        };
+        if first.is_ready() { second.map(Ok) } else { Poll::Pending }
+    })
+}
+
+#[derive(Default)]
+struct Relay {
+    unsent: Option<Bytes>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Reading,
+    Writing,
+    Closing,
+    Closed,
+}
+
+impl Relay {
+    /// Ready once `from` has ended and `to` has been told so.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut (impl AsyncRead + Unpin),
+        to: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<io::Result<()>> {
+        let mut to = Pin::new(to);
+        loop {
+            self.phase = match self.phase {
+                Phase::Reading => ready!(BUFFER.with_borrow_mut(|buffer| {
+                    let mut chunk = ReadBuf::new(buffer);
+                    ready!(Pin::new(&mut *from).poll_read(cx, &mut chunk))?;
+                    let mut chunk = chunk.filled();
+                    if chunk.is_empty() {
+                        return Poll::Ready(io::Result::Ok(Phase::Closing));
+                    }
+                    if poll_write_all(cx, to.as_mut(), &mut chunk)?.is_pending() {
+                        self.unsent = Some(Bytes::copy_from_slice(chunk));
+                    }
+                    Poll::Ready(Ok(Phase::Writing))
+                }))?,
+                Phase::Writing => {
+                    if let Some(unsent) = &mut self.unsent {
+                        ready!(poll_write_all(cx, to.as_mut(), unsent))?;
+                        self.unsent = None;
+                    }
+                    ready!(to.as_mut().poll_flush(cx))?;
+                    Phase::Reading
+                }
+                Phase::Closing => {
+                    ready!(to.as_mut().poll_shutdown(cx))?;
+                    Phase::Closed
+                }
+                Phase::Closed => return Poll::Ready(Ok(())),
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, join, repeat, sink};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_way_that_never_pauses_does_not_hold_up_the_other() {
+        for client_is_busy in [true, false] {
+            let ((to_busy, mut heard), (mut said, from_quiet)) = (duplex(16), duplex(16));
+            said.write_all(b"stop").await.unwrap();
+            let mut busy = join(repeat(0).take(1 << 28), to_busy);
+            let mut quiet = join(from_quiet, sink());
+            let tunnel = async {
+                match client_is_busy {
+                    true => copy_bidirectional(&mut busy, &mut quiet).await,
+                    false => copy_bidirectional(&mut quiet, &mut busy).await,
+                }
+            };
+            // Outside the budget, which the tunnel shares here.
+            let listening = tokio::task::coop::unconstrained(heard.read_u32());
+            tokio::select! {
+                ended = tunnel => panic!("it ended: {ended:?}"),
+                word = listening => assert_eq!(&word.unwrap().to_be_bytes(), b"stop"),
+            }
+            assert!(busy.reader().limit() > 0, "the quiet side had to wait for the end");
+        }
+    }
+}

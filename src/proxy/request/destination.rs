@@ -1,0 +1,189 @@
+//! What a route leads to: revisions, and the settings for the way there.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue};
+use tokio::sync::watch;
+
+use super::alternatives::Alternatives;
+use super::failure::Failure;
+use super::headers;
+use super::local_reply::FixedResponse;
+use crate::app::{
+    self, Address, App, Hold, Port, PortRef, Protocol, Revision, RevisionId, Route, Span,
+};
+use crate::gate::{Affinity, Availability, Endpoint, Gate, Preference, affinity_of};
+use crate::upstream::{PoolKey, Trust};
+
+/// A revision, as the proxy needs it.
+pub struct Target {
+    pub(crate) id: RevisionId,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) hold: Hold,
+    pub(crate) finish_abandoned: bool,
+    pub(crate) alternatives: Option<Arc<Alternatives>>,
+    weight: u32,
+    /// `None` where the pods speak no TLS.
+    trust: Option<PodTrust>,
+}
+
+/// What a revision's pods are verified with, if that could be had. It is settled once the sender
+/// is gone; until then, requests wait.
+pub type PodTrust = watch::Receiver<Option<Trust>>;
+
+impl Target {
+    pub fn new(
+        app: &App,
+        revision: &Revision,
+        gate: Arc<Gate>,
+        trust: Option<PodTrust>,
+        alternatives: Option<Arc<Alternatives>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id: app.id.revision(&revision.name),
+            gate,
+            hold: app.spec.hold,
+            finish_abandoned: revision.finish_abandoned,
+            weight: revision.weight.unwrap_or(1),
+            trust,
+            alternatives,
+        })
+    }
+
+    pub(crate) async fn trust(&self) -> Result<Option<Trust>, Failure> {
+        let Some(trust) = &self.trust else { return Ok(None) };
+        if trust.has_changed().is_ok() {
+            let mut unsettled = trust.clone();
+            Box::pin(async { while unsettled.changed().await.is_ok() {} }).await;
+        }
+        trust.borrow().clone().map(Some).ok_or(Failure::Misconfigured)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub response_start: Duration,
+    pub stall: Duration,
+    pub slow_upload: Duration,
+}
+
+pub struct Destination {
+    /// Each target with the sum of the weights up to and including its own.
+    split: Box<[(u64, Arc<Target>)]>,
+    affinity: Option<Box<app::Affinity>>,
+    port: Option<PortRef>,
+    protocol: Option<Protocol>,
+    pub(crate) strip_prefix: bool,
+    /// Its requests neither wake a revision nor keep it up.
+    pub(crate) passive: bool,
+    pub(crate) while_asleep: Option<Box<FixedResponse>>,
+    pub(crate) timeouts: Timeouts,
+}
+
+/// The revision that a request goes to, and which of its pods should get it.
+pub(crate) struct Selection {
+    pub target: Arc<Target>,
+    pub preference: Option<Preference>,
+}
+
+/// What keeps a client's requests together.
+pub(crate) struct StickyKey {
+    pub affinity: Affinity,
+    /// For a client that has no cookie yet.
+    pub set_cookie: Option<HeaderValue>,
+}
+
+impl Destination {
+    pub fn new(app: &App, route: &Route, targets: &[Arc<Target>]) -> Arc<Self> {
+        let weight = |target: &Target| match &route.revision {
+            Some(pinned) => u64::from(**pinned == *target.id.name),
+            None => u64::from(target.weight),
+        };
+        let split = targets.iter().filter(|target| weight(target) > 0).scan(0, |sum, target| {
+            *sum += weight(target);
+            Some((*sum, target.clone()))
+        });
+        let (own, apps) = (route.timeouts, app.spec.timeouts);
+        let pick = |own: Option<Span>, apps, seconds| own.or(apps).unwrap_or(Span::secs(seconds)).0;
+        Arc::new(Self {
+            split: split.collect(),
+            affinity: app.spec.affinity.clone(),
+            port: route.port.clone(),
+            protocol: route.protocol,
+            strip_prefix: route.strip_prefix,
+            passive: !route.wakes(),
+            while_asleep: route.while_asleep.as_deref().map(FixedResponse::new).map(Box::new),
+            timeouts: Timeouts {
+                response_start: pick(own.response_start, apps.response_start, 300),
+                stall: pick(own.stall, apps.stall, 3600),
+                slow_upload: pick(own.slow_upload, apps.slow_upload, 30),
+            },
+        })
+    }
+
+    pub(crate) fn sticky_key(&self, headers: &HeaderMap, tls: bool) -> Option<StickyKey> {
+        let known = |value: &[u8]| StickyKey { affinity: affinity_of(value), set_cookie: None };
+        let app::Affinity { header, cookie } = self.affinity.as_deref()?;
+        if let Some(header) = header {
+            return Some(known(headers.get(header)?.as_bytes()));
+        }
+        let name = cookie.as_ref()?;
+        headers::cookie(headers, name).map(known).or_else(|| {
+            let value = format!("{:016x}", fastrand::u64(..));
+            let secure = if tls { "; Secure" } else { "" };
+            let line = format!("{name}={value}; Path=/; HttpOnly; SameSite=Lax{secure}");
+            Some(StickyKey { set_cookie: line.try_into().ok(), ..known(value.as_bytes()) })
+        })
+    }
+
+    /// Picks a revision by weight. A client with an affinity keeps its place on the scale, so a
+    /// shift of weight moves only the clients that it must.
+    pub(crate) fn target(&self, affinity: Option<Affinity>) -> Option<&Arc<Target>> {
+        let (total, _) = self.split.last()?;
+        let place = affinity.map_or_else(|| fastrand::u64(..), |affinity| affinity.0);
+        let point = ((u128::from(place) * u128::from(*total)) >> 64) as u64;
+        let (_, target) = self.split.iter().find(|(sum, _)| point < *sum)?;
+        Some(if self.passive { self.awake_or(target) } else { target })
+    }
+
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {
+        self.split.iter().map(|(_, target)| target)
+    }
+
+    /// A request that cannot wake its revision is better served by any other that is up.
+    #[cold]
+    fn awake_or<'a>(&'a self, chosen: &'a Arc<Target>) -> &'a Arc<Target> {
+        let mut all = [chosen].into_iter().chain(self.targets());
+        all.find(|target| target.gate.availability() == Availability::Serving).unwrap_or(chosen)
+    }
+
+    /// Whether this route goes to the port that the pod's readiness is about.
+    pub(crate) fn uses_main_port(&self, endpoint: &Endpoint) -> bool {
+        let address = endpoint.address();
+        self.port_at(&address) == Some(address.port)
+    }
+
+    fn port_at(&self, address: &Address) -> Option<Port> {
+        let Some(wanted) = &self.port else { return Some(address.port) };
+        let port = Port::find(wanted, &address.named)?;
+        Some(if port.number == address.port.number { address.port } else { port })
+    }
+
+    pub(crate) fn pool_key(
+        &self,
+        endpoint: &Endpoint,
+        trust: Option<Trust>,
+    ) -> Result<PoolKey, Failure> {
+        let address = endpoint.address();
+        let port = self.port_at(&address).ok_or(Failure::Misconfigured)?;
+        Ok(PoolKey {
+            pod: endpoint.serial,
+            socket: SocketAddr::new(address.ip, port.number),
+            protocol: self.protocol.unwrap_or(port.protocol),
+            trust,
+            owner: None,
+        })
+    }
+}

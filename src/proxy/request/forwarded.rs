@@ -1,0 +1,183 @@
+//! The headers that tell a pod who is asking: `Forwarded` (RFC 7239) and `X-Forwarded-*`.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+
+use http::header::FORWARDED;
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::headers::{items, joined};
+use crate::telemetry::ClientInfo;
+
+const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// The other end of a connection.
+pub(crate) struct Forwarding {
+    pub peer: IpAddr,
+    pub tls: bool,
+    /// Whether what it says of earlier hops is believed.
+    trusted: bool,
+    /// The requests on a connection mostly name the same host.
+    last_site: RefCell<Option<Rc<RequestHost>>>,
+}
+
+/// A host as one connection named it, with the header values that follow from that.
+pub(crate) struct RequestHost {
+    /// `None` where an HTTP/1.0 client named no host.
+    pub authority: Option<Authority>,
+    pub host: HeaderValue,
+    /// Without the port.
+    pub name: Box<str>,
+    peer: HeaderValue,
+    scheme: HeaderValue,
+    forwarded: HeaderValue,
+}
+
+impl RequestHost {
+    /// Names this connection as the first hop.
+    pub fn set_forwarded_headers(&self, headers: &mut HeaderMap) {
+        // A map that is nearly full would otherwise grow more than once.
+        _ = headers.try_reserve(5);
+        headers.insert(FOR, self.peer.clone());
+        headers.insert(PROTO, self.scheme.clone());
+        if self.authority.is_some() {
+            headers.insert(HOST, self.host.clone());
+        }
+        headers.insert(FORWARDED, self.forwarded.clone());
+    }
+}
+
+impl Forwarding {
+    pub fn new(peer: IpAddr, tls: bool, trusted: bool) -> Self {
+        Self { peer, tls, trusted, last_site: RefCell::default() }
+    }
+
+    pub fn caller(&self) -> ClientInfo {
+        ClientInfo { peer: self.peer, tls: self.tls, trusted: self.trusted }
+    }
+
+    fn scheme(&self) -> &'static str {
+        self.caller().scheme()
+    }
+
+    /// `None` unless `host` is empty or a host with an optional port.
+    pub fn site(&self, host: &[u8]) -> Option<Rc<RequestHost>> {
+        let mut last = self.last_site.borrow_mut();
+        if last.as_ref().is_none_or(|site| site.host != *host) {
+            let authority = match host {
+                [] => None,
+                _ => Some(Authority::try_from(host).ok().filter(is_host_and_port)?),
+            };
+            let element = element(Some(self.peer), Some((host, self.scheme().as_bytes())));
+            *last = Some(Rc::new(RequestHost {
+                name: authority.as_ref().map_or("", Authority::host).into(),
+                authority,
+                host: HeaderValue::from_bytes(host).ok()?,
+                peer: self.peer.to_string().try_into().ok()?,
+                scheme: HeaderValue::from_static(self.scheme()),
+                forwarded: element.try_into().ok()?,
+            }));
+        }
+        last.clone()
+    }
+
+    /// Adds this hop to what a trusted peer said of earlier ones, and removes what any other said.
+    /// Tells whether that left the headers complete; if not, they need [`Site::stamp`].
+    pub fn sanitize(&self, site: &RequestHost, headers: &mut HeaderMap) -> bool {
+        if !headers.keys().any(is_forwarding_header) {
+            return false;
+        }
+        if self.trusted {
+            self.extend(site, headers);
+        } else {
+            for name in headers
+                .keys()
+                .filter(|name| is_forwarding_header(name))
+                .cloned()
+                .collect::<Vec<_>>()
+            {
+                headers.remove(name);
+            }
+        }
+        self.trusted
+    }
+
+    fn extend(&self, site: &RequestHost, headers: &mut HeaderMap) {
+        headers.entry(PROTO).or_insert_with(|| site.scheme.clone());
+        if site.authority.is_some() {
+            headers.entry(HOST).or_insert_with(|| site.host.clone());
+        }
+        if let Some(chain) = joined(headers, &FOR, b", ", Some(&site.peer)) {
+            headers.insert(FOR, chain);
+        }
+        let forwarded = match headers.contains_key(FORWARDED) {
+            true => joined(headers, &FORWARDED, b", ", Some(&site.forwarded)),
+            false => from_x_forwarded(headers),
+        };
+        headers.insert(FORWARDED, forwarded.unwrap_or_else(|| site.forwarded.clone()));
+    }
+}
+
+fn is_host_and_port(authority: &Authority) -> bool {
+    let is_port = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit());
+    let rest = authority.as_str().strip_prefix(authority.host());
+    !authority.host().is_empty()
+        && !authority.as_str().contains('@')
+        && rest.is_some_and(|rest| rest.is_empty() || rest.strip_prefix(':').is_some_and(is_port))
+}
+
+/// Whether a header speaks of earlier hops. CGI and WSGI servers read `_` in a name as `-`.
+fn is_forwarding_header(name: &HeaderName) -> bool {
+    match name.as_str().as_bytes() {
+        [b'x', b'-' | b'_', rest @ ..] => {
+            matches!(rest.strip_prefix(b"forwarded"), Some([b'-' | b'_', ..]))
+                || matches!(rest, b"real-ip" | b"real_ip")
+        }
+        name => name == b"forwarded",
+    }
+}
+
+fn from_x_forwarded(headers: &HeaderMap) -> Option<HeaderValue> {
+    let mut first = items(headers, &HOST).next().zip(items(headers, &PROTO).next());
+    let elements: Vec<Vec<u8>> = items(headers, &FOR)
+        .map(|node| {
+            let node = str::from_utf8(node).unwrap_or_default();
+            let ip = node.parse().or_else(|_| node.parse().map(|with: SocketAddr| with.ip()));
+            element(ip.ok(), first.take())
+        })
+        .collect();
+    elements.join(&b", "[..]).try_into().ok()
+}
+
+/// One hop of `Forwarded`: its client, and the host and scheme that the client asked for.
+fn element(client: Option<IpAddr>, asked: Option<(&[u8], &[u8])>) -> Vec<u8> {
+    let mut element = match client {
+        Some(IpAddr::V4(ip)) => format!("for={ip}"),
+        Some(IpAddr::V6(ip)) => format!("for=\"[{ip}]\""),
+        None => "for=unknown".into(),
+    }
+    .into_bytes();
+    if let Some((host, scheme)) = asked {
+        push_pair(&mut element, ";host=", host);
+        push_pair(&mut element, ";proto=", scheme);
+    }
+    element
+}
+
+fn push_pair(element: &mut Vec<u8>, key: &str, value: &[u8]) {
+    element.extend(key.as_bytes());
+    let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
+    if !value.is_empty() && value.iter().all(is_token) {
+        return element.extend(value);
+    }
+    element.push(b'"');
+    for byte in value {
+        element.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
+        element.push(*byte);
+    }
+    element.push(b'"');
+}

@@ -1,0 +1,98 @@
+//! The bytes of a body that are in memory: read but not sent, or sent but perhaps needed again.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+/// What is read ahead is gathered into blocks of about this size, however small its frames were.
+const BLOCK: usize = 64 << 10;
+/// A pod refuses a stream before it has let more than its first window through.
+const MAX_SENT: usize = 2 << 20;
+/// Once the uploads of a thread keep this much together, only small ones are kept.
+const MAX_SENT_PER_THREAD: usize = 32 << 20;
+const MAX_SENT_WHEN_SHORT: usize = 80 << 10;
+/// What it costs to keep a chunk, besides its bytes.
+const OVERHEAD: usize = 128;
+
+thread_local! {
+    static SENT_ON_THREAD: Cell<usize> = const { Cell::new(0) };
+}
+
+#[derive(Default)]
+pub(crate) struct ReplayBuffer {
+    sent: Vec<Bytes>,
+    sent_cost: usize,
+    /// Something has been sent and forgotten.
+    partial: bool,
+    blocks: VecDeque<Bytes>,
+    /// Follows `blocks`.
+    filling: Vec<u8>,
+    unsent: usize,
+}
+
+impl ReplayBuffer {
+    pub fn unsent(&self) -> u64 {
+        self.unsent as u64
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.partial
+    }
+
+    /// Copies, since a chunk would keep the connection's whole buffer alive.
+    pub fn put(&mut self, data: &[u8]) {
+        self.unsent += data.len();
+        self.filling.extend_from_slice(data);
+        if self.filling.len() >= BLOCK {
+            self.seal();
+        }
+    }
+
+    fn seal(&mut self) {
+        if !self.filling.is_empty() {
+            self.blocks.push_back(std::mem::take(&mut self.filling).into_boxed_slice().into());
+        }
+    }
+
+    pub fn take(&mut self) -> Option<Bytes> {
+        self.seal();
+        self.blocks.pop_front().inspect(|block| self.unsent -= block.len())
+    }
+
+    pub fn record_sent(&mut self, data: &Bytes) {
+        let cost = data.len() + OVERHEAD;
+        let most =
+            if SENT_ON_THREAD.get() < MAX_SENT_PER_THREAD { MAX_SENT } else { MAX_SENT_WHEN_SHORT };
+        if self.partial || self.sent_cost + cost > most {
+            return self.forget_sent();
+        }
+        self.sent.push(data.clone());
+        self.sent_cost += cost;
+        SENT_ON_THREAD.set(SENT_ON_THREAD.get() + cost);
+    }
+
+    pub fn forget_sent(&mut self) {
+        self.partial = true;
+        self.take_sent();
+    }
+
+    /// Puts what was sent back in front.
+    pub fn rewind(&mut self) {
+        for data in self.take_sent().into_iter().rev() {
+            self.unsent += data.len();
+            self.blocks.push_front(data);
+        }
+    }
+
+    fn take_sent(&mut self) -> Vec<Bytes> {
+        SENT_ON_THREAD.set(SENT_ON_THREAD.get() - std::mem::take(&mut self.sent_cost));
+        std::mem::take(&mut self.sent)
+    }
+}
+
+impl Drop for ReplayBuffer {
+    fn drop(&mut self) {
+        self.take_sent();
+    }
+}

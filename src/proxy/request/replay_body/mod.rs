@@ -1,0 +1,220 @@
+//! A request's body: read ahead while it is held, streamed once it is released, and kept for a
+//! while in case the pod does not take it.
+
+mod buffer;
+mod reader;
+
+use std::cell::RefCell;
+use std::error::Error;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use hyper::body::Body;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use super::failure::Failure;
+use crate::app::AppId;
+use crate::proxy::budget::{Budget, Reservation};
+use crate::upstream::{BodyError, IncomingBody, STREAM_WINDOW};
+use buffer::ReplayBuffer;
+pub(crate) use reader::ReplayReader;
+
+/// How much of a chunked body is looked at before anything is woken for it.
+const CHECKED_BYTES: u64 = 16 << 10;
+/// How long an HTTP/2 body that is no longer wanted is read on, before its stream is reset.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub(crate) struct ReplayBody(Rc<RefCell<State>>);
+
+struct State {
+    /// `None` once it has ended or failed.
+    source: Option<IncomingBody>,
+    length: Option<u64>,
+    buffer: ReplayBuffer,
+    trailers: Option<HeaderMap>,
+    failure: Option<Failure>,
+    /// Pays for what is read ahead.
+    reservation: Option<Reservation>,
+    /// Numbers the readers, of which only the latest may read.
+    attempt: u32,
+    touched: bool,
+    progress: Progress,
+}
+
+/// How far the latest attempt has come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub sent: u64,
+    pub last_sent: Option<Instant>,
+    pub done: bool,
+    /// It is the client that is being waited for, not the pod.
+    pub awaits_client: bool,
+}
+
+impl ReplayBody {
+    /// `None` for a request without a body.
+    pub fn new(source: IncomingBody, headers: &HeaderMap) -> Option<Self> {
+        (!source.is_end_stream()).then(|| {
+            Self(Rc::new(RefCell::new(State {
+                source: Some(source),
+                length: super::headers::content_length(headers),
+                buffer: ReplayBuffer::default(),
+                trailers: None,
+                failure: None,
+                reservation: None,
+                attempt: 0,
+                touched: false,
+                progress: Progress::default(),
+            })))
+        })
+    }
+
+    /// Takes in what came with the head of a chunked request, so that bad chunks are found before
+    /// they wake anything or reach a pod.
+    pub async fn check_start(&self) -> Result<(), Failure> {
+        poll_fn(|cx| {
+            let state = &mut *self.0.borrow_mut();
+            if state.awaits_chunks()
+                && state.buffer.unsent() < CHECKED_BYTES
+                && let Poll::Ready(Some(data)) = state.poll_source(cx)
+            {
+                state.buffer.put(&data);
+                // hyper decodes one chunk each time that its connection is polled.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            Poll::Ready(state.failure.map_or(Ok(()), Err))
+        })
+        .await
+    }
+
+    /// Reads what has arrived, up to `limit`. Only behind the body can HTTP/1 see a client leave.
+    pub fn read_ahead(
+        &self,
+        cx: &mut Context<'_>,
+        budget: &Arc<Budget>,
+        app: &AppId,
+        limit: u64,
+    ) -> Result<(), Failure> {
+        let state = &mut *self.0.borrow_mut();
+        // Reading a part of it would gain nothing, but the connection buffers some in any case.
+        let too_long = state.length.is_some_and(|length| length > limit);
+        let mut reservation = match state.reservation.take() {
+            Some(reservation) => reservation,
+            None if too_long => budget.reserve(app, limit.min(STREAM_WINDOW.into()))?,
+            None => budget.reserve(app, state.buffer.unsent())?,
+        };
+        while !too_long
+            && state.buffer.unsent() <= limit
+            && let Poll::Ready(Some(data)) = state.poll_source(cx)
+        {
+            reservation.grow(data.len() as u64)?;
+            state.buffer.put(&data);
+        }
+        if let Poll::Ready(full) = reservation.poll_revoked(cx) {
+            return Err(full.into());
+        }
+        state.reservation = Some(reservation);
+        state.failure.map_or(Ok(()), Err)
+    }
+
+    /// Its progress, while more of it may come on an HTTP/2 stream.
+    pub fn stream_progress(&self) -> Option<Progress> {
+        let state = self.0.borrow();
+        (matches!(state.source, Some(IncomingBody::Http2(_))) && !state.progress.done)
+            .then_some(state.progress)
+    }
+
+    /// Whether more of it may come in HTTP/1 chunks.
+    pub fn awaits_chunks(&self) -> bool {
+        self.0.borrow().awaits_chunks()
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        !self.0.borrow().touched
+    }
+
+    /// Whether all of the body can be sent again.
+    pub fn can_replay(&self) -> bool {
+        self.0.borrow().buffer.is_complete()
+    }
+
+    /// Frees what was kept for another attempt.
+    pub fn commit(&self) {
+        self.0.borrow_mut().buffer.forget_sent();
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.0.borrow().progress
+    }
+
+    /// What went wrong on the client's side, if anything has.
+    pub fn failure(&self) -> Option<Failure> {
+        self.0.borrow().failure
+    }
+}
+
+impl State {
+    fn awaits_chunks(&self) -> bool {
+        self.length.is_none() && matches!(self.source, Some(IncomingBody::Http1(_)))
+    }
+
+    /// The client's next bytes. Its trailers and its failure are noted, and end the body.
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        let Some(source) = &mut self.source else { return Poll::Ready(None) };
+        self.touched = true;
+        let frame = ready!(Pin::new(&mut *source).poll_frame(cx));
+        let data = match frame.map(|frame| frame.map(hyper::body::Frame::into_data)) {
+            Some(Ok(Ok(data))) if !source.is_end_stream() => return Poll::Ready(Some(data)),
+            Some(Ok(Ok(last))) => Some(last),
+            Some(Ok(Err(trailers))) => {
+                self.trailers = trailers.into_trailers().ok();
+                None
+            }
+            Some(Err(error)) => {
+                self.failure = Some(classify_client_error(&error));
+                None
+            }
+            None => None,
+        };
+        self.source = None;
+        Poll::Ready(data)
+    }
+}
+
+impl Drop for State {
+    /// Some clients, such as curl 7.88, lose an early answer that has a reset right behind it.
+    fn drop(&mut self) {
+        if let Some(mut body @ IncomingBody::Http2(_)) = self.source.take()
+            && !body.is_end_stream()
+        {
+            spawn_local(timeout(LINGER, async move {
+                while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {}
+            }));
+        }
+    }
+}
+
+fn classify_client_error(error: &BodyError) -> Failure {
+    let malformed = match error {
+        BodyError::Http1(error) => {
+            let kind = error.source().and_then(|cause| cause.downcast_ref()).map(io::Error::kind);
+            matches!(kind, Some(io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput))
+        }
+        BodyError::Http2(error) => error.is_library(),
+        BodyError::Cut => false,
+    };
+    if malformed {
+        Failure::Malformed("the request's body is not valid")
+    } else {
+        Failure::Abandoned
+    }
+}

@@ -1,0 +1,163 @@
+//! Gathers what an HTTP/2 connection writes during one poll, and limits what it reads.
+//!
+//! h2 writes and flushes each DATA frame of more than a few hundred bytes by itself. Copying the
+//! frames together costs far less than a system call, and a TLS record, for each.
+//!
+//! h2 also reads all that has arrived before any stream gets to pass it on.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::poll_write_all;
+
+/// The most that is gathered.
+const MAX_BUFFERED: usize = 128 << 10;
+/// A write above this is worth a call of its own.
+const LARGE: usize = 48 << 10;
+/// After reading this much it lets other tasks run, while the bytes are still in the CPU's cache.
+const READ_PER_POLL: usize = 256 << 10;
+
+/// Has the task polled again, once the others have run and the sockets have been checked.
+pub fn yield_poll<T>(cx: &mut Context<'_>) -> Poll<T> {
+    _ = pin!(tokio::task::yield_now()).poll(cx);
+    Poll::Pending
+}
+
+/// A stream whose writes go out only under [`BufferedIo::drive`]. Clones share it.
+pub struct BufferedIo<S>(Rc<RefCell<Inner<S>>>);
+
+struct Inner<S> {
+    stream: S,
+    buffer: Vec<u8>,
+    written: usize,
+    unflushed: bool,
+    read: usize,
+}
+
+impl<S> Clone for BufferedIo<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: AsyncWrite + Unpin> BufferedIo<S> {
+    pub fn new(stream: S) -> Self {
+        Self(Rc::new(RefCell::new(Inner {
+            stream,
+            buffer: Vec::new(),
+            written: 0,
+            unflushed: false,
+            read: 0,
+        })))
+    }
+
+    /// Leaves what has arrived in the socket until the next poll.
+    pub fn read_no_more(&self) {
+        self.0.borrow_mut().read = READ_PER_POLL;
+    }
+
+    /// Runs the future that uses this stream, and writes after each of its polls.
+    pub async fn drive<T>(&self, user: impl Future<Output = T>) -> T {
+        let mut user = pin!(user);
+        poll_fn(|cx| {
+            self.0.borrow_mut().read = 0;
+            let outcome = user.as_mut().poll(cx);
+            // A socket that cannot be written fails its next read too, after any last answers.
+            _ = self.0.borrow_mut().poll_drain(cx);
+            outcome
+        })
+        .await
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Inner<S> {
+    fn poll_write_out(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut rest = &self.buffer[self.written..];
+        let outcome = poll_write_all(cx, Pin::new(&mut self.stream), &mut rest);
+        self.written = self.buffer.len() - rest.len();
+        ready!(outcome)?;
+        self.buffer.clear();
+        self.written = 0;
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.unflushed {
+            ready!(self.poll_write_out(cx))?;
+            // An idle connection keeps no buffer.
+            self.buffer = Vec::new();
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for BufferedIo<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let inner = &mut *self.0.borrow_mut();
+        if inner.read >= READ_PER_POLL {
+            return yield_poll(cx);
+        }
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut inner.stream).poll_read(cx, buf))?;
+        inner.read += buf.filled().len() - before;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for BufferedIo<S> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let inner = &mut *self.0.borrow_mut();
+        let total = bufs.iter().map(|buf| buf.len()).sum();
+        if inner.buffer.len() + total > MAX_BUFFERED || total > LARGE {
+            ready!(inner.poll_write_out(cx))?;
+        }
+        inner.unflushed = true;
+        if total > LARGE {
+            return Pin::new(&mut inner.stream).poll_write_vectored(cx, bufs);
+        }
+        // Growing in small steps would copy everything again at each.
+        if inner.buffer.len() + total > 8 << 10 {
+            inner.buffer.reserve(MAX_BUFFERED - inner.buffer.len());
+        }
+        bufs.iter().for_each(|buf| inner.buffer.extend_from_slice(buf));
+        Poll::Ready(Ok(total))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let inner = &mut *self.0.borrow_mut();
+        ready!(inner.poll_drain(cx))?;
+        Pin::new(&mut inner.stream).poll_shutdown(cx)
+    }
+}
