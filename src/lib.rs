@@ -21,3 +21,4 @@ mod sync;
 mod telemetry;
 pub mod tls;
 pub mod upstream;
+mod weak_map;

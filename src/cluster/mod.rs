@@ -10,7 +10,6 @@ mod members;
 mod objects;
 mod secret;
 mod selector;
-mod weak_map;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -26,9 +25,9 @@ pub use secret::SecretWatch;
 pub use selector::Selector;
 
 use crate::app::crd;
+use crate::weak_map::WeakMap;
 use discovery::Discovery;
 use informer::{EVERYTHING, Handler, Informer, NOTHING};
-use weak_map::WeakMap;
 
 /// The field manager of every write, which tells wakegate's writes from those of others.
 pub(crate) const MANAGER: &str = "wakegate";

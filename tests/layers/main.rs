@@ -33,6 +33,7 @@ const PARTS: &[&str] = &[
     "panics",
     "deadlines",
     "sync",
+    "weak_map",
 ];
 
 fn source() -> Graph {

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::cache::{Cache, Health, Scope};
 use super::watcher::Watcher;
 use crate::cluster::discovery::Discovery;
-use crate::cluster::weak_map::WeakMap;
 use crate::cluster::{Api, ApiError, Kind, Object};
 use crate::sync::{Task, spawn_scoped};
+use crate::weak_map::WeakMap;
 
 /// When the last confirmation of a whole namespace began, and its outcome.
 type LastConfirmation = Mutex<Option<(Instant, Result<(), ApiError>)>>;

@@ -1,4 +1,4 @@
-//! One App's certificates, and the authorities by which it trusts its pods.
+//! One App's certificates, and the certificate authorities (CAs) that verify its pods.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use super::PublishReport;
+use super::report::PublishReport;
 use super::tls_store::{TlsStore, Watched};
 use crate::app::{App, AppId};
 use crate::status::Problem;
@@ -15,25 +15,20 @@ use crate::upstream::Trust;
 
 #[derive(Default)]
 pub struct AppTls {
-    /// One for each revision.
+    /// This has an entry for each revision, and `certificates` one for each route.
     authorities: Vec<Option<Rc<Watched<Trust>>>>,
-    /// One for each route.
     certificates: Vec<Option<Rc<Watched<CertifiedKey>>>>,
-    /// What the destinations were made with, by revision.
+    /// The CAs that the current destinations were built with, by revision.
     trusted: BTreeMap<String, Arc<Trust>>,
-    /// For the revisions whose authority has not been read yet, and whose requests wait for it.
+    /// The revisions whose CA has not been read yet. Their requests wait on these channels.
     awaited: BTreeMap<String, watch::Sender<Option<Trust>>>,
-    /// What is on offer, by host.
+    /// The certificates that the TLS listener offers, by host.
     pub offered: BTreeMap<String, Arc<CertifiedKey>>,
 }
 
 impl AppTls {
-    /// `None` for an App that names none. What its `earlier` version had read stays in use.
-    pub fn of(
-        app: &App,
-        tls_store: &mut TlsStore,
-        earlier: Option<Box<Self>>,
-    ) -> Option<Box<Self>> {
+    /// Returns `None` for an App without TLS. What its `previous` version had read stays in use.
+    pub fn of(app: &App, tls_store: &TlsStore, previous: Option<Box<Self>>) -> Option<Box<Self>> {
         let authorities: Vec<_> = (app.spec.revisions.iter())
             .map(|revision| Some(tls_store.trust(&app.id, revision.tls.as_ref()?)))
             .collect();
@@ -41,10 +36,10 @@ impl AppTls {
             .map(|route| Some(tls_store.certificate(&app.id, route.tls.as_ref()?)))
             .collect();
         (authorities.iter().any(Option::is_some) || certificates.iter().any(Option::is_some))
-            .then(|| Box::new(Self { authorities, certificates, ..*earlier.unwrap_or_default() }))
+            .then(|| Box::new(Self { authorities, certificates, ..*previous.unwrap_or_default() }))
     }
 
-    /// Gives whether a revision has a new authority.
+    /// Returns whether any revision's CA has changed.
     pub fn refresh_trust(&mut self, app: &App, report: &mut PublishReport) -> bool {
         let mut trusted = BTreeMap::new();
         let mut awaited = std::mem::take(&mut self.awaited);
@@ -53,7 +48,7 @@ impl AppTls {
             let Some(authority) = authority else { continue };
             let what = format!("the authority for the pods of {}", revision.name);
             let last = self.trusted.get(&revision.name);
-            if let Some(trust) = report.take(&app.id, &what, authority, last) {
+            if let Some(trust) = current_or_last(&app.id, &what, authority, last, report) {
                 changed |= !last.is_some_and(|last| Arc::ptr_eq(last, &trust));
                 if let Some(waiting) = awaited.remove(&revision.name) {
                     waiting.send_replace(Some(Trust::clone(&trust)));
@@ -68,7 +63,7 @@ impl AppTls {
         changed
     }
 
-    /// The authority for a revision's pods, now or once it has been read.
+    /// A channel with the CA for a revision's pods, which holds `None` until that has been read.
     pub fn trust(&self, revision: &str) -> watch::Receiver<Option<Trust>> {
         match self.awaited.get(revision) {
             Some(waiting) => waiting.subscribe(),
@@ -82,7 +77,8 @@ impl AppTls {
             let Some(certificate) = certificate else { continue };
             for host in &route.hosts {
                 let what = format!("the certificate for {host}");
-                let key = report.take(&app.id, &what, certificate, self.offered.get(host));
+                let last = self.offered.get(host);
+                let key = current_or_last(&app.id, &what, certificate, last, report);
                 offered.extend(key.map(|key| (host.clone(), key)));
             }
         }
@@ -90,28 +86,25 @@ impl AppTls {
     }
 }
 
-impl PublishReport {
-    /// The value of `watched`, else `last`: an edit that names a bad file changes nothing.
-    fn take<T>(
-        &mut self,
-        app: &AppId,
-        what: &str,
-        watched: &Watched<T>,
-        last: Option<&Arc<T>>,
-    ) -> Option<Arc<T>> {
-        let Some(reading) = watched.read() else {
-            self.secrets_pending = true;
-            self.out_of_service.extend(last.is_none().then(|| app.clone()));
-            return last.cloned();
-        };
-        let value = reading.good.or_else(|| last.cloned());
-        if value.is_none() {
-            self.out_of_service.push(app.clone());
-        }
-        if let Some(problem) = reading.problem {
-            let effect = if value.is_some() { "stays as it was" } else { "is missing" };
-            self.problems.push(Problem::new(Some(app), format!("{what} {effect}: {problem}")));
-        }
-        value
+/// The current value of `watched`, or else `last`, so that an edit that names a bad file changes
+/// nothing. Whatever is wrong with it goes into `report`.
+fn current_or_last<T>(
+    app: &AppId,
+    what: &str,
+    watched: &Watched<T>,
+    last: Option<&Arc<T>>,
+    report: &mut PublishReport,
+) -> Option<Arc<T>> {
+    let reading = watched.read();
+    report.secrets_pending |= reading.is_none();
+    let (good, problem) = reading.unwrap_or_default();
+    let value = good.or_else(|| last.cloned());
+    if value.is_none() {
+        report.out_of_service.push(app.clone());
     }
+    if let Some(problem) = problem {
+        let effect = if value.is_some() { "stays as it was" } else { "is missing" };
+        report.problems.push(Problem::new(Some(app), format!("{what} {effect}: {problem}")));
+    }
+    value
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::rc::{Rc, Weak};
 
-pub(super) struct WeakMap<K, V>(RefCell<HashMap<K, Weak<V>>>);
+pub struct WeakMap<K, V>(RefCell<HashMap<K, Weak<V>>>);
 
 impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
