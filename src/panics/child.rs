@@ -1,4 +1,4 @@
-//! Runs part of a test in a process of its own, since the panic hook belongs to the whole process.
+//! Runs part of a test in a process of its own, since a process has one panic hook and one recorder.
 
 use std::io::read_to_string;
 use std::process::{Command, Stdio};

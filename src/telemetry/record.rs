@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use http::header::USER_AGENT;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
 
@@ -78,6 +77,7 @@ impl RequestHead {
         let hops = head.headers.get_all("x-forwarded-for").iter().map(HeaderValue::as_bytes);
         let hops = hops.filter(|_| trusted).collect::<Vec<_>>().join(&b", "[..]);
         let hops = &hops[hops.len().saturating_sub(MAX_TEXT)..];
+        let query = head.uri.query().filter(|_| with_query);
         Self {
             method: truncate(head.method.as_str().as_bytes(), MAX_TEXT),
             version: match head.version {
@@ -87,13 +87,9 @@ impl RequestHead {
             },
             host: host.map(|host| truncate(host, MAX_TEXT)),
             path: truncate(head.uri.path().as_bytes(), MAX_PATH),
-            query: head
-                .uri
-                .query()
-                .filter(|_| with_query)
-                .map(|q| truncate(q.as_bytes(), MAX_PATH)),
+            query: query.map(|query| truncate(query.as_bytes(), MAX_PATH)),
             forwarded_for: (!hops.is_empty()).then(|| truncate(hops, MAX_TEXT)),
-            user_agent: header(USER_AGENT.as_str()),
+            user_agent: header("user-agent"),
             request_id: header("x-request-id"),
         }
     }

@@ -3,16 +3,12 @@
 //! The series of revisions are not registered here, because there may be 50,000 of them. They are
 //! atomics in each gate, which `admin::metrics` reads at every scrape.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use metrics::{
-    Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
-};
-use metrics_exporter_prometheus::{
-    BuildError, PrometheusBuilder, PrometheusHandle, PrometheusRecorder,
-};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 
 const COUNTERS: &[(&str, &str)] = &[
     ("wakegate_unrouted_total", "Requests that reached no App."),
@@ -41,10 +37,8 @@ const GAUGES: &[(&str, &str)] = &[
     ("process_max_fds", "The limit on open file descriptors."),
 ];
 
-const HISTOGRAMS: &[(&str, &str)] =
-    &[("wakegate_reconcile_duration_seconds", "Time that one reconcile of a revision took.")];
-
-/// In seconds. A reconcile usually takes microseconds.
+const RECONCILE_DURATION: &str = "wakegate_reconcile_duration_seconds";
+/// The bounds are in seconds, and start low because a reconcile usually takes microseconds.
 const BUCKETS: &[f64] =
     &[5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.01, 0.1, 1.0];
 
@@ -55,14 +49,14 @@ static HANDLE: OnceLock<PrometheusHandle> = OnceLock::new();
 
 /// Makes this the process's recorder. A metric's handle that was taken earlier records nothing.
 pub fn install() -> Result<(), BuildError> {
-    let recorder = SelfDraining::new()?;
-    let handle = recorder.inner.handle();
+    let recorder = PrometheusBuilder::new().set_buckets(BUCKETS)?.build_recorder();
+    let handle = recorder.handle();
     if metrics::set_global_recorder(recorder).is_ok() {
         HANDLE.get_or_init(|| handle);
     }
     COUNTERS.iter().for_each(|&(name, help)| metrics::describe_counter!(name, help));
     GAUGES.iter().for_each(|&(name, help)| metrics::describe_gauge!(name, help));
-    HISTOGRAMS.iter().for_each(|&(name, help)| metrics::describe_histogram!(name, help));
+    metrics::describe_histogram!(RECONCILE_DURATION, "Time that one reconcile of a revision took.");
     metrics::gauge!("wakegate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     Ok(())
 }
@@ -76,82 +70,37 @@ pub fn render() -> String {
 
 /// The exporter keeps every histogram sample until a scrape or its upkeep, which it expects to be
 /// run on a timer. A timer would wake an idle process, so this runs it by the count of samples.
-struct SelfDraining {
-    inner: PrometheusRecorder,
-    samples: Arc<AtomicUsize>,
-}
-
-impl SelfDraining {
-    fn new() -> Result<Self, BuildError> {
-        let inner = PrometheusBuilder::new().set_buckets(BUCKETS)?.build_recorder();
-        Ok(Self { inner, samples: Arc::default() })
-    }
-}
-
-impl Recorder for SelfDraining {
-    fn describe_counter(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
-        self.inner.describe_counter(name, unit, help);
-    }
-
-    fn describe_gauge(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
-        self.inner.describe_gauge(name, unit, help);
-    }
-
-    fn describe_histogram(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
-        self.inner.describe_histogram(name, unit, help);
-    }
-
-    fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
-        self.inner.register_counter(key, metadata)
-    }
-
-    fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
-        self.inner.register_gauge(key, metadata)
-    }
-
-    fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {
-        Histogram::from_arc(Arc::new(DrainingHistogram {
-            inner: self.inner.register_histogram(key, metadata),
-            samples: self.samples.clone(),
-            exporter: self.inner.handle(),
-        }))
-    }
-}
-
-struct DrainingHistogram {
-    inner: Histogram,
-    samples: Arc<AtomicUsize>,
-    exporter: PrometheusHandle,
-}
-
-impl HistogramFn for DrainingHistogram {
-    fn record(&self, value: f64) {
-        self.inner.record(value);
-        if self.samples.fetch_add(1, Relaxed).is_multiple_of(SAMPLES_PER_UPKEEP) {
-            self.exporter.run_upkeep();
-        }
+pub fn record_reconcile(took: Duration) {
+    static SAMPLES: AtomicUsize = AtomicUsize::new(0);
+    metrics::histogram!(RECONCILE_DURATION).record(took);
+    if SAMPLES.fetch_add(1, Relaxed).is_multiple_of(SAMPLES_PER_UPKEEP)
+        && let Some(handle) = HANDLE.get()
+    {
+        handle.run_upkeep();
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::panics::child;
 
     #[test]
     fn samples_reach_their_buckets_whether_an_upkeep_or_a_scrape_drains_them() {
-        let recorder = SelfDraining::new().unwrap();
-        metrics::with_local_recorder(&recorder, || {
-            (0..2500).for_each(|_| metrics::histogram!("took_seconds").record(2e-5));
+        let exited = child::run(|| {
+            install().unwrap();
+            (0..2500).for_each(|_| record_reconcile(Duration::from_micros(20)));
+            let page = render();
+            assert!(page.contains("_seconds_bucket{le=\"0.00001\"} 0\n"), "{page}");
+            assert!(page.contains("_seconds_bucket{le=\"0.000025\"} 2500\n"), "{page}");
         });
-        let page = recorder.inner.handle().render();
-        assert!(page.contains("took_seconds_bucket{le=\"0.00001\"} 0\n"), "{page}");
-        assert!(page.contains("took_seconds_bucket{le=\"0.000025\"} 2500\n"), "{page}");
+        assert_eq!(exited.code, Some(0), "{}", exited.log);
     }
 
     #[test]
     fn the_manual_lists_every_series_with_its_type() {
-        for (kind, series) in [("counter", COUNTERS), ("gauge", GAUGES), ("histogram", HISTOGRAMS)]
-        {
+        let histogram = &[(RECONCILE_DURATION, "")][..];
+        for (kind, series) in [("counter", COUNTERS), ("gauge", GAUGES), ("histogram", histogram)] {
             for (name, _) in series {
                 let row = format!("| `{name}` | {kind} |");
                 assert!(include_str!("../../docs/metrics.md").contains(&row), "{row}");

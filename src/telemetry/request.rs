@@ -11,7 +11,7 @@ use super::access::AccessLog;
 use super::record::{ClientInfo, RequestEnd, RequestHead, RequestStart};
 use super::traces::Traces;
 
-/// Unset while both are off.
+/// This stays unset while the access log and the traces are both off.
 static SINKS: OnceLock<Sinks> = OnceLock::new();
 
 struct Sinks {

@@ -1,5 +1,5 @@
-//! A span for each request, with a child span for the time that it was held. Names follow OpenTelemetry's
-//! conventions for HTTP servers.
+//! A span for each request, with a child span for the time that it was held. The names follow
+//! OpenTelemetry's conventions for HTTP servers.
 
 use std::time::{Duration, SystemTime};
 
@@ -80,11 +80,8 @@ impl Traces {
         }
         span.set_attributes(request_attributes(start).chain(revision_attributes(end)));
         span.set_attribute(KeyValue::new("wakegate.outcome", end.outcome));
-        if let Some(status) = end.status {
-            span.set_attribute(KeyValue::new(
-                "http.response.status_code",
-                i64::from(status.as_u16()),
-            ));
+        if let Some(status) = end.status.map(|status| i64::from(status.as_u16())) {
+            span.set_attribute(KeyValue::new("http.response.status_code", status));
         }
         if end.failed {
             span.set_attribute(KeyValue::new("error.type", end.outcome));

@@ -22,12 +22,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Writer {
     queue: SyncSender<String>,
-    counts: Arc<Counts>,
-}
-
-struct Counts {
-    /// Lines that are queued or being written.
-    pending: AtomicU64,
+    /// This counts the lines that are queued or being written.
+    pending: Arc<AtomicU64>,
     dropped: Counter,
 }
 
@@ -35,30 +31,35 @@ impl Writer {
     pub fn start(output: impl Write + Send + 'static) -> io::Result<Self> {
         let (queue, lines) = sync_channel(MAX_QUEUED);
         let dropped = counter!("wakegate_access_log_dropped_total");
-        let counts = Arc::new(Counts { pending: AtomicU64::new(0), dropped });
-        let shared = counts.clone();
+        let pending = Arc::<AtomicU64>::default();
+        let writer = Self { queue, pending: pending.clone(), dropped: dropped.clone() };
         let thread = std::thread::Builder::new().name("access-log".into());
-        thread.spawn(move || write_all(&lines, output, &shared))?;
-        Ok(Self { queue, counts })
+        thread.spawn(move || write_all(&lines, output, &pending, &dropped))?;
+        Ok(writer)
     }
 
     pub fn send(&self, line: String) {
-        self.counts.pending.fetch_add(1, Relaxed);
+        self.pending.fetch_add(1, Relaxed);
         if self.queue.try_send(line).is_err() {
-            self.counts.pending.fetch_sub(1, Relaxed);
-            self.counts.dropped.increment(1);
+            self.pending.fetch_sub(1, Relaxed);
+            self.dropped.increment(1);
         }
     }
 
     pub fn flush(&self) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
-        while self.counts.pending.load(Relaxed) > 0 && Instant::now() < deadline {
+        while self.pending.load(Relaxed) > 0 && Instant::now() < deadline {
             std::thread::sleep(BATCH_DELAY);
         }
     }
 }
 
-fn write_all(lines: &Receiver<String>, mut output: impl Write, counts: &Counts) {
+fn write_all(
+    lines: &Receiver<String>,
+    mut output: impl Write,
+    pending: &AtomicU64,
+    dropped: &Counter,
+) {
     while let Ok(first) = lines.recv() {
         std::thread::sleep(BATCH_DELAY);
         let mut waiting = std::iter::once(first).chain(lines.try_iter()).peekable();
@@ -69,9 +70,9 @@ fn write_all(lines: &Receiver<String>, mut output: impl Write, counts: &Counts) 
                 count += 1;
             }
             if output.write_all(batch.as_bytes()).is_err() {
-                counts.dropped.increment(count);
+                dropped.increment(count);
             }
-            counts.pending.fetch_sub(count, Relaxed);
+            pending.fetch_sub(count, Relaxed);
         }
     }
 }

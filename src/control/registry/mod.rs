@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use metrics::{gauge, histogram};
+use metrics::gauge;
 use tracing::info;
 
 use super::controller::{BackendFactory, Context, RevisionController, ScaleTarget, workload_key};
@@ -19,6 +19,7 @@ use crate::app::{AppId, Blocker};
 use crate::gate::Availability;
 use crate::revision::{Awaited, Lifecycle};
 use crate::status::StatusRegistry;
+use crate::telemetry::recorder::record_reconcile;
 use dependencies::Dependencies;
 
 pub struct Registry {
@@ -73,7 +74,7 @@ impl Registry {
             let Some(key) = self.queue.pop() else { break };
             let now = Instant::now();
             self.reconcile(now, key);
-            histogram!("wakegate_reconcile_duration_seconds").record(now.elapsed());
+            record_reconcile(now.elapsed());
         }
         gauge!("wakegate_work_queue_depth").set(self.queue.depth() as f64);
     }
