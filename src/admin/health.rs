@@ -16,7 +16,7 @@ use crate::status::Heartbeat;
 const SECOND: Duration = Duration::from_secs(1);
 /// A traffic thread that takes longer than this to respond counts as stuck.
 const TRAFFIC_SECONDS: u32 = 5;
-/// The same for the control loop. It is below the timeout of the chart's liveness probe, so that
+/// The control loop gets this long. It is below the timeout of the chart's liveness probe, so that
 /// the kubelet's event gives the reason.
 const CONTROL_SECONDS: u32 = 8;
 

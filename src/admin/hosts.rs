@@ -11,7 +11,7 @@ use http::uri::Authority;
 /// Nobody on the internet can be given a name under these.
 const PRIVATE_SUFFIXES: [&str; 4] = [".localhost", ".internal", ".svc", ".cluster.local"];
 
-/// The names that the operator has listed, each as [`AllowedHosts::name`] gives it.
+/// The names from `--admin-hosts`, each in the form that [`AllowedHosts::name`] returns.
 pub struct AllowedHosts(pub Vec<String>);
 
 impl AllowedHosts {

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::AllowedHosts;
+use super::hosts::AllowedHosts;
 use super::pages::{Pages, is_probe};
 use crate::panics::OnPanic;
 use crate::proxy::Handle;
@@ -85,10 +85,8 @@ async fn accept(listener: TcpListener, pages: Arc<Pages>) {
         }
         let waiting = Arc::new(Mutex::new(Waiting::Nothing));
         let serving = serve_connection(stream, pages.clone(), waiting.clone());
-        open.push_back(Connection {
-            task: tokio::spawn(OnPanic::Contain.within(serving)),
-            waiting,
-        });
+        let task = tokio::spawn(OnPanic::Contain.within(serving));
+        open.push_back(Connection { task, waiting });
         // Let the new connection read its request, so that a burst does not close it as idle.
         tokio::task::yield_now().await;
     }

@@ -6,39 +6,70 @@
 //!
 //! The process-wide series come from [`recorder`].
 
-use std::fmt::{self, Display, Write};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
-use metrics::{counter, gauge};
-use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
+use metrics::{Key, Label, counter, gauge};
+use metrics_exporter_prometheus::LabelSet;
+use metrics_exporter_prometheus::formatting::{
+    write_help_line, write_metric_line, write_type_line,
+};
 
 use super::process;
 use crate::gate::{Histogram, Outcome};
 use crate::proxy::Stats;
-use crate::status::PHASES;
-use crate::status::WRITE_RESULTS;
-use crate::status::{Replicas, RevisionEntry, StatusRegistry};
+use crate::status::{PHASES, Replicas, RevisionEntry, StatusRegistry, WRITE_RESULTS};
 use crate::telemetry::recorder;
 
-/// How many sleeping revisions keep their histograms, which come to 126 series each.
+/// This many sleeping revisions keep their histograms, which come to 126 series each.
 const DETAILED_SLEEPERS: usize = 250;
 
-/// A revision, with its labels as they are written.
-type Row = (String, Arc<RevisionEntry>);
+type Row = (LabelSet, Arc<RevisionEntry>);
+type Value = fn(&RevisionEntry) -> Option<u64>;
 
-pub fn render(statuses: &StatusRegistry, stats: &Stats) -> Result<String, fmt::Error> {
-    let mut rows: Vec<Row> = statuses.entries().into_iter().map(|e| (labels(&e), e)).collect();
+/// The metrics that have at most one series for each revision, with their help texts.
+const SINGLE_SERIES: [(&str, &str, Value); 7] = [
+    ("wakegate_requests_held", "Requests waiting for a pod.", |e| Some(e.gate.counts().0.into())),
+    ("wakegate_requests_in_flight", "Requests open to pods.", |e| Some(e.gate.counts().1.into())),
+    ("wakegate_pods_desired", "The scale that is wanted.", |entry| {
+        Some(entry.snapshot().status.desired.into())
+    }),
+    ("wakegate_pods_ready", "Pods that are ready.", |e| Some(e.snapshot().status.ready.into())),
+    (
+        "wakegate_wrong_victims_total",
+        "Pods that a scale-down removed in place of drained ones.",
+        |entry| Some(entry.snapshot().wrong_victims),
+    ),
+    ("wakegate_cold_starts_total", "Cold starts that have ended.", |entry| {
+        Some(entry.snapshot().cold_starts.as_ref()?.whole.cumulative().last()?.1)
+    }),
+    // A query uses the age to tell whether the first value of another series is recent.
+    (
+        "wakegate_revision_age_seconds",
+        "Time for which this replica has counted for the revision.",
+        |entry| {
+            let has_counts = has_written(entry) || entry.gate.metrics().total() > 0;
+            has_counts.then(|| entry.created.elapsed().as_secs())
+        },
+    ),
+];
+
+pub fn render(statuses: &StatusRegistry, stats: &Stats) -> String {
+    let entries = statuses.entries().into_iter();
+    let mut rows: Vec<Row> = entries.map(|entry| (labels(&entry, None), entry)).collect();
     rows.dedup_by(|later, first| later.0 == first.0);
     let (detailed, omitted) = split_by_detail(&rows);
-    let mut page = Page { text: String::new(), rows: &rows, detailed: &detailed };
-    page.requests()?;
-    page.scale()?;
-    page.cold_starts()?;
-    page.series_history(&omitted)?;
-    process::sample(&mut page.text);
+    let mut page = Page::default();
+    page.counters_and_gauges(&rows);
+    page.histograms(&detailed, &omitted);
+    if let Some(cpu_seconds) = process::sample() {
+        // The recorder cannot hold this one, because its counters are integers.
+        page.begin("process_cpu_seconds_total", "User and system CPU time.");
+        page.sample(&label_set(Vec::new()), None, cpu_seconds);
+    }
     sample_replica(statuses, stats);
-    Ok(page.text + &recorder::render())
+    page.text + &recorder::render()
 }
 
 /// Records the process-wide values that are cheaper to read at a scrape than to keep up to date.
@@ -54,11 +85,19 @@ fn sample_replica(statuses: &StatusRegistry, stats: &Stats) {
     }
 }
 
-/// Formatted once for all of a revision's lines, where the exporter's `write_metric_line` would
-/// allocate for each label of each line. The names are valid in DNS, so they need no escaping.
-fn labels(entry: &RevisionEntry) -> String {
+fn labels(entry: &RevisionEntry, phase: Option<&'static str>) -> LabelSet {
     let id = &entry.snapshot().id;
-    format!(r#"namespace="{}",app="{}",revision="{}""#, id.app.namespace, id.app.name, id.name)
+    let names = [("namespace", &id.app.namespace), ("app", &id.app.name), ("revision", &id.name)];
+    let names = names.into_iter().map(|(key, name)| Label::new(key, name.clone()));
+    label_set(names.chain(phase.map(|phase| Label::new("phase", phase))).collect())
+}
+
+fn label_set(labels: Vec<Label>) -> LabelSet {
+    LabelSet::from_key_and_global(&Key::from_parts("", labels), &Default::default())
+}
+
+fn has_written(entry: &RevisionEntry) -> bool {
+    entry.snapshot().writes.iter().any(|count| *count > 0)
 }
 
 /// Returns the revisions whose histograms are reported, and those whose histograms are left out.
@@ -78,173 +117,101 @@ fn split_by_detail(rows: &[Row]) -> (Vec<&Row>, Vec<&Row>) {
     (awake, omitted)
 }
 
-struct Page<'a> {
+#[derive(Default)]
+struct Page {
     text: String,
-    rows: &'a [Row],
-    detailed: &'a [&'a Row],
+    /// Samples are written for this metric until the next one begins.
+    name: &'static str,
 }
 
-impl Page<'_> {
-    fn requests(&mut self) -> fmt::Result {
-        self.counters(
-            "wakegate_requests_total",
-            "Requests that have ended.",
-            "outcome",
-            |entry| {
-                let all = Outcome::ALL
-                    .map(|outcome| (outcome.label(), entry.gate.metrics().count(outcome)));
-                all.into_iter().filter(|(_, count)| *count > 0)
-            },
-        )?;
-        self.histograms(
-            "wakegate_request_duration_seconds",
-            "Time from a request's arrival to the end of its response.",
-            |entry| &entry.gate.metrics().duration,
-        )?;
-        self.histograms(
-            "wakegate_hold_duration_seconds",
-            "Time that held requests waited for a pod.",
-            |entry| &entry.gate.metrics().held,
-        )?;
-        self.series("wakegate_requests_held", "Requests waiting for a pod.", |e| {
-            e.gate.counts().0
-        })?;
-        self.series("wakegate_requests_in_flight", "Requests open to pods.", |e| e.gate.counts().1)
-    }
-
-    fn scale(&mut self) -> fmt::Result {
-        self.series("wakegate_pods_desired", "The scale that is wanted.", |e| {
-            e.snapshot().status.desired
-        })?;
-        self.series("wakegate_pods_ready", "Pods that are ready.", |e| e.snapshot().status.ready)?;
-        self.counters("wakegate_scale_writes_total", "Writes of the scale.", "result", |entry| {
-            // The first write creates the series of every result, so that `rate` sees a first failure.
-            let writes = entry.snapshot().writes;
-            let all = WRITE_RESULTS.map(|(_, label)| label).into_iter().zip(writes);
-            all.filter(move |_| writes.iter().any(|count| *count > 0))
-        })?;
-        self.series(
-            "wakegate_wrong_victims_total",
-            "Pods that a scale-down removed in place of drained ones.",
-            |entry| entry.snapshot().wrong_victims,
-        )
-    }
-
-    fn cold_starts(&mut self) -> fmt::Result {
-        self.optional_series(
-            "wakegate_cold_starts_total",
-            "Cold starts that have ended.",
-            self.rows,
-            |e| {
-                let (_, total) = e.snapshot().cold_starts.as_ref()?.whole.cumulative().last()?;
-                Some(total)
-            },
-        )?;
-        let name = "wakegate_cold_start_duration_seconds";
-        self.describe(
-            name,
-            "histogram",
-            "Time from the call for a first pod to the release of requests.",
-        );
-        for (labels, entry) in self.detailed {
-            if let Some(all) = &entry.snapshot().cold_starts {
-                self.histogram(name, labels, &all.whole)?;
+impl Page {
+    fn counters_and_gauges(&mut self, rows: &[Row]) {
+        for (name, help, value) in SINGLE_SERIES {
+            self.begin(name, help);
+            for (labels, entry) in rows {
+                if let Some(value) = value(entry) {
+                    self.sample(labels, None, value);
+                }
             }
         }
-        let name = "wakegate_cold_start_phase_seconds";
-        self.describe(name, "histogram", "Time that cold starts spent in each phase.");
-        for (labels, entry) in self.detailed {
+        self.begin("wakegate_requests_total", "Requests that have ended.");
+        for (labels, entry) in rows {
+            for outcome in Outcome::ALL {
+                if let count @ 1.. = entry.gate.metrics().count(outcome) {
+                    self.sample(labels, Some(("outcome", outcome.label())), count);
+                }
+            }
+        }
+        // The first write creates the series of every result, so that `rate` sees a first failure.
+        self.begin("wakegate_scale_writes_total", "Writes of the scale.");
+        for (labels, entry) in rows.iter().filter(|(_, entry)| has_written(entry)) {
+            let writes = entry.snapshot().writes;
+            for ((_, result), count) in WRITE_RESULTS.into_iter().zip(writes) {
+                self.sample(labels, Some(("result", result)), count);
+            }
+        }
+    }
+
+    fn histograms(&mut self, rows: &[&Row], omitted: &[&Row]) {
+        let help = "Time from a request's arrival to the end of its response.";
+        self.begin_as("histogram", "wakegate_request_duration_seconds", help);
+        for (labels, entry) in rows {
+            self.histogram(labels, &entry.gate.metrics().duration);
+        }
+        let help = "Time that held requests waited for a pod.";
+        self.begin_as("histogram", "wakegate_hold_duration_seconds", help);
+        for (labels, entry) in rows {
+            self.histogram(labels, &entry.gate.metrics().held);
+        }
+        let help = "Time from the call for a first pod to the release of requests.";
+        self.begin_as("histogram", "wakegate_cold_start_duration_seconds", help);
+        for (labels, entry) in rows {
+            if let Some(cold_starts) = &entry.snapshot().cold_starts {
+                self.histogram(labels, &cold_starts.whole);
+            }
+        }
+        let help = "Time that cold starts spent in each phase.";
+        self.begin_as("histogram", "wakegate_cold_start_phase_seconds", help);
+        for (_, entry) in rows {
+            let sets = PHASES.map(|phase| labels(entry, Some(phase)));
             let snapshot = entry.snapshot();
             let phases = snapshot.cold_starts.iter().flat_map(|all| &all.phases);
-            for (phase, histogram) in PHASES.iter().zip(phases) {
-                self.histogram(name, &format!(r#"{labels},phase="{phase}""#), histogram)?;
-            }
+            sets.iter().zip(phases).for_each(|(labels, phase)| self.histogram(labels, phase));
         }
-        Ok(())
-    }
-
-    /// The series by which a query tells whether the first value of another series is recent.
-    fn series_history(&mut self, omitted: &[&Row]) -> fmt::Result {
-        let help = "Time for which this replica has counted for the revision.";
-        self.optional_series("wakegate_revision_age_seconds", help, self.rows, |entry| {
-            let has_written = entry.snapshot().writes.iter().any(|count| *count > 0);
-            let has_counts = has_written || entry.gate.metrics().total() > 0;
-            has_counts.then(|| entry.created.elapsed().as_secs())
-        })?;
         let help = "1 while the histograms of a sleeping revision are left out.";
-        self.optional_series("wakegate_histograms_omitted", help, omitted.iter().copied(), |_| {
-            Some(1)
-        })
+        self.begin("wakegate_histograms_omitted", help);
+        omitted.iter().for_each(|(labels, _)| self.sample(labels, None, 1));
     }
 
-    fn describe(&mut self, name: &str, kind: &str, help: &str) {
+    fn begin(&mut self, name: &'static str, help: &str) {
+        self.begin_as(if name.ends_with("_total") { "counter" } else { "gauge" }, name, help);
+    }
+
+    fn begin_as(&mut self, kind: &str, name: &'static str, help: &str) {
+        self.name = name;
         write_help_line(&mut self.text, name, None, None, help);
         write_type_line(&mut self.text, name, None, None, kind);
     }
 
-    fn series<T: Display>(
+    fn sample(
         &mut self,
-        name: &str,
-        help: &str,
-        value: fn(&RevisionEntry) -> T,
-    ) -> fmt::Result {
-        self.optional_series(name, help, self.rows, |entry| Some(value(entry)))
+        labels: &LabelSet,
+        extra: Option<(&'static str, &str)>,
+        value: impl Display,
+    ) {
+        write_metric_line(&mut self.text, self.name, None, labels, extra, value, None);
     }
 
-    fn optional_series<'r, T: Display>(
-        &mut self,
-        name: &str,
-        help: &str,
-        rows: impl IntoIterator<Item = &'r Row>,
-        value: impl Fn(&RevisionEntry) -> Option<T>,
-    ) -> fmt::Result {
-        self.describe(name, kind_of(name), help);
-        for (labels, entry) in rows {
-            if let Some(value) = value(entry) {
-                writeln!(self.text, "{name}{{{labels}}} {value}")?;
-            }
-        }
-        Ok(())
-    }
-
-    fn counters<I: IntoIterator<Item = (&'static str, u64)>>(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: &str,
-        counts: fn(&RevisionEntry) -> I,
-    ) -> fmt::Result {
-        self.describe(name, "counter", help);
-        for (labels, entry) in self.rows {
-            for (value, count) in counts(entry) {
-                writeln!(self.text, r#"{name}{{{labels},{label}="{value}"}} {count}"#)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn histograms(
-        &mut self,
-        name: &str,
-        help: &str,
-        of: fn(&RevisionEntry) -> &Histogram,
-    ) -> fmt::Result {
-        self.describe(name, "histogram", help);
-        self.detailed.iter().try_for_each(|(labels, entry)| self.histogram(name, labels, of(entry)))
-    }
-
-    fn histogram(&mut self, name: &str, labels: &str, histogram: &Histogram) -> fmt::Result {
+    fn histogram(&mut self, labels: &LabelSet, histogram: &Histogram) {
         let buckets: Vec<_> = histogram.cumulative().collect();
-        let Some(((_, total @ 1..), finite)) = buckets.split_last() else { return Ok(()) };
-        for (bound, count) in finite {
-            writeln!(self.text, r#"{name}_bucket{{{labels},le="{bound}"}} {count}"#)?;
-        }
-        writeln!(self.text, r#"{name}_bucket{{{labels},le="+Inf"}} {total}"#)?;
-        writeln!(self.text, "{name}_sum{{{labels}}} {}", histogram.sum().as_secs_f64())?;
-        writeln!(self.text, "{name}_count{{{labels}}} {total}")
+        let Some(((_, total @ 1..), finite)) = buckets.split_last() else { return };
+        let mut line = |suffix, bound: Option<&dyn Display>, value: &dyn Display| {
+            let bound = bound.map(|bound| ("le", bound));
+            write_metric_line(&mut self.text, self.name, Some(suffix), labels, bound, value, None);
+        };
+        finite.iter().for_each(|(bound, count)| line("bucket", Some(bound), count));
+        line("bucket", Some(&"+Inf"), total);
+        line("sum", None, &histogram.sum().as_secs_f64());
+        line("count", None, total);
     }
-}
-
-fn kind_of(name: &str) -> &'static str {
-    if name.ends_with("_total") { "counter" } else { "gauge" }
 }

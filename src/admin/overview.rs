@@ -13,14 +13,14 @@ const MAX_WORDS: usize = 8;
 #[serde(rename_all = "camelCase")]
 pub struct Overview {
     version: &'static str,
-    /// Over all revisions, whatever the filter.
+    /// The totals cover all revisions, whatever the filter.
     totals: Totals,
     matching: usize,
     offset: usize,
     page_size: usize,
-    /// Those with warnings first, then those that are awake.
+    /// Revisions with warnings come first, and then those that are awake.
     revisions: Vec<RevisionDocument>,
-    /// The first page of the problems that match the filter.
+    /// Only the first page of the problems that match the filter is sent.
     problems: Vec<Problem>,
     matching_problems: usize,
     replicas: Option<Replicas>,

@@ -16,9 +16,10 @@ use tower::{BoxError, ServiceExt, service_fn};
 
 use super::documents::DocumentBody;
 use super::health::{ControlHealth, Stuck, check_traffic};
+use super::hosts::AllowedHosts;
 use super::overview::Overview;
 use super::renderer::Renderer;
-use super::{AllowedHosts, limits, metrics};
+use super::{limits, metrics};
 use crate::proxy::Handle;
 use crate::status::{Status, StatusRegistry};
 
@@ -49,11 +50,11 @@ pub struct Pages {
     statuses: Arc<StatusRegistry>,
     proxy: Handle,
     control: Arc<ControlHealth>,
-    status: Renderer,
-    overview: Renderer,
-    metrics: Renderer,
+    status: Arc<Renderer>,
+    overview: Arc<Renderer>,
+    metrics: Arc<Renderer>,
     /// Calls a renderer with a query string, within the limits that all pages share.
-    limited: BoxCloneSyncService<(Renderer, String), Option<DocumentBody>, BoxError>,
+    limited: BoxCloneSyncService<(Arc<Renderer>, String), Option<DocumentBody>, BoxError>,
 }
 
 pub fn is_probe(head: &Parts) -> bool {
@@ -76,14 +77,21 @@ impl Pages {
         let overview = renderer(|statuses, _, query| {
             serde_json::to_string(&Overview::of(statuses, query)).ok()
         });
-        let metrics = renderer(|statuses, proxy, _| metrics::render(statuses, &proxy.stats()).ok());
-        let limited = limits::limit(service_fn(async |(renderer, query): (Renderer, String)| {
-            Ok::<_, Infallible>(renderer.get(&query).await)
-        }));
+        let metrics =
+            renderer(|statuses, proxy, _| Some(metrics::render(statuses, &proxy.stats())));
+        let limited =
+            limits::limit(service_fn(async |(renderer, query): (Arc<Renderer>, String)| {
+                Ok::<_, Infallible>(renderer.get(&query).await)
+            }));
         Self { hosts, statuses, proxy, control, status, overview, metrics, limited }
     }
 
-    async fn render(&self, renderer: &Renderer, query: &str, content_type: &'static str) -> Page {
+    async fn render(
+        &self,
+        renderer: &Arc<Renderer>,
+        query: &str,
+        content_type: &'static str,
+    ) -> Page {
         match self.limited.clone().oneshot((renderer.clone(), query.into())).await {
             Ok(Some(body)) => page(StatusCode::OK, content_type, Either::Right(body)),
             Ok(None) => text(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be rendered"),

@@ -12,11 +12,8 @@ use crate::sync::lock;
 /// Renders the page for a query string.
 type Render = dyn Fn(&str) -> Option<String> + Send + Sync;
 
-#[derive(Clone)]
-pub struct Renderer(Arc<Queue>);
-
 #[derive(Default)]
-struct Queue {
+pub struct Renderer {
     waiters: Mutex<VecDeque<Waiter>>,
     filled: Notify,
 }
@@ -27,26 +24,19 @@ struct Waiter {
 }
 
 impl Renderer {
-    pub fn spawn(render: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
-        let queue = Arc::<Queue>::default();
-        tokio::spawn(queue.clone().run(Arc::new(render)));
-        Self(queue)
+    pub fn spawn(render: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Arc<Self> {
+        let renderer = Arc::<Self>::default();
+        tokio::spawn(renderer.clone().run(Arc::new(render)));
+        renderer
     }
 
-    /// The page as of some moment after this call, or `None` if it could not be rendered.
+    /// Returns the page as of some moment after this call, or `None` if it could not be rendered.
     pub async fn get(&self, query: &str) -> Option<DocumentBody> {
         let (reply, body) = oneshot::channel();
-        self.0.push(Waiter { query: query.into(), reply });
-        body.await.ok()
-    }
-}
-
-impl Queue {
-    fn push(&self, waiter: Waiter) {
-        let mut waiters = lock(&self.waiters);
-        waiters.retain(|waiter| !waiter.reply.is_closed());
-        waiters.push_back(waiter);
+        lock(&self.waiters).retain(|waiter| !waiter.reply.is_closed());
+        lock(&self.waiters).push_back(Waiter { query: query.into(), reply });
         self.filled.notify_one();
+        body.await.ok()
     }
 
     /// Takes the oldest query that somebody still waits for, together with all its waiters.
