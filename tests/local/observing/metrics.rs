@@ -90,3 +90,19 @@ async fn of_many_sleeping_apps_only_the_last_used_have_histograms() {
     assert_eq!(timed(&[("app", "a0")]).await, 0.0);
     assert_eq!(timed(&[("app", "a259")]).await + timed(&[("app", "awake")]).await, 2.0);
 }
+
+#[tokio::test]
+async fn the_control_loop_reports_its_reconciles_and_its_queue() {
+    let gate = Wakegate::start(App::sample("shop", &[])).await;
+    let reconciles = async || gate.metric("wakegate_reconcile_duration_seconds_count", &[]).await;
+    let before = reconciles().await;
+    gate.get("shop", "/").await.ok();
+    until("the wake to count", async || reconciles().await > before).await;
+    let page = async || gate.admin("/metrics").await.ok().text();
+    until("an empty queue", async || page().await.contains("\nwakegate_work_queue_depth 0\n"))
+        .await;
+    let page = page().await;
+    for name in ["wakegate_reconcile_duration_seconds", "wakegate_work_queue_depth"] {
+        assert!(page.contains(&format!("# HELP {name} ")), "{page}");
+    }
+}

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{App, Call, Pod, Setup, Wakegate, eventually, until};
+use crate::support::{App, Call, Pod, Setup, Wakegate, eventually, kubeconfig_for, until};
 
 const DASHBOARD: &str = include_str!("../../../deploy/helm/wakegate/files/dashboard.json");
 const ALERTS: &str = include_str!("../../../deploy/helm/wakegate/files/alerts.yaml");
@@ -104,12 +104,15 @@ fn alerts() -> Vec<(String, String)> {
     pairs(&file["groups"], "rules", |_, rule| [rule["alert"].clone(), rule["expr"].clone()])
 }
 
-/// A replica that has no cluster to find a leader in.
-async fn leaderless(manifest: &str) -> Wakegate {
+/// A replica that cannot reach its API server, and so finds no leader and restarts its watches.
+async fn leaderless(manifest: &str, api: &Pod) -> Wakegate {
     let identity = rcgen::generate_simple_self_signed(["wakegate-peer".into()]).unwrap();
-    Setup::manifest(manifest)
+    let far = App::new("far", json!({"revisions": [{"name": "v1", "workload": {"name": "far"}}]}));
+    Setup::manifest(format!("{manifest}{far}"))
         .args(&["--peers=127.0.0.1:0", "--peer-certs=.", "--pod-selector=app=wakegate"])
         .args(&["--pod-name=b", "--pod-namespace=default"])
+        .file("kubeconfig", kubeconfig_for(api).to_string())
+        .env("KUBECONFIG", "kubeconfig")
         .file("tls.crt", identity.cert.pem())
         .file("ca.crt", identity.cert.pem())
         .file("tls.key", identity.signing_key.serialize_pem())
@@ -130,7 +133,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_gives_data() {
     let gate = Setup::manifest(format!("{shared}{}", App::sample("shop", &[])))
         .args(&["--access-log"])
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{collector}"));
-    let (gate, other) = (gate.start().await, leaderless(&shared).await);
+    let (gate, other) = (gate.start().await, leaderless(&shared, &closed).await);
     let visit = async || {
         for (app, status) in [("shop", 200), ("stuck", 504), ("rude", 502), ("nobody", 404)] {
             assert_eq!(gate.get(app, "/").await.status, status);
