@@ -1,7 +1,7 @@
 //! One start of a program, in a process group that cannot outlive wakegate.
 //!
-//! The group's leader is its [`Watchdog`]. That is there before the program is, and is reaped only
-//! after the last signal, so the group's id never comes to mean another's.
+//! The group's leader is its [`Watchdog`]. It starts before the program and is reaped only after
+//! the last signal, so the system cannot reuse the group's id while signals may be sent to it.
 
 use std::convert::Infallible;
 use std::io;
@@ -19,7 +19,7 @@ use super::stop::{Killed, Stop};
 use super::watchdog::{Handover, Watchdog};
 use crate::app::{Process, StopPolicy};
 
-/// How long the last output of an ended program is waited for.
+/// The last output of a program may arrive this long after its exit.
 const LINGER: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
@@ -85,7 +85,7 @@ impl Group {
         }
     }
 
-    /// What an ended program said last.
+    /// Returns the last line of output of a program that has exited.
     pub async fn last_line(&self) -> Option<String> {
         let _ = timeout(LINGER, self.output.closed()).await;
         self.output.last_line()

@@ -10,7 +10,7 @@ pub struct Member {
     pub group: Pid,
     pub parent: Option<Pid>,
     pub name: String,
-    /// One bit for each signal that it ignores, with signal 1 lowest.
+    /// The mask has one bit for each signal that the process ignores, with signal 1 lowest.
     ignored: u64,
 }
 
@@ -25,7 +25,7 @@ impl Member {
         self.ignored >> (signal.as_raw() - 1) & 1 == 1
     }
 
-    /// Reads `/proc/<id>/status`. `None` for a process that has ended and waits to be reaped.
+    /// Reads `/proc/<id>/status`, and returns `None` for a zombie.
     fn parse(id: Pid, group: Pid, status: &str) -> Option<Self> {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         // The first thread shows as a zombie once it has ended, even while others still run.
@@ -43,7 +43,7 @@ impl Member {
     }
 }
 
-/// The running processes of these process groups. `None` if that cannot be told, as on a system
+/// Returns the running processes of `groups`, or `None` if they cannot be listed, as on a system
 /// without Linux's `/proc`, or when descriptors have run out.
 pub fn list(groups: &[Pid]) -> Option<Vec<Member>> {
     fs::metadata("/proc/self/status").ok().filter(|_| cfg!(target_os = "linux"))?;
@@ -59,7 +59,7 @@ pub fn list(groups: &[Pid]) -> Option<Vec<Member>> {
     Some(members)
 }
 
-/// Empty for a process that has just ended, or that is hidden because it is another user's.
+/// The text is empty for a process that has just ended, or that belongs to another user.
 fn read(process: Pid, file: &str) -> io::Result<String> {
     match fs::read(format!("/proc/{}/{file}", process.as_raw_pid())) {
         Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),

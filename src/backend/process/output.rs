@@ -6,15 +6,14 @@ use tokio::sync::watch;
 
 /// A longer line is passed on in pieces.
 const MAX_LINE: u64 = 16 << 10;
-/// How much of the last line is kept, to explain a failed start.
+/// This much of the last line is kept, to explain a failed start.
 const MAX_QUOTED: usize = 200;
 
-/// Holds the last line that was not blank.
+/// The channel holds the last line that was not blank, and closes with the pipe.
 pub struct Output(watch::Receiver<Vec<u8>>);
 
 impl Output {
-    /// Relays what `reader` gives. That has a thread of its own, so that a stalled
-    /// terminal holds up the program and not wakegate.
+    /// The copy runs on its own thread, so that a stalled terminal blocks only the program.
     pub fn relay(name: &str, reader: impl Read + Send + 'static) -> io::Result<Self> {
         let (last, output) = watch::channel(Vec::new());
         let prefix = format!("[{name}] ");

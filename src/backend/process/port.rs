@@ -1,8 +1,8 @@
 //! Ports for processes.
 //!
 //! A port must stay free from when it is chosen until the program binds it, which may be minutes.
-//! So it comes from below the range that the kernel hands out by itself, and is claimed against
-//! this and every other wakegate by holding the UDP port above it.
+//! So it comes from below the range that the kernel hands out by itself, and wakegate reserves it
+//! against itself and every other wakegate by binding the UDP port above it.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
@@ -30,7 +30,7 @@ impl Claim {
         Err(io::Error::other(format!("no port from {FIRST} to {} is free", FIRST + COUNT * 2)))
     }
 
-    /// A port that the manifest names, unless something listens there that would pass for the program.
+    /// Returns `None` if the port is in use, since that listener would be mistaken for the program.
     pub fn fixed(number: u16) -> Option<Self> {
         for ip in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
             // Unlike `try_bind`, this lets a program return while its old connections linger.
@@ -47,7 +47,7 @@ impl Claim {
         try_bind(Ipv4Addr::UNSPECIFIED.into(), number)?;
         match try_bind(Ipv6Addr::UNSPECIFIED.into(), number) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
-            // Any other error is a machine without IPv6.
+            // Any other error means that the machine has no IPv6.
             _ => Ok(Self { number, _marker: Some(marker) }),
         }
     }

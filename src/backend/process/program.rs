@@ -1,4 +1,4 @@
-//! Finding a program, and what it is started with.
+//! Finds a program, and builds the command and the environment that start it.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -18,7 +18,7 @@ static FILE_LIMIT: LazyLock<String> = LazyLock::new(|| {
     getrlimit(Resource::Nofile).current.map_or("unlimited".into(), |limit| limit.to_string())
 });
 
-/// Read at startup, because Linux reports another path once an upgrade has replaced the file.
+/// This is read at startup, because Linux reports another path once an upgrade has replaced the file.
 pub static OWN_BINARY: LazyLock<PathBuf> = LazyLock::new(|| env::current_exe().unwrap_or_default());
 
 /// Call this at startup, before raising the limit on open files. Programs get the limit as it was,
@@ -59,7 +59,7 @@ pub fn find(process: &Process) -> Result<(), Missing> {
     if found { Ok(()) } else { Err(Missing::Command(program.into())) }
 }
 
-/// `None` once the child has been reaped.
+/// Returns `None` once the child has been reaped.
 pub fn id(child: &Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }
@@ -68,7 +68,7 @@ fn directory(process: &Process) -> &Path {
     process.working_dir.as_deref().unwrap_or(Path::new("."))
 }
 
-/// A shell with wakegate's environment, less what is meant for wakegate alone.
+/// The shell inherits wakegate's environment, except for what is meant for wakegate alone.
 pub fn shell() -> Command {
     let mut shell = Command::new(SHELL);
     for (name, _) in env::vars_os().filter(|(name, value)| is_private(name, value)) {
@@ -77,7 +77,7 @@ pub fn shell() -> Command {
     shell
 }
 
-/// wakegate's flags, and whatever can hold its key to the collector of traces.
+/// Whether a variable is one of wakegate's flags, or may hold its key to the trace collector.
 fn is_private(name: &OsStr, value: &OsStr) -> bool {
     let name = name.to_string_lossy();
     let exporter = name.strip_prefix("OTEL_EXPORTER_OTLP_");

@@ -8,10 +8,11 @@ use tokio::time::{sleep, timeout};
 use super::members::{self, Member};
 use super::output::Output;
 use crate::app::StopPolicy;
+use crate::backoff::Backoff;
 
-/// The pause between two looks at the running processes doubles from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// Only a child's exit can be awaited, so the other processes of a group are polled.
+const POLL: Backoff =
+    Backoff { first: Duration::from_millis(5), longest: Duration::from_millis(200) };
 
 /// A stop that needed SIGKILL.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -29,7 +30,7 @@ pub struct Killed {
 pub struct Stop {
     policy: StopPolicy,
     watchdog: Pid,
-    /// `None` once it has ended.
+    /// This is `None` once the program has ended.
     program: Option<Pid>,
     /// The children that ignored the stop signal before it was sent, and have had no other yet.
     ignoring: Vec<Pid>,
@@ -67,8 +68,7 @@ impl Stop {
     }
 
     async fn until_none_runs(&mut self) {
-        let mut pause = FIRST_PAUSE;
-        loop {
+        for polls in 1.. {
             let running = self.running();
             // Once nothing has the program's id, the system may give it to an unrelated process.
             self.program.take_if(|id| !running.iter().any(|m| [m.id, m.group].contains(id)));
@@ -76,8 +76,7 @@ impl Stop {
                 return;
             }
             self.terminate_orphans(&running);
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(POLL.after(polls)).await;
         }
     }
 
@@ -109,8 +108,8 @@ impl Stop {
         }
     }
 
-    /// The group that the program leads if it has moved, as `setsid` and `timeout` do, and then the
-    /// watchdog's. That one comes last, since a watchdog does not survive killing it.
+    /// The program may lead a group of its own, as `setsid` and `timeout` make it. The watchdog's
+    /// group comes last, because a watchdog that sends SIGKILL to its own group dies of it.
     fn groups(&self) -> Vec<Pid> {
         self.program.into_iter().chain([self.watchdog]).collect()
     }

@@ -14,7 +14,7 @@ use super::program;
 use super::stop::Stop;
 use crate::app::{StopPolicy, StopSignal};
 
-/// Its standard output is the reading end of the program's output. Holding that open keeps the
+/// The script's standard output is the reading end of the program's output. Holding that open keeps the
 /// program from dying of SIGPIPE when it logs its shutdown. The last branch is for a wakegate
 /// binary that has been removed since.
 const SCRIPT: &str = r#"trap '' $1
@@ -27,7 +27,7 @@ kill -s KILL 0"#;
 #[derive(Clone, Copy)]
 pub struct Handover {
     pub policy: StopPolicy,
-    /// `None` before it has started and after it has ended.
+    /// This is `None` before the program has started and after it has ended.
     pub program: Option<Pid>,
     /// The stop signal has been sent. Many programs take a second one as an order to quit at once.
     pub signalled: bool,

@@ -1,0 +1,165 @@
+//! One version of a revision's program, and the processes that run it. The version from before an
+//! edit lives on while its processes drain and stop.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::{SetOnce, watch};
+
+use super::program::find;
+use super::stop::Killed;
+use crate::app::{PodId, PodState, Process, Revision, RevisionId, StopPolicy};
+use crate::backend::OnChange;
+use crate::backend::readiness::Tracked;
+
+thread_local! {
+    static VERSIONS: RefCell<HashMap<RevisionId, Vec<Weak<Version>>>> = RefCell::default();
+}
+
+pub struct Version {
+    id: RevisionId,
+    pub revision: Arc<Revision>,
+    /// This stays as it was when the version was made. Only `stop_policy` follows edits.
+    pub process: Process,
+    pub stop_policy: watch::Sender<StopPolicy>,
+    pub on_change: OnChange,
+    /// The oldest comes first, and terminating ones are included.
+    pub instances: RefCell<Vec<Rc<Instance>>>,
+    pods_made: Cell<u64>,
+    pub failure: RefCell<Option<String>>,
+    /// This says what was missing when the App was loaded, until a start finds it.
+    pub missing: RefCell<Option<String>>,
+    /// This is set while the revision's last stop is one that needed SIGKILL.
+    pub killed: RefCell<Option<Killed>>,
+}
+
+/// One unit of the scale. It keeps its place when its process crashes and is started again.
+pub struct Instance {
+    /// Each start is a new pod.
+    pub pod: RefCell<Rc<Tracked>>,
+    pub stopped: SetOnce<()>,
+    /// This counts the starts in a row that never turned ready, the present one included.
+    pub attempts: Cell<u32>,
+    /// Whether the present start is taking long enough to deserve a hint.
+    pub slow: Cell<bool>,
+}
+
+impl Version {
+    pub fn new(id: &RevisionId, revision: &Arc<Revision>, on_change: OnChange) -> Rc<Self> {
+        let process = revision.process.as_deref().cloned().unwrap_or_default();
+        let version = Rc::new(Self {
+            killed: versions_of(id).iter().find_map(|old| old.killed.borrow().clone()).into(),
+            stop_policy: watch::Sender::new(process.stop_policy()),
+            missing: find(&process).err().map(|missing| missing.to_string()).into(),
+            id: id.clone(),
+            revision: revision.clone(),
+            process,
+            on_change,
+            instances: RefCell::default(),
+            pods_made: Cell::new(0),
+            failure: RefCell::default(),
+        });
+        let weak = Rc::downgrade(&version);
+        VERSIONS.with_borrow_mut(|all| all.entry(id.clone()).or_default().push(weak));
+        version
+    }
+
+    pub fn add_instance(&self) -> Rc<Instance> {
+        let (stopped, attempts, slow) = Default::default();
+        let instance = Rc::new(Instance { pod: self.new_pod().into(), stopped, attempts, slow });
+        self.instances.borrow_mut().push(instance.clone());
+        instance
+    }
+
+    pub fn new_pod(&self) -> Rc<Tracked> {
+        // An edited revision counts its pods from 1 again, while the old ones may still be draining.
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        self.pods_made.update(|count| count + 1);
+        let name = format!("{}-{}-{}", self.id.app.name, self.id.name, self.pods_made.get());
+        let id = PodId(format!("{name}/{}", SERIAL.fetch_add(1, Ordering::Relaxed)).into());
+        Rc::new(Tracked::new(id, &name, self.on_change.clone()))
+    }
+
+    /// Whether a process that is on its way out may be what keeps this program from starting: one
+    /// of its own, or one from before an edit that has the same fixed port.
+    pub fn may_be_blocked_by_old_process(&self) -> bool {
+        let is_stopping = |of: &Self| of.instances.borrow().iter().any(|one| one.is_stopped());
+        let holds_port = |other: Rc<Self>| {
+            let is_replaced = other.id == self.id && !std::ptr::eq(&*other, self);
+            let runs = !other.instances.borrow().is_empty();
+            other.process.port == self.process.port
+                && (is_stopping(&other) || (is_replaced && runs))
+        };
+        let port_is_held = || {
+            VERSIONS
+                .with_borrow(|all| all.values().flatten().filter_map(Weak::upgrade).any(holds_port))
+        };
+        is_stopping(self) || (self.process.port.is_some() && port_is_held())
+    }
+
+    /// The stop settings also reach processes from before the edit, unless those run another
+    /// program, to which the new signal could mean something else.
+    pub fn share_stop_policy(&self, process: &Process) {
+        for version in versions_of(&self.id) {
+            if version.process.command.first() == process.command.first() {
+                version.stop_policy.send_replace(process.stop_policy());
+            }
+        }
+    }
+
+    /// Every version of the revision is told, because the status shows only the newest.
+    pub fn record_stop(&self, killed: Option<&Killed>) {
+        for version in versions_of(&self.id) {
+            version.killed.replace(killed.cloned());
+            (version.on_change)();
+        }
+    }
+}
+
+impl Drop for Version {
+    fn drop(&mut self) {
+        // A version can be dropped as its thread ends, when the table has already gone.
+        let _ = VERSIONS.try_with(|all| {
+            let mut all = all.borrow_mut();
+            let Some(versions) = all.get_mut(&self.id) else { return };
+            versions.retain(|version| version.strong_count() > 0);
+            if versions.is_empty() {
+                all.remove(&self.id);
+            }
+        });
+    }
+}
+
+fn versions_of(id: &RevisionId) -> Vec<Rc<Version>> {
+    VERSIONS
+        .with_borrow(|all| all.get(id).into_iter().flatten().filter_map(Weak::upgrade).collect())
+}
+
+impl Instance {
+    pub fn pod(&self) -> Rc<Tracked> {
+        self.pod.borrow().clone()
+    }
+
+    /// Whether it has needed more than one attempt, and has not succeeded yet.
+    pub fn is_failing(&self) -> bool {
+        self.attempts.get() >= 2
+    }
+
+    pub fn slow_start_hint(&self) -> Option<String> {
+        let trouble = self.pod().trouble().filter(|_| self.slow.get())?;
+        let remedy = "the program must serve on $PORT, which its arguments can name as $(PORT)";
+        Some(format!("{trouble}; {remedy}"))
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.initialized()
+    }
+
+    pub fn stop(&self) {
+        self.pod().set_state(PodState::Terminating);
+        let _ = self.stopped.set(());
+    }
+}
