@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::validate::{MAX_SCALE, out_of_range};
+use super::limits::MAX_SCALE;
+use super::validate::out_of_range;
 use super::{Averaging, Metric, ScalingSpec, Span, nearest};
 
 pub const PREFIX: &str = "autoscaling.knative.dev/";
@@ -11,12 +12,12 @@ pub const PREFIX: &str = "autoscaling.knative.dev/";
 pub(super) struct AnnotationSettings {
     spec: ScalingSpec,
     retention: Option<Span>,
-    /// Each starts with the annotation's key and a colon.
-    pub warnings: Vec<String>,
+    /// Each entry is the key of an annotation that is not followed, and the reason.
+    pub ignored: Vec<(String, String)>,
 }
 
 impl AnnotationSettings {
-    /// Each setting from `written`, else from the annotations.
+    /// Takes each setting from `written`, and otherwise from the annotations.
     pub fn under(&self, written: &ScalingSpec) -> ScalingSpec {
         let mut spec = written.or(&self.spec);
         // Knative keeps the last pod for this long after a whole window has shown no load.
@@ -80,7 +81,9 @@ pub(super) fn read(annotations: &BTreeMap<String, String>) -> AnnotationSettings
                 read.spec = read.spec.or(&one.spec);
                 read.retention = read.retention.or(one.retention);
             }
-            Err(why) => read.warnings.push(format!("{key}: `{value:.64}` is ignored: {why}")),
+            Err(why) => {
+                read.ignored.push((key.clone(), format!("`{value:.64}` is ignored: {why}")))
+            }
         }
     }
     read

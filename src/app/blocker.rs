@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// With the value `true`, on a Service that is meant to lead straight to an App's pods.
+/// This annotation, set to `true`, marks a Service that is meant to bypass wakegate.
 pub const DIRECT: &str = "wakegate.dev/direct";
 /// More Services than this are only counted, so that a reason stays readable.
 const MOST_NAMED: usize = 3;
 
-/// Displays as the end of a sentence that begins "no scale-down", with the remedy.
+/// A blocker is displayed as the rest of a sentence that begins "no scale-down", with the remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker {
     /// Something that the decision rests on may be out of date, or has not been read yet.
@@ -25,11 +25,11 @@ pub enum Blocker {
     DeletesClaims(String),
     /// This pod has volume claims, and a controller that wakegate knows nothing about.
     UnknownClaims(Arc<str>),
-    /// The API server refuses a read. `rights` is what that takes: "list and watch Services".
+    /// The API server refuses a read. `rights` names the permission: "list and watch Services".
     Unreadable { rights: &'static str, cause: String },
     /// The workload has a `problem`.
     Unusable,
-    /// An edit has taken this workload out, and names one that cannot be used.
+    /// An edit has replaced this workload with one that cannot be used.
     SuccessorUnusable,
     /// wakegate found the workload running, and cannot get through to any of its Ready pods.
     Unreachable,

@@ -1,4 +1,4 @@
-//! NamespacedName of Apps and revisions.
+//! The identifiers of Apps and revisions.
 
 use std::fmt;
 use std::ops::Deref;
@@ -11,7 +11,7 @@ use super::Interner;
 pub static NAMESPACES: Interner<str> = Interner::empty();
 static REVISIONS: Interner<str> = Interner::empty();
 
-/// NamespacedName an App. It is one pointer, since a dozen tables have an entry for each App.
+/// The id is a single pointer, since a dozen tables have an entry for each App.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AppId(Arc<NamespacedName>);
 
@@ -31,13 +31,11 @@ impl Deref for AppId {
 
 impl AppId {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(Arc::new(NamespacedName {
-            namespace: NAMESPACES.intern(namespace),
-            name: name.into(),
-        }))
+        let namespace = NAMESPACES.intern(namespace);
+        Self(Arc::new(NamespacedName { namespace, name: name.into() }))
     }
 
-    /// The App of that name in the same namespace.
+    /// Returns the id of the App called `name` in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
         Self(Arc::new(NamespacedName { namespace: self.namespace.clone(), name: name.into() }))
     }
@@ -53,7 +51,6 @@ impl fmt::Display for AppId {
     }
 }
 
-/// NamespacedName one revision of an App. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RevisionId {
     pub app: AppId,

@@ -7,10 +7,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Pod, PodId};
 
-/// Longer than any true figure, and far from where arithmetic on it could overflow.
+/// No real duration is this long, and arithmetic on it cannot overflow.
 const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
 
-/// For a duration that another replica reports.
+/// Caps a duration that another replica reports, so that a bad one cannot cause a panic.
 fn bounded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     Ok(Duration::deserialize(deserializer)?.min(LONGEST))
 }
@@ -20,20 +20,20 @@ fn bounded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Er
 pub struct Load {
     pub held: u32,
     pub in_flight: u32,
-    /// How long the first in the queue has waited; zero with none held.
+    /// The oldest held request has waited this long. It is zero if none is held.
     #[serde(deserialize_with = "bounded")]
     pub oldest_wait: Duration,
-    /// The time since the last request ended; zero while one is open.
+    /// The last request ended this long ago. It is zero while a request is open.
     #[serde(deserialize_with = "bounded")]
     pub idle_for: Duration,
-    /// Every pod that is listed or still has a request.
+    /// This has every pod that the backend lists or that still has a request.
     pub pods: Vec<PodLoad>,
-    /// How many of the held and in flight are on routes that do not wake. They take permits, but are
-    /// no reason to have pods.
+    /// This many of the open requests are on routes that do not wake. They take permits, but do not
+    /// count as demand.
     #[serde(default)]
     pub passive: u32,
-    /// Pods are called for whatever the requests: by an App that depends on this one, or for a
-    /// request that took a detour.
+    /// Whether pods are needed even with no request open, because another App depends on this one
+    /// or a request was sent to the waiting page or the fallback.
     #[serde(default)]
     pub wanted: bool,
 }
@@ -48,12 +48,12 @@ impl Load {
         self.held.saturating_add(self.in_flight)
     }
 
-    /// The open requests that count as demand.
+    /// Returns the number of open requests that count as demand.
     pub fn active(&self) -> u32 {
         self.open().saturating_sub(self.passive)
     }
 
-    /// The part of it that is in flight on `pods`.
+    /// Returns the part of the load that is in flight on `pods`.
     pub fn on(&self, pods: &[Pod]) -> Self {
         let ids: HashSet<_> = pods.iter().map(|pod| &pod.id).collect();
         let pods: Vec<_> = self.pods.iter().filter(|pod| ids.contains(&pod.id)).cloned().collect();
@@ -85,7 +85,7 @@ impl Load {
 pub struct PodLoad {
     pub id: PodId,
     pub in_flight: u32,
-    /// It refused a connection, and has not been found ready since.
+    /// Whether the pod refused a connection, and has not been found ready since.
     pub refused: bool,
 }
 
@@ -97,15 +97,15 @@ pub struct Sample {
     /// The time-weighted mean of open requests, held ones included.
     pub concurrency: f64,
     pub arrivals: u32,
-    /// Requests that a pod finished with.
+    /// This many requests were completed by a pod.
     pub served: u32,
-    /// The time that those spent at their pods, all together.
+    /// The `served` requests spent this long at their pods, in total.
     #[serde(deserialize_with = "bounded")]
     pub service_time: Duration,
 }
 
 impl Sample {
-    /// How often a revision that is awake is sampled.
+    /// A revision that is awake is sampled this often.
     pub const PERIOD: Duration = Duration::from_secs(1);
 
     /// Adds another replica's traffic, as if it had gone on at the same rate for this period.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PortRef, Protocol};
 
-/// Never reused, unlike names and addresses: in Kubernetes, the pod's UID.
+/// An id is never reused, unlike a name or an address. In Kubernetes it is the pod's UID.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PodId(pub Arc<str>);
 
@@ -15,20 +15,19 @@ pub struct PodId(pub Arc<str>);
 pub struct Pod {
     pub id: PodId,
     pub name: Arc<str>,
-    /// Always present while the pod is [`PodState::Ready`].
+    /// The address is always known while the pod is [`PodState::Ready`].
     pub address: Option<Address>,
     pub state: PodState,
     /// Whether Kubernetes calls it Ready too. A scale-down deletes the other pods first.
     pub confirmed: bool,
-    /// Its index in a StatefulSet.
+    /// Only the pods of a StatefulSet have an ordinal.
     pub ordinal: Option<u32>,
-    /// How many times the pod has been found ready. A pod that refused a connection gets no
+    /// The pod has been found ready this many times. A pod that refused a connection gets no
     /// requests until this changes.
     pub admissions: u32,
 }
 
 impl Pod {
-    /// A pod that is ready for requests at `address`.
     pub fn ready(name: &str, address: Address) -> Self {
         Self {
             id: PodId(name.into()),
@@ -44,19 +43,18 @@ impl Pod {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodState {
-    /// Starting, or failing its probe.
+    /// The pod is starting, or failing its probe.
     Unready,
     Ready,
-    /// Being deleted, and no longer part of the scale.
+    /// The pod is being deleted, and no longer counts towards the scale.
     Terminating,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub ip: IpAddr,
-    /// Where requests go unless their route names another port.
+    /// Requests go to this port unless their route names another port.
     pub port: Port,
-    /// The pod's named ports.
     pub named: Vec<(String, u16)>,
 }
 

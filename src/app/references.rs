@@ -5,7 +5,7 @@ use super::{App, AppId, Fallback, FieldError, Revision, suggest};
 /// Only this many errors get a "did you mean", because the search would be too slow for thousands
 /// of Apps that all name the same missing one.
 const MAX_SUGGESTIONS: usize = 16;
-/// The most names that one search compares, which covers any namespace that is written by hand.
+/// One search compares at most this many names, which covers a namespace written by hand.
 const MAX_COMPARED: usize = 256;
 
 impl App {
@@ -18,7 +18,7 @@ impl App {
         revision.weight != Some(0) || !self.has_weights()
     }
 
-    /// The errors in this App's references to other Apps, which `find` looks up. The nearest of
+    /// Returns the errors in this App's references to other Apps, which `find` looks up. The nearest of
     /// `names` is suggested for a missing one, unless `errors_so_far` is already high.
     pub fn broken_references<'a>(
         &self,

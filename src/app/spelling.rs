@@ -1,6 +1,6 @@
 //! Suggestions for a misspelt name.
 
-/// The known name that `wrong` is most likely a typo of, if any is close.
+/// Returns the known name that `wrong` is most likely a typo of, if any is close.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |name: &str| -> String {
         let letters = name.chars().filter(|c| !matches!(c, '-' | '_'));

@@ -36,7 +36,7 @@ pub enum SignalError {
     Uncatchable(&'static str),
 }
 
-/// Written as `SIGINT`, as `INT`, in either case, or as this system's number for it.
+/// A signal is written as `SIGINT`, as `INT`, in either case, or as this system's number for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StopSignal(usize);
 

@@ -6,36 +6,36 @@ use super::{Blocker, Pod, PodId, PodState};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadState {
-    /// The scale as last read or written. `None` while it is unknown or the workload is missing.
+    /// This is the scale as last read or written, or `None` if it is unknown or there is no workload.
     pub scale: Option<u32>,
     pub pods: Vec<Pod>,
-    /// The first look has ended, with an answer or with a `problem`.
+    /// The first read of the workload has finished, either successfully or with a `problem`.
     pub synced: bool,
     /// This view may be out of date, so nothing may be scaled down on it.
     pub stale: bool,
-    /// The workload's controller has yet to take in the latest change, such as a new scale.
+    /// The workload's controller has not yet observed the latest change, such as a new scale.
     pub unheeded: bool,
-    /// A lower scale was sent and not answered, and can still land.
+    /// A write of a lower scale got no response, and may still be applied.
     pub unsettled: bool,
     pub removal: Removal,
     /// Pods of several templates are running, so a lower scale could take any of them.
     pub rolling: bool,
-    /// Why starts fail, once one has failed twice: "image pull failed".
+    /// This says why starts fail, once one has failed twice: "image pull failed".
     pub failure: Option<String>,
-    /// Why the workload cannot be used, with the remedy: it is missing, or the cluster is out of
-    /// reach. Requests stay held.
+    /// This says why the workload cannot be used, as when it is missing or the cluster is
+    /// unreachable. Requests stay held.
     pub problem: Option<String>,
-    /// Why pods are slow to come, while requests stay held: "no node has room".
+    /// This says why pods are slow to start, while requests stay held: "no node has room".
     pub obstacle: Option<String>,
-    /// What the last stop of a local process had to kill, with the remedy.
+    /// This warning is set if the last stop of a local process needed SIGKILL.
     pub killed: Option<String>,
     /// The scale must not leave zero yet, since a dependency has to be ready first.
     pub on_hold: bool,
-    /// Who else writes the scale: "HorizontalPodAutoscaler shop".
+    /// These other controllers write the scale too: "HorizontalPodAutoscaler shop".
     pub rivals: Vec<String>,
-    /// What the backend has found against a lower scale.
+    /// The backend has found these reasons not to lower the scale.
     pub blockers: Vec<Blocker>,
-    /// The `autoscaling.knative.dev/*` annotations; the workload's own beat its pod template's.
+    /// Only `autoscaling.knative.dev/*` is kept. The workload's own override its pod template's.
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -53,12 +53,12 @@ impl WorkloadState {
 /// Which pods go when the scale is lowered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Removal {
-    /// Exactly the ones wakegate names.
+    /// Exactly the pods that wakegate names are removed.
     #[default]
     Named,
-    /// Those not Ready, then the ones with the lowest `pod-deletion-cost`.
+    /// Pods that are not Ready go first, and then those with the lowest `pod-deletion-cost`.
     ByCost,
-    /// The highest ordinals.
+    /// The pods with the highest ordinals go.
     TopOrdinals,
     /// The scale is not wakegate's to set.
     Fixed,

@@ -1,6 +1,6 @@
 //! The CustomResourceDefinition of App, made from the types that read it.
 
-mod limits;
+mod constraints;
 mod structural;
 #[cfg(test)]
 mod tests;
@@ -16,7 +16,7 @@ pub const PLURAL: &str = "apps";
 
 pub fn definition() -> Value {
     let mut spec = structural::schema_of::<AppSpec>();
-    limits::apply(&mut spec);
+    constraints::apply(&mut spec);
     let schema = json!({
         "description": spec["description"],
         "type": "object",

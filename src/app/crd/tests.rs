@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{definition, limits};
+use super::{constraints, definition};
 use crate::app::validate::out_of_range;
 
 /// Every schema under `spec` and `status`, by path.
@@ -10,7 +10,7 @@ fn fields() -> BTreeMap<String, Value> {
     let mut root = definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
     let mut fields = BTreeMap::new();
     for top in ["spec", "status"] {
-        limits::visit(top, &mut root["properties"][top], &mut |path, schema| {
+        constraints::visit(top, &mut root["properties"][top], &mut |path, schema| {
             fields.insert(path.to_owned(), schema.clone());
         });
     }
@@ -35,7 +35,7 @@ fn nothing_that_reaches_wakegates_own_machine_is_offered() {
 #[test]
 fn every_limit_is_on_a_field_that_exists() {
     let fields = fields();
-    for (end, _) in limits::table() {
+    for (end, _) in constraints::table() {
         assert!(fields.keys().any(|path| path.ends_with(end)), "{end}");
     }
 }

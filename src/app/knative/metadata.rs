@@ -8,7 +8,7 @@ use super::object::Object;
 use crate::app::annotations::PREFIX as AUTOSCALING;
 use crate::app::manifest::METADATA;
 
-/// Prefixes of the keys that tools write for themselves. They are dropped without a note.
+/// Tools write keys with these prefixes for themselves, so they are dropped without a note.
 const BOOKKEEPING: [&str; 7] = [
     "client.knative.dev/",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -26,24 +26,24 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn read(object: &Object<'_>, path: &str, notes: &mut Vec<String>) -> Result<Self, String> {
+    pub fn read(object: &Object<'_>, path: &str) -> Result<Self, String> {
         if let Some(node) = object.find(path) {
-            object.note_others(node, path, &METADATA, notes);
+            object.note_others(node, path, &METADATA);
         }
         let map = |name| object.optional(&format!("{path}.{name}")).map(Option::unwrap_or_default);
         Ok(Self { labels: map("labels")?, annotations: map("annotations")? })
     }
 
     /// Drops whatever only Knative would act on. Remove the translated keys before calling it.
-    pub fn drop_knative_keys(&mut self, object: &Object<'_>, path: &str, notes: &mut Vec<String>) {
+    pub fn drop_knative_keys(&mut self, object: &Object<'_>, path: &str) {
         for (name, map) in [("labels", &mut self.labels), ("annotations", &mut self.annotations)] {
             map.retain(|key, _| {
                 if BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix)) {
                     return false;
                 }
-                let why = why_dropped(key);
-                notes.extend(why.map(|why| object.at(&format!("{path}.{name}.{key}"), why)));
-                why.is_none()
+                let Some(why) = why_dropped(key) else { return true };
+                object.note(&format!("{path}.{name}.{key}"), why);
+                false
             });
         }
     }

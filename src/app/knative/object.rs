@@ -1,20 +1,22 @@
 //! One object of the input, read field by field so that each note can name its file and line.
 
+use std::cell::RefCell;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Options;
 use crate::app::suggest;
 use crate::app::yaml::{Diagnostic, Node};
 
-/// Bounds quadratic work: each field may get a note, and locating a note searches its maps.
+/// This bounds quadratic work: each field may get a note, and locating a note searches its maps.
 const MAX_FIELDS: usize = 1000;
 
 pub struct Object<'a> {
     pub file: &'a Path,
     pub node: Node<'a>,
+    /// All objects of an import share this list.
+    pub notes: &'a RefCell<Vec<String>>,
 }
 
 impl<'a> Object<'a> {
@@ -24,12 +26,17 @@ impl<'a> Object<'a> {
         Err(Diagnostic::new(line, message).describe(self.file))
     }
 
-    /// A note or an error about a field, with its file and line.
+    /// Formats a message about a field, with its file and line.
     pub fn at(&self, field: &str, message: impl Into<String>) -> String {
         self.node.error_at(field, message).describe(self.file)
     }
 
-    /// The value at a path of names, unless it is missing or null.
+    /// Tells the user that a field was not carried over as it was.
+    pub fn note(&self, field: &str, message: impl Into<String>) {
+        self.notes.borrow_mut().push(self.at(field, message));
+    }
+
+    /// Returns the value at a path of names, unless it is missing or null.
     pub fn find(&self, path: &str) -> Option<&Node<'a>> {
         path.split('.').try_fold(&self.node, Node::get).filter(|node| !node.is_null())
     }
@@ -45,58 +52,40 @@ impl<'a> Object<'a> {
         self.optional(path)?.ok_or_else(|| self.at(path, "is required; add it"))
     }
 
-    /// Text that is not empty.
+    /// An empty text counts as missing.
     pub fn text(&self, path: &str) -> Result<Option<String>, String> {
         Ok(self.optional(path)?.filter(|text: &String| !text.is_empty()))
     }
 
-    pub fn namespace(&self, options: &Options) -> Result<Option<String>, String> {
-        Ok(self.text("metadata.namespace")?.or_else(|| options.namespace.clone()))
-    }
-
     /// Notes each field of `node`, which is at `path`, that is not among `known`.
-    pub fn note_others(
-        &self,
-        node: &Node<'_>,
-        path: &str,
-        known: &[&str],
-        notes: &mut Vec<String>,
-    ) {
-        let others =
-            node.fields().filter(|(name, value)| !known.contains(name) && !value.is_null());
-        notes.extend(others.map(|(name, _)| {
+    pub fn note_others(&self, node: &Node<'_>, path: &str, known: &[&str]) {
+        for (name, _) in
+            node.fields().filter(|(name, value)| !known.contains(name) && !value.is_null())
+        {
             let remedy = suggest(name, known.iter().copied(), "check its spelling and indentation");
             let field = format!("{path}.{name:.256}");
-            self.at(field.trim_start_matches('.'), format!("is not a known field; {remedy}"))
-        }));
+            self.note(field.trim_start_matches('.'), format!("is not a known field; {remedy}"));
+        }
     }
 
     /// Notes each field of `node`, at any depth, that `kept` lacks. The fields in `also` are exempt,
     /// because they are read elsewhere.
-    pub fn note_lost(
-        &self,
-        node: &Node<'_>,
-        path: &str,
-        kept: &Value,
-        also: &[&str],
-        notes: &mut Vec<String>,
-    ) {
+    pub fn note_lost(&self, node: &Node<'_>, path: &str, kept: &Value, also: &[&str]) {
         match kept {
             Value::Array(kept) => {
-                for (index, (item, kept)) in
-                    node.items().into_iter().flatten().zip(kept).enumerate()
-                {
-                    self.note_lost(item, &format!("{path}[{index}]"), kept, &[], notes);
+                let items = node.items().unwrap_or_default();
+                for (index, (item, kept)) in items.iter().zip(kept).enumerate() {
+                    self.note_lost(item, &format!("{path}[{index}]"), kept, &[]);
                 }
             }
             Value::Object(kept) => {
                 if node.fields().any(|(name, _)| !kept.contains_key(name)) {
                     let known = kept.keys().map(String::as_str).chain(also.iter().copied());
-                    self.note_others(node, path, &known.collect::<Vec<_>>(), notes);
+                    self.note_others(node, path, &known.collect::<Vec<_>>());
                 }
                 for (name, child) in node.fields() {
                     let Some(kept) = kept.get(name) else { continue };
-                    self.note_lost(child, &format!("{path}.{name}"), kept, &[], notes);
+                    self.note_lost(child, &format!("{path}.{name}"), kept, &[]);
                 }
             }
             _ => {}

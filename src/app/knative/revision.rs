@@ -10,18 +10,17 @@ use super::metadata::Metadata;
 use super::object::Object;
 use super::pod::{self, Names, Serving};
 use crate::app::annotations::{self, PREFIX};
-use crate::app::validate::MAX_SCALE;
+use crate::app::limits::MAX_SCALE;
 use crate::app::{ScalingSpec, Span};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
-/// Knative's additions to a pod's spec. In each, 0 means unset.
+/// Knative adds these fields to a pod's spec. In each, 0 means unset.
 const LIMITS: [&str; 4] =
     ["containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds"];
 
 pub struct Converted {
-    /// The Deployment's spec.
-    pub spec: Value,
+    pub deployment_spec: Value,
     pub serving: Serving,
     pub scaling: ScalingSpec,
     pub timeouts: Timeouts,
@@ -29,7 +28,7 @@ pub struct Converted {
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Timeouts {
-    /// Counts from a request's arrival, so it bounds both the hold and the wait for the response.
+    /// This counts from a request's arrival, so it bounds both the hold and the wait for the response.
     pub first_byte: Option<Span>,
     pub idle: Option<Span>,
 }
@@ -42,26 +41,21 @@ struct Resolved {
 }
 
 /// `root` leads to the revision's `metadata` and `spec`: empty, or a path with its final dot.
-pub fn convert(
-    object: &Object<'_>,
-    root: &str,
-    names: &Names<'_>,
-    notes: &mut Vec<String>,
-) -> Result<Converted, String> {
+pub fn convert(object: &Object<'_>, root: &str, names: &Names<'_>) -> Result<Converted, String> {
     let (at_metadata, at_spec) = (format!("{root}metadata"), format!("{root}spec"));
-    let at = |field: &str, message: &str| object.at(&format!("{at_spec}.{field}"), message);
-    let mut metadata = Metadata::read(object, &at_metadata, notes)?;
+    let in_spec = |field: &str| format!("{at_spec}.{field}");
+    let mut metadata = Metadata::read(object, &at_metadata)?;
     let mut scaling = take_scaling(&mut metadata.annotations, |key, message| {
-        notes.push(object.at(&format!("{at_metadata}.annotations.{key}"), message));
+        object.note(&format!("{at_metadata}.annotations.{key}"), message);
     });
-    metadata.drop_knative_keys(object, &at_metadata, notes);
+    metadata.drop_knative_keys(object, &at_metadata);
 
     let mut pod: PodSpec = object.required(&at_spec)?;
     if let Some(node) = object.find(&at_spec) {
-        object.note_lost(node, &at_spec, &json!(pod), &LIMITS, notes);
+        object.note_lost(node, &at_spec, &json!(pod), &LIMITS);
     }
     let [concurrency, whole, response_start, idle] = LIMITS.map(|name| {
-        let limit = object.optional::<u32>(&format!("{at_spec}.{name}"));
+        let limit = object.optional::<u32>(&in_spec(name));
         limit.map(|limit| limit.filter(|limit| *limit > 0))
     });
     let (whole, response_start, idle) = (whole?, response_start?, idle?);
@@ -69,7 +63,7 @@ pub fn convert(
     if whole.is_some() {
         let why = "limits the wait for a pod, and then the wait for its answer to begin; an answer \
                    that keeps flowing is no longer cut off";
-        notes.push(at("timeoutSeconds", why));
+        object.note(&in_spec("timeoutSeconds"), why);
     }
     let span = |seconds: u32| Span::secs(seconds.into());
     let first_byte = whole.into_iter().chain(response_start).min().map(span);
@@ -77,23 +71,19 @@ pub fn convert(
     let mut pod_notes = Vec::new();
     let serving =
         pod::complete(&mut pod, names, whole.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &mut pod_notes)
-            .map_err(|(field, why)| at(&field, why))?;
-    notes.extend(pod_notes.iter().map(|(field, why)| at(field, why)));
+            .map_err(|(field, why)| object.at(&in_spec(&field), why))?;
+    pod_notes.into_iter().for_each(|(field, why)| object.note(&in_spec(&field), why));
     pin_images(&mut pod, object.optional("status.containerStatuses")?.unwrap_or_default());
 
     let selector = [("wakegate.dev/app", names.service), ("wakegate.dev/revision", names.revision)];
     let selector = BTreeMap::from(selector.map(|(key, value)| (key.to_owned(), value.to_owned())));
     metadata.labels.extend(selector.clone());
-    let spec = json!({
+    let deployment_spec = json!({
         "selector": {"matchLabels": selector},
         "template": {"metadata": metadata.to_json(None, None), "spec": pod},
     });
-    Ok(Converted {
-        spec,
-        serving,
-        scaling,
-        timeouts: Timeouts { first_byte, idle: idle.map(span) },
-    })
+    let timeouts = Timeouts { first_byte, idle: idle.map(span) };
+    Ok(Converted { deployment_spec, serving, scaling, timeouts })
 }
 
 /// A Revision runs the digest that its image tag resolved to at its creation, and tags can move.
@@ -118,9 +108,7 @@ fn take_scaling(
         note(&target, "is a share of CPU, which wakegate does not measure; set one in requests");
     }
     let read = annotations::read(&own);
-    for (key, why) in read.warnings.iter().filter_map(|warning| warning.split_once(": ")) {
-        note(key, why);
-    }
+    read.ignored.iter().for_each(|(key, why)| note(key, why));
     let mut scaling = read.under(&ScalingSpec::default());
     // Knative has no maximum by default, so it takes floors that wakegate's default would refuse.
     if scaling.highest_floor() > scaling.with_defaults().max_scale {

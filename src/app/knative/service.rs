@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::input::{Input, Key, Options};
 use super::metadata::Metadata;
 use super::object::Object;
 use super::pod::Names;
 use super::revision::{self, Converted, Timeouts};
-use super::{Input, Key, Options, traffic};
+use super::traffic;
 use crate::app::crd::{API_VERSION, KIND};
 use crate::app::{AppId, Origin, ScalingSpec, validate};
 
@@ -20,25 +21,24 @@ pub fn convert(
     service: &Object<'_>,
     input: &Input<'_>,
     options: &Options,
-    notes: &mut Vec<String>,
 ) -> Result<Vec<Value>, String> {
     let top = ["apiVersion", "kind", "metadata", "spec", "status"];
-    service.note_others(&service.node, "", &top, notes);
+    service.note_others(&service.node, "", &top);
     for (path, known) in KNOWN {
-        service.find(path).inspect(|node| service.note_others(node, path, known, notes));
+        service.find(path).inspect(|node| service.note_others(node, path, known));
     }
-    let mut metadata = Metadata::read(service, "metadata", notes)?;
+    let mut metadata = Metadata::read(service, "metadata")?;
     let cluster_local = traffic::take_cluster_local(&mut metadata.labels);
-    metadata.drop_knative_keys(service, "metadata", notes);
-    let written_namespace = service.namespace(options)?;
+    metadata.drop_knative_keys(service, "metadata");
+    let written_namespace = options.namespace_of(service)?;
     let object = |api_version: &str, kind: &str, name: &str, spec: Value| {
         let metadata = metadata.to_json(Some(name), written_namespace.as_deref());
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     };
 
-    let (latest, latest_deployment) = latest(service, name, notes)?;
-    let targets = traffic::targets(service, &latest, notes)?;
-    // Each revision's weight, and where the traffic block first names it.
+    let (latest, latest_deployment) = latest(service, name)?;
+    let targets = traffic::targets(service, &latest)?;
+    // The map has each revision's weight, and the field that first names the revision.
     let mut weights = BTreeMap::from([(&latest, (0, None))]);
     for target in &targets {
         let (weight, field) = weights.entry(&target.revision).or_default();
@@ -59,33 +59,35 @@ pub fn convert(
             false => input.revisions.get(&(namespace.clone(), revision.clone())).zip(Some("")),
         };
         if let Some((source, root)) = source {
-            let mut converted = revision::convert(source, root, &names, notes)?;
+            let mut converted = revision::convert(source, root, &names)?;
             if field.is_none() {
                 // Knative keeps no pods for a revision that no route leads to.
                 (converted.scaling.min_scale, converted.scaling.initial_scale) = (None, None);
             }
-            describe(&mut entry, &converted);
+            add_settings(&mut entry, &converted);
             timeouts.push(converted.timeouts);
-            objects.push(object("apps/v1", "Deployment", deployment, converted.spec));
+            objects.push(object("apps/v1", "Deployment", deployment, converted.deployment_spec));
         } else if let Some(field) = field {
             let why = format!(
                 "{revision:.64} is not in the input, so its requests wait until you create a \
                  Deployment of that name; or import `kubectl get ksvc,revision -o yaml`"
             );
-            notes.push(service.at(&format!("{field}.revisionName"), why));
+            service.note(&format!("{field}.revisionName"), why);
         }
         revisions.push(entry);
     }
 
-    let mut routes = traffic::routes(service, key, &targets, cluster_local, options, notes)?;
+    let mut routes = traffic::routes(service, key, &targets, cluster_local, options)?;
     for (host, mapping) in input.mappings.get(key).into_iter().flatten() {
         routes.push(json!({"hosts": [host]}));
         let why = "name this Secret in your Ingress, or in the route's tls.secretName";
-        notes.extend(mapping.find("spec.tls").map(|_| mapping.at("spec.tls", why)));
+        if mapping.find("spec.tls").is_some() {
+            mapping.note("spec.tls", why);
+        }
     }
     if timeouts.windows(2).any(|pair| pair[0] != pair[1]) {
         let why = "the revisions have different timeouts and an App has one set: the longest";
-        notes.push(service.at("spec.traffic", why));
+        service.note("spec.traffic", why);
     }
     let spec = app_spec(name, routes, revisions, &timeouts);
     check(key, &spec).map_err(|why| service.at("", format!("its App would be refused: {why}")))?;
@@ -93,12 +95,8 @@ pub fn convert(
     Ok(objects)
 }
 
-/// The names of the template's revision, and of its Deployment.
-fn latest(
-    service: &Object<'_>,
-    name: &str,
-    notes: &mut Vec<String>,
-) -> Result<(String, String), String> {
+/// Returns the names of the template's revision, and of its Deployment.
+fn latest(service: &Object<'_>, name: &str) -> Result<(String, String), String> {
     let created = service.text("status.latestCreatedRevisionName")?;
     let field = "status.latestReadyRevisionName";
     if let Some(ready) = service.text(field)?.filter(|ready| Some(ready) != created.as_ref()) {
@@ -106,7 +104,7 @@ fn latest(
             "{ready:.64} is what Knative serves, since the template has not become ready; the App \
              uses the template"
         );
-        notes.push(service.at(field, why));
+        service.note(field, why);
     }
     Ok(match service.text("spec.template.metadata.name")? {
         Some(written) => (written.clone(), written),
@@ -114,7 +112,7 @@ fn latest(
     })
 }
 
-fn describe(entry: &mut Value, converted: &Converted) {
+fn add_settings(entry: &mut Value, converted: &Converted) {
     entry["port"] = converted.serving.port.into();
     if converted.serving.h2c {
         entry["protocol"] = "h2c".into();

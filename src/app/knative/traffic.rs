@@ -6,10 +6,10 @@ use http::Uri;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::input::{Key, Options};
 use super::object::Object;
-use super::{Key, Options};
 
-/// Knative's domain until an operator sets another.
+/// Knative uses this domain until an operator sets another.
 const CLUSTER_DOMAIN: &str = "svc.cluster.local";
 const FIELDS: [&str; 5] = ["revisionName", "latestRevision", "percent", "tag", "url"];
 
@@ -23,7 +23,7 @@ struct Entry {
 }
 
 pub struct Target {
-    /// Where the manifest names it.
+    /// The manifest names the target at this path.
     pub field: String,
     pub revision: String,
     pub percent: u32,
@@ -31,15 +31,11 @@ pub struct Target {
 }
 
 /// `latest` is the name of the template's revision.
-pub fn targets(
-    service: &Object<'_>,
-    latest: &str,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Target>, String> {
+pub fn targets(service: &Object<'_>, latest: &str) -> Result<Vec<Target>, String> {
     let mut entries: Vec<Entry> = service.optional("spec.traffic")?.unwrap_or_default();
     let nodes = service.find("spec.traffic").and_then(|node| node.items()).unwrap_or_default();
     for (index, node) in nodes.iter().enumerate() {
-        service.note_others(node, &format!("spec.traffic[{index}]"), &FIELDS, notes);
+        service.note_others(node, &format!("spec.traffic[{index}]"), &FIELDS);
     }
     if entries.is_empty() {
         entries.push(Entry::default());
@@ -64,21 +60,20 @@ pub fn take_cluster_local(labels: &mut BTreeMap<String, String>) -> bool {
     keys.map(|key| labels.remove(key)).iter().flatten().any(|value| value == "cluster-local")
 }
 
-/// The routes on the shared listeners, which anyone who can reach wakegate may use.
+/// Returns the routes on the shared listeners, which anyone who can reach wakegate may use.
 pub fn routes(
     service: &Object<'_>,
     (namespace, name): &Key,
     targets: &[Target],
     cluster_local: bool,
     options: &Options,
-    notes: &mut Vec<String>,
 ) -> Result<Vec<Value>, String> {
     let host_of = |url: Option<String>| Some(url?.parse::<Uri>().ok()?.host()?.to_owned());
     let is_internal = |host: &String| host.split('.').skip(1).take(2).eq([&**namespace, "svc"]);
     let no_address = |target: &Target| {
         let why = "gets no address: an App has one Service, and a route would make the revision \
                    reachable from outside; give the revision an App of its own";
-        service.at(&format!("{}.tag", target.field), why)
+        service.note(&format!("{}.tag", target.field), why);
     };
     let tagged = targets.iter().filter_map(|target| Some((target, target.tag.as_deref()?)));
     // Knative also keeps a host inside the cluster for a label on its Kubernetes Service, or for
@@ -88,9 +83,9 @@ pub fn routes(
         if !cluster_local && options.domain.is_some() {
             let why = "is inside the cluster, so --domain does not apply; to publish the App, add \
                        a route";
-            notes.push(service.at("status.url", why));
+            service.note("status.url", why);
         }
-        notes.extend(tagged.map(|(target, _)| no_address(target)));
+        tagged.for_each(|(target, _)| no_address(target));
         return Ok(Vec::new());
     }
 
@@ -99,7 +94,7 @@ pub fn routes(
     let host = live.clone().unwrap_or_else(|| format!("{name}.{namespace}.{domain}"));
     if live.is_none() && options.domain.is_none() {
         let why = format!("the public host is not in the manifest, so it is {host}; give --domain");
-        notes.push(service.at("metadata.name", why));
+        service.note("metadata.name", why);
     }
     // A cluster may have its own pattern for the hosts of tags.
     let seen: Vec<Entry> = service.optional("status.traffic")?.unwrap_or_default();
@@ -109,7 +104,7 @@ pub fn routes(
     for (target, tag) in tagged {
         let host = match seen.get(tag) {
             Some(seen) if is_internal(seen) => {
-                notes.push(no_address(target));
+                no_address(target);
                 continue;
             }
             Some(seen) if live.is_some() => seen.clone(),

@@ -10,7 +10,7 @@ use super::annotations::{self, PREFIX};
 use super::{App, AppSpec, Revision, Scaling, ScalingSpec, Schedule, Timetable};
 
 impl App {
-    /// The settings in force, and a warning for each annotation that could not be followed.
+    /// Returns the settings in force, and a warning for each annotation that could not be followed.
     pub fn scaling(
         &self,
         revision: &Revision,
@@ -19,7 +19,8 @@ impl App {
         let written = self.spec.written_scaling(revision);
         let read = annotations::read(annotations);
         let mut scaling = read.under(&written).with_defaults();
-        let mut warnings = read.warnings;
+        let mut warnings: Vec<_> =
+            read.ignored.iter().map(|(key, why)| format!("{key}: {why}")).collect();
         if scaling.max_scale < written.highest_floor() {
             warnings.push(format!(
                 "{PREFIX}max-scale is {}, below a floor in the App, so {} is used; raise it",
@@ -55,7 +56,7 @@ impl App {
 }
 
 impl AppSpec {
-    /// The settings from the manifest alone, without annotations or defaults.
+    /// Returns the settings from the manifest alone, without annotations or defaults.
     pub(super) fn written_scaling(&self, revision: &Revision) -> ScalingSpec {
         let mut written = revision.own_scaling().or(&self.scaling);
         if revision.process.is_some() {
@@ -67,7 +68,7 @@ impl AppSpec {
 }
 
 impl ScalingSpec {
-    /// Each field from `self`, else from `lower`.
+    /// Takes each field from `self`, and otherwise from `lower`.
     pub(super) fn or(&self, lower: &Self) -> Self {
         macro_rules! layered {
             ($($field:ident)*) => {

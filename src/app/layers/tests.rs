@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::app::validate::MAX_SCALE;
+use crate::app::limits::MAX_SCALE;
 use crate::app::{AppId, Averaging, Metric};
 
 fn layered(app: Value, revision: Value, annotations: &[(&str, &str)]) -> (Scaling, Vec<String>) {

@@ -13,7 +13,7 @@ use super::crd::{API_VERSION, KIND};
 use super::yaml::{self, Diagnostic, Node};
 use super::{App, AppId, AppSpec, Origin, suggest, validate};
 
-/// What Kubernetes allows under `metadata`. Only the first two matter in a file.
+/// Kubernetes allows these fields under `metadata`. Only the first two matter in a file.
 pub(super) const METADATA: [&str; 15] = [
     "name",
     "namespace",
@@ -35,7 +35,7 @@ pub(super) const METADATA: [&str; 15] = [
 /// A document that is an App, or may have been meant as one.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// `None` if the document has no readable name.
+    /// The id is `None` if the document has no readable name.
     pub id: Option<AppId>,
     pub line: usize,
     pub app: Result<App, Vec<Diagnostic>>,
@@ -64,7 +64,7 @@ struct Metadata {
     namespace: Option<String>,
 }
 
-/// The objects in `text`: its documents, with each list replaced by its items.
+/// Yields the documents in `text`, with each list replaced by its items.
 pub fn objects(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>> {
     yaml::documents(text).flat_map(|document| {
         let mut objects = Vec::new();
@@ -122,7 +122,7 @@ fn is_another_kind(object: &Node<'_>) -> bool {
             !ours && group.is_some_and(|group| group.contains('.'))
         }
         Some(_) => !ours,
-        // Data that is no Kubernetes object at all, such as a package.json in the same folder.
+        // Other data is skipped, such as a package.json in the same folder.
         None => {
             let marks = ["apiVersion", "kind", "metadata", "spec", "revisions"];
             object.fields().next().is_some() && marks.iter().all(|mark| object.get(mark).is_none())

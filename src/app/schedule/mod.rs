@@ -16,7 +16,7 @@ use super::Schedule;
 /// Times are in seconds since midnight, or since the start of Monday.
 const DAY: i64 = 24 * 3600;
 const WEEK: i64 = 7 * DAY;
-/// The most seconds until the floor is computed again, since a timer does not notice a suspended
+/// The floor is computed again at least this often, since a timer does not notice a suspended
 /// machine or a change of the system clock.
 const RECHECK_SECONDS: i64 = 60;
 const DAYS: [&str; 7] =
@@ -39,7 +39,7 @@ impl Timetable {
         Self(schedules.iter().filter_map(|schedule| ParsedSchedule::parse(schedule).ok()).collect())
     }
 
-    /// The floor at `time` and how long until it may change, or `None` if there are no schedules.
+    /// Returns the floor at `time` and how long it is sure to last, or `None` without schedules.
     pub fn at(&self, time: SystemTime) -> Option<(u32, Duration)> {
         let time = Timestamp::try_from(time).ok()?;
         let each = self.0.iter().map(|schedule| schedule.at(time));
@@ -104,7 +104,7 @@ impl ParsedSchedule {
     }
 }
 
-/// `8:00`, `08:00` or `08:00:30`.
+/// Parses `8:00`, `08:00` or `08:00:30`.
 fn time_of_day(text: &str) -> Option<i64> {
     let number = |digits: &str, widths: &[usize]| {
         let valid = widths.contains(&digits.len()) && digits.bytes().all(|b| b.is_ascii_digit());
@@ -116,7 +116,7 @@ fn time_of_day(text: &str) -> Option<i64> {
     (time <= DAY).then_some(time)
 }
 
-/// A day's name, or three or more of its first letters.
+/// Parses a day's name, or three or more of its first letters.
 fn weekday(text: &str) -> Option<usize> {
     let text = text.trim().to_ascii_lowercase();
     DAYS.iter().position(|day| text.len() >= 3 && day.starts_with(&text))

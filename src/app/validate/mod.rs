@@ -6,47 +6,18 @@ mod revisions;
 mod routes;
 #[cfg(test)]
 mod tests;
+mod validator;
 mod waking;
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use http::HeaderName;
-
-pub use names::MAX_HOST_BYTES;
-pub(super) use ranges::{MAX_SCALE, out_of_range};
-pub(super) use revisions::{MAX_REVISIONS, MAX_WEIGHT};
-pub(super) use routes::{
-    MAX_HEADER_VALUE_BYTES, MAX_HEADERS, MAX_METHODS, MAX_PAIRS, MAX_PART_BYTES, MAX_PARTS,
-    MAX_ROUTES,
-};
-pub(super) use waking::{MAX_DEPENDENCIES, MAX_SCHEDULES};
+pub(super) use ranges::out_of_range;
+use validator::Validator;
+pub use validator::{FieldError, Origin};
 
 use super::{Affinity, App, AppId, AppSpec, Interner, PortRef, Route, ScalingSpec};
 
-pub(super) const MAX_PATH_BYTES: usize = 1024;
-
 static SCALINGS: Interner<ScalingSpec> = Interner::empty();
-
-/// Where a manifest comes from, which decides the fields it may have.
-#[derive(Clone, Copy, Debug)]
-pub enum Origin<'a> {
-    /// Relative paths start from `dir`.
-    File {
-        dir: &'a Path,
-    },
-    Cluster,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {message}")]
-pub struct FieldError {
-    /// Such as `spec.routes[0].hosts[1]`.
-    pub field: String,
-    /// The cause and the remedy.
-    pub message: String,
-}
 
 /// Returns every error in `spec`, or else the App in canonical form: with a file's default route,
 /// lower-case hosts and header names, and absolute paths.
@@ -77,69 +48,7 @@ pub fn validate(id: AppId, mut spec: AppSpec, origin: Origin<'_>) -> Result<App,
     }
 }
 
-struct Validator<'a> {
-    origin: Origin<'a>,
-    errors: Vec<FieldError>,
-}
-
 impl Validator<'_> {
-    fn fail(&mut self, field: impl Display, message: impl Into<String>) {
-        self.errors.push(FieldError { field: field.to_string(), message: message.into() });
-    }
-
-    fn check(&mut self, field: impl Display, result: Result<(), String>) {
-        if let Err(message) = result {
-            self.fail(field, message);
-        }
-    }
-
-    /// Reports a list that is too long, and returns whether it is short enough to check its items.
-    fn at_most(&mut self, field: impl Display, count: usize, max: usize) -> bool {
-        if count > max {
-            self.fail(field, format!("has {count} entries; keep it to {max}"));
-        }
-        count <= max
-    }
-
-    fn in_file(&self) -> bool {
-        matches!(self.origin, Origin::File { .. })
-    }
-
-    /// An App in the cluster must not reach wakegate's own machine, or addresses of its choosing.
-    fn files_only(&mut self, field: impl Display, instead: &str) {
-        if !self.in_file() {
-            self.fail(field, format!("is allowed only in a file; in the cluster, use {instead}"));
-        }
-    }
-
-    fn local_path(&mut self, field: impl Display, path: &mut PathBuf) {
-        let Origin::File { dir } = self.origin else { return };
-        let text = path.to_string_lossy();
-        if text.is_empty() || text.len() > 4096 || text.contains('\0') {
-            return self.fail(field, "is not a path; write one of 1 to 4096 bytes");
-        }
-        match std::path::absolute(dir.join(&path)) {
-            Ok(absolute) => *path = absolute.components().collect(),
-            Err(error) => self.fail(field, format!("{error}; write an absolute path")),
-        }
-    }
-
-    fn port(&mut self, field: impl Display, port: &mut PortRef) {
-        if let PortRef::Name(name) = port
-            && let Ok(number) = name.parse()
-        {
-            *port = PortRef::Number(number);
-        }
-        self.check(field, names::port(port));
-    }
-
-    fn header_name(&mut self, field: impl Display, name: &str) {
-        if name.len() > 256 || name.parse::<HeaderName>().is_err() {
-            let remedy = "use at most 256 letters, digits, `-` and `_`";
-            self.fail(field, format!("`{name:.64}` is not a valid name; {remedy}"));
-        }
-    }
-
     fn service(&mut self, spec: &AppSpec) {
         match &spec.service {
             Some(_) if self.in_file() => self.fail(

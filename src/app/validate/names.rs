@@ -3,8 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use crate::app::PortRef;
-
-pub const MAX_HOST_BYTES: usize = 253;
+use crate::app::limits::MAX_HOST_BYTES;
 
 fn is_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
@@ -17,7 +16,7 @@ fn is_subdomain(text: &str) -> bool {
     text.len() <= MAX_HOST_BYTES && text.split('.').all(is_label)
 }
 
-/// Looser than a Kubernetes name: containers and hosts files have names with `_`.
+/// This allows more than a Kubernetes name does, because containers and hosts files have names with `_`.
 pub(super) fn is_host_name(text: &str) -> bool {
     is_subdomain(&text.to_ascii_lowercase().replace('_', "a"))
 }

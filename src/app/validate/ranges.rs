@@ -1,20 +1,12 @@
 //! The ranges of numbers and durations.
 
-use std::fmt::Display;
 use std::time::Duration;
 
-use super::Validator;
+use super::validator::{Validator, between};
+use crate::app::limits::MAX_SCALE;
 use crate::app::{AppSpec, Hold, ScalingSpec, Span, Timeouts};
 
-/// Kubernetes keeps a scale in 32 signed bits.
-pub(in crate::app) const MAX_SCALE: u32 = i32::MAX as u32;
-
 const MILLISECOND: Span = Span(Duration::from_millis(1));
-
-fn between<T: PartialOrd + Display>(value: Option<T>, low: T, high: T) -> Option<String> {
-    let outside = value.filter(|value| !(&low..=&high).contains(&value));
-    outside.map(|value| format!("{value} is out of range; write a value from {low} to {high}"))
-}
 
 fn not_zero(span: Option<Span>) -> Option<String> {
     span.filter(|span| *span < MILLISECOND)
@@ -26,7 +18,7 @@ fn rate(rate: Option<f64>) -> Option<String> {
         .map(|rate| format!("{rate} allows no step; write a number above 1"))
 }
 
-/// The fields of `spec` that are out of range, each with the remedy.
+/// Returns the fields of `spec` that are out of range, each with the remedy.
 pub(in crate::app) fn out_of_range(spec: &ScalingSpec) -> Vec<(&'static str, String)> {
     let results = [
         ("minScale", between(spec.min_scale, 0, MAX_SCALE)),
@@ -48,13 +40,11 @@ pub(in crate::app) fn out_of_range(spec: &ScalingSpec) -> Vec<(&'static str, Str
 
 impl Validator<'_> {
     pub(super) fn scaling(&mut self, spec: &AppSpec) {
-        self.fields("spec.scaling", out_of_range(&spec.scaling));
-        self.schedules("spec.scaling", spec.scaling.schedules.as_deref().unwrap_or_default());
+        self.scaling_fields("spec.scaling", &spec.scaling);
         for (index, revision) in spec.revisions.iter().enumerate() {
             let own = format!("spec.revisions[{index}].scaling");
             let scaling = revision.own_scaling();
-            self.fields(&own, out_of_range(&scaling));
-            self.schedules(&own, scaling.schedules.as_deref().unwrap_or_default());
+            self.scaling_fields(&own, &scaling);
             let written = spec.written_scaling(revision);
             let max = written.with_defaults().max_scale;
             if max > 1 && revision.process.as_ref().is_some_and(|process| process.port.is_some()) {
@@ -78,23 +68,18 @@ impl Validator<'_> {
     }
 
     pub(super) fn hold(&mut self, hold: &Hold) {
-        let results = [
-            ("timeout", not_zero(Some(hold.timeout))),
-            ("maxRequests", between(Some(hold.max_requests), 1, 10_000_000)),
-        ];
-        self.fields("spec.hold", results.into_iter().filter_map(|(name, why)| Some((name, why?))));
+        self.report("spec.hold", "timeout", not_zero(Some(hold.timeout)));
+        self.report("spec.hold", "maxRequests", between(Some(hold.max_requests), 1, 10_000_000));
     }
 
     pub(super) fn timeouts(&mut self, at: &str, timeouts: &Timeouts) {
-        let Timeouts { response_start, stall, slow_upload } = *timeouts;
-        let spans =
-            [("responseStart", response_start), ("stall", stall), ("slowUpload", slow_upload)];
-        self.fields(at, spans.into_iter().filter_map(|(name, span)| Some((name, not_zero(span)?))));
+        self.report(at, "responseStart", not_zero(timeouts.response_start));
+        self.report(at, "stall", not_zero(timeouts.stall));
+        self.report(at, "slowUpload", not_zero(timeouts.slow_upload));
     }
 
-    fn fields(&mut self, at: &str, faults: impl IntoIterator<Item = (&'static str, String)>) {
-        for (name, message) in faults {
-            self.fail(format_args!("{at}.{name}"), message);
-        }
+    fn scaling_fields(&mut self, at: &str, scaling: &ScalingSpec) {
+        out_of_range(scaling).into_iter().for_each(|(name, why)| self.report(at, name, Some(why)));
+        self.schedules(at, scaling.schedules.as_deref().unwrap_or_default());
     }
 }

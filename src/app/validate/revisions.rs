@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use http::uri::PathAndQuery;
 
-use super::{MAX_PATH_BYTES, Validator, names};
+use super::names;
+use super::validator::{Validator, between};
+use crate::app::limits::{MAX_PATH_BYTES, MAX_REVISIONS, MAX_WEIGHT};
 use crate::app::{AppSpec, PodTls, PortRef, Process, Revision, Workload};
 
-pub(in crate::app) const MAX_REVISIONS: usize = 64;
-pub(in crate::app) const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_ENTRIES: usize = 1024;
-/// Linux's limit on one argument or environment variable.
+/// Linux has this limit on one argument or environment variable.
 const MAX_ARGUMENT_BYTES: usize = 128 << 10;
 
 impl Validator<'_> {
@@ -36,17 +36,12 @@ impl Validator<'_> {
                 let message = "is another revision's too; give each revision its own";
                 self.fail(format_args!("{at}.workload"), message);
             }
-            let message = match revision.weight {
-                None if count > 1 => {
-                    "is required once there are two revisions; write 0 for pinned routes only"
-                        .into()
-                }
-                Some(weight) if weight > MAX_WEIGHT => {
-                    format!("{weight} is out of range; write a value from 0 to {MAX_WEIGHT}")
-                }
-                _ => continue,
-            };
-            self.fail(format_args!("{at}.weight"), message);
+            if revision.weight.is_none() && count > 1 {
+                let message =
+                    "is required once there are two revisions; write 0 for pinned routes only";
+                self.fail(format_args!("{at}.weight"), message);
+            }
+            self.report(&at, "weight", between(revision.weight, 0, MAX_WEIGHT));
         }
 
         let all_pinned = !spec.routes.is_empty()
@@ -102,7 +97,7 @@ impl Validator<'_> {
         }
         if self.at_most(format_args!("{at}.command"), process.command.len(), MAX_ENTRIES) {
             for (index, argument) in process.command.iter().enumerate() {
-                self.check(format_args!("{at}.command[{index}]"), passable(argument));
+                self.check(format_args!("{at}.command[{index}]"), check_argument(argument));
             }
         }
         if self.at_most(format_args!("{at}.env"), process.env.len(), MAX_ENTRIES) {
@@ -115,7 +110,7 @@ impl Validator<'_> {
                     ),
                     _ => names::require(valid, name, "a variable's name", "write NAME: value"),
                 };
-                self.check(format_args!("{at}.env.{name:.256}"), result.and(passable(value)));
+                self.check(format_args!("{at}.env.{name:.256}"), result.and(check_argument(value)));
             }
         }
         if let Some(port) = process.port {
@@ -159,7 +154,7 @@ impl Validator<'_> {
     }
 }
 
-fn passable(text: &str) -> Result<(), String> {
+fn check_argument(text: &str) -> Result<(), String> {
     if text.contains('\0') || text.len() >= MAX_ARGUMENT_BYTES {
         return Err("cannot be passed to a program; keep it under 128 KiB, with no NUL".into());
     }

@@ -6,18 +6,10 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Method};
 
-use super::{MAX_PATH_BYTES, Validator, names};
+use super::names;
+use super::validator::Validator;
+use crate::app::limits::*;
 use crate::app::{AppSpec, Certificate, PortRef, Revision, Route};
-
-pub(in crate::app) const MAX_ROUTES: usize = 256;
-pub(in crate::app) const MAX_HEADERS: usize = 16;
-pub(in crate::app) const MAX_HEADER_VALUE_BYTES: usize = 4096;
-pub(in crate::app) const MAX_METHODS: usize = 16;
-/// The most texts under `headerContains`, each of which costs a search for every request.
-pub(in crate::app) const MAX_PARTS: usize = 256;
-pub(in crate::app) const MAX_PART_BYTES: usize = 128;
-/// Each pair of a host and a path takes room in the routing table.
-pub(in crate::app) const MAX_PAIRS: usize = 4096;
 
 impl Validator<'_> {
     pub(super) fn routes(&mut self, spec: &mut AppSpec) {

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use super::{MAX_SCALE, Validator, names};
+use super::names;
+use super::validator::{Validator, between};
+use crate::app::limits::{MAX_DEPENDENCIES, MAX_SCALE, MAX_SCHEDULES};
 use crate::app::schedule::ParsedSchedule;
 use crate::app::{AppId, AppSpec, FixedResponse, Route, Schedule, WaitingPage};
 
-pub(in crate::app) const MAX_DEPENDENCIES: usize = 64;
-pub(in crate::app) const MAX_SCHEDULES: usize = 64;
 const MAX_DAYS: usize = 7;
 const MAX_TITLE_BYTES: usize = 256;
 const MAX_BODY_BYTES: usize = 64 << 10;
 const MAX_PAGE_BYTES: usize = 256 << 10;
-/// Each may be filled with a request's whole path.
+/// Each placeholder may be filled with a request's whole path.
 const MAX_PLACEHOLDERS: usize = 64;
 
 /// These describe the connection or the body's framing, so a fixed response may not set them.
@@ -91,10 +91,7 @@ impl Validator<'_> {
         if wakes {
             self.fail(&at, "is never sent, as this route wakes the App; add `wake: false` to it");
         }
-        if !(200..600).contains(status) {
-            let message = format!("{status} is out of range; write a value from 200 to 599");
-            self.fail(format_args!("{at}.status"), message);
-        }
+        self.report(&at, "status", between(Some(*status), 200, 599));
         self.text(&format!("{at}.body"), body, MAX_BODY_BYTES);
         if matches!(status, 204 | 205 | 304) && !body.is_empty() {
             let message = format!("cannot go with status {status}; remove it, or use 200");

@@ -5,9 +5,11 @@ use std::fmt::Display;
 use std::slice;
 
 use serde::de::value::StrDeserializer;
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor,
+};
 
-use super::{Diagnostic, Node, Value};
+use super::node::{Diagnostic, Node, Value};
 use crate::app::nearest;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,11 +30,6 @@ impl Error {
         self.line.get_or_insert(node.line);
         self.field = format!("{step}{}", self.field);
         self
-    }
-
-    pub(super) fn into_diagnostic(self, line: usize) -> Diagnostic {
-        let field = self.field.strip_prefix('.').unwrap_or(&self.field).into();
-        Diagnostic { line: self.line.unwrap_or(line), field, message: self.message }
     }
 }
 
@@ -58,6 +55,15 @@ impl de::Error for Error {
 }
 
 impl Node<'_> {
+    /// Reads the value as a `T`. Where `T` has text, a number or a boolean is taken as it was
+    /// spelt; a null field counts as left out.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
+        T::deserialize(self).map_err(|Error { line, field, message }| {
+            let field = field.strip_prefix('.').unwrap_or(&field).into();
+            Diagnostic { line: line.unwrap_or(self.line), field, message }
+        })
+    }
+
     fn mismatch(&self, wanted: impl Display) -> Error {
         let found = match &self.value {
             Value::Invalid(why) => return Error::new(why),
@@ -206,7 +212,7 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 struct Fields<'n> {
     rest: slice::Iter<'n, (Cow<'n, str>, Node<'n>)>,
     current: Option<&'n (Cow<'n, str>, Node<'n>)>,
-    /// A struct's fields; none for a map.
+    /// These are the fields of a struct. A map has none.
     known: &'static [&'static str],
 }
 

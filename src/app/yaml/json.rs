@@ -1,4 +1,4 @@
-//! JSON values that follow one another, as `jq` prints them. YAML wants `---` between them.
+//! Splits JSON values that follow one another, as `jq` prints them, which a YAML parser refuses.
 
 use serde::de::IgnoredAny;
 
@@ -18,7 +18,7 @@ fn skip_blanks(text: &str) -> &str {
     text.trim_start_matches([' ', '\t', '\r', '\n', '\u{feff}'])
 }
 
-/// Where the first value ends, if it is valid JSON and another follows.
+/// Finds where the first value ends, if it is valid JSON and another follows.
 fn after_valid_value(text: &str) -> Option<usize> {
     let opening = |text| Some(skip_blanks(text)).filter(|rest| rest.starts_with(['{', '[']));
     let first = opening(text)?;
@@ -28,7 +28,7 @@ fn after_valid_value(text: &str) -> Option<usize> {
     opening(rest).map(|_| text.len() - rest.trim_start().len())
 }
 
-/// Where the first object ends, judged by its layout, for one that is invalid or follows some YAML.
+/// Finds the end of an object that is invalid or follows some YAML, by the layout of its lines.
 fn after_any_object(text: &str) -> Option<usize> {
     text.match_indices("\n{").map(|(at, _)| at + 1).find(|&at| {
         let line_before = text[..at].trim_end().rsplit('\n').next().unwrap_or_default();

@@ -6,19 +6,20 @@ use std::collections::hash_map::Entry;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag, options};
 
-use super::{Diagnostic, Node, Value, json};
+use super::json;
+use super::node::{Diagnostic, Node, Value};
 
 const MAX_DEPTH: usize = 64;
 /// A value's size is the length of its text plus this, which approximates its memory.
 const VALUE_SIZE: usize = 48;
-/// At least four million values: room for 10,000 Apps of 400 each.
+/// This allows at least four million values, which is room for 10,000 Apps of 400 each.
 const MAX_SIZE: usize = 256 << 20;
-/// How many times over aliases may repeat what a document has written.
+/// Aliases may make a document this many times larger than it was written.
 const MAX_EXPANSION: usize = 100;
 /// A file with this many broken documents is not YAML at all.
 const MAX_SYNTAX_ERRORS: usize = 100;
 
-/// The documents of `text`, one at a time. One that is broken does not hide those after it.
+/// Yields the documents of `text`. One that is broken does not hide those after it.
 pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>> {
     let mut pieces = json::pieces(text).map(|(lines_before, text)| {
         let options = options! { flow_nesting_limit: MAX_DEPTH, block_nesting_limit: MAX_DEPTH };
@@ -68,7 +69,7 @@ fn syntax_message(error: &ScanError, text: &str) -> String {
         ErrorKind::RecursionLimitExceeded => {
             format!("nests over {MAX_DEPTH} levels deep; look for a bracket that is not closed")
         }
-        // The parser marks the value before the tab, which it took to be running on.
+        // The parser points at the line before the tab, because it reads the tab as part of that value.
         ErrorKind::TabInPlainScalar => "the next line is indented with a tab; use spaces".into(),
         ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => format!(
             "the `*` or `&` at column {column} names no anchor in this document; if it is text, \
@@ -137,35 +138,25 @@ impl<'a> Tree<'a> {
             Event::SequenceStart { anchor_id: anchor, .. }
             | Event::MappingStart { anchor_id: anchor, .. } => {
                 self.written += VALUE_SIZE;
-                let children = Vec::new();
-                self.open.push(OpenCollection {
-                    line,
-                    anchor,
-                    foreign_tag,
-                    children,
-                    size: VALUE_SIZE,
-                    depth: 1,
-                });
+                let (children, size, depth) = (Vec::new(), VALUE_SIZE, 1);
+                self.open.push(OpenCollection { line, anchor, foreign_tag, children, size, depth });
             }
             Event::SequenceEnd { .. } => self.close(|items| Value::List(items.into())),
             Event::MappingEnd { .. } => self.close(map),
-            Event::Alias { anchor_id, .. } => self.repeat(anchor_id, line),
+            Event::Alias { anchor_id, .. } => self.expand_alias(anchor_id, line),
             _ => {}
         }
         self.written + self.repeated - before
     }
 
     fn close(&mut self, finish: fn(Vec<Node<'a>>) -> Value<'a>) {
-        let Some(OpenCollection { line, anchor, foreign_tag, children, size, depth }) =
-            self.open.pop()
-        else {
-            return;
-        };
+        let Some(open) = self.open.pop() else { return };
+        let OpenCollection { line, anchor, foreign_tag, children, size, depth } = open;
         let value = if foreign_tag { Value::Invalid(FOREIGN_TAG) } else { finish(children) };
         self.add(anchor, Measured { node: Node { line, value }, size, depth });
     }
 
-    fn repeat(&mut self, anchor: usize, line: usize) {
+    fn expand_alias(&mut self, anchor: usize, line: usize) {
         let invalid =
             |why| Measured { node: Node { line, value: Value::Invalid(why) }, size: 0, depth: 0 };
         self.written += VALUE_SIZE;

@@ -3,20 +3,16 @@
 
 use serde_json::{Value, json};
 
-use crate::app::validate::{
-    MAX_DEPENDENCIES, MAX_HEADER_VALUE_BYTES, MAX_HEADERS, MAX_HOST_BYTES, MAX_METHODS, MAX_PAIRS,
-    MAX_PART_BYTES, MAX_PARTS, MAX_PATH_BYTES, MAX_REVISIONS, MAX_ROUTES, MAX_SCALE, MAX_SCHEDULES,
-    MAX_WEIGHT,
-};
+use crate::app::limits::*;
 
-/// The limits for strings, lists and maps that have none in [`table`].
+/// These limits apply to the strings, lists and maps that have none in [`table`].
 const MAX_TEXT: usize = 256 << 10;
 const MAX_ENTRIES: usize = 1024;
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";
 const HOST: &str = r"^((\*\.)?\w[-\w]*(\.\w[-\w]*)*\.?|\[[0-9a-fA-F:.]+\])$";
 
-/// Schema keywords, by the suffix of the paths that they apply to.
+/// Returns schema keywords, by the suffix of the paths that they apply to.
 /// The entries of a list or map are `[]`.
 pub fn table() -> Vec<(&'static str, Value)> {
     let range = |low: u32, high: u32| json!({"minimum": low, "maximum": high});
