@@ -12,7 +12,7 @@ pub fn parse(text: &str) -> Result<SocketAddr, String> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| remedy.into())
 }
 
-/// Where a client on this machine reaches a listener.
+/// Returns the address at which a client on this machine reaches a listener.
 pub fn reachable(mut listener: SocketAddr) -> SocketAddr {
     match listener.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => listener.set_ip(Ipv4Addr::LOCALHOST.into()),

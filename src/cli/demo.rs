@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use super::address::reachable;
+use super::output::print;
 use super::run::one_program;
 use super::server::Server;
 use crate::app::{ScalingSpec, Span};
@@ -12,14 +13,8 @@ use crate::control::Source;
 
 const IDLE: Span = Span::secs(5);
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    server: Server,
-}
-
-pub fn run(args: Args) -> ExitCode {
-    args.server.serve(sample_app(), None, introduce)
+pub fn run(server: Server) -> ExitCode {
+    server.serve(sample_app(), None, introduce)
 }
 
 fn sample_app() -> io::Result<Source> {
@@ -52,5 +47,5 @@ Status: http://{admin}/    Metrics: http://{admin}/metrics    Stop: Ctrl-C
 
 "
     );
-    super::print(text.as_bytes());
+    print(text.as_bytes());
 }

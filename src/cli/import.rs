@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use serde_json::Value;
 
-use super::{fail, print};
+use super::output::{fail, print};
 use crate::app::knative::{self, Options};
 use crate::control::files::read_text;
 

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -16,9 +16,10 @@ use crate::panics;
 use crate::sync::lock;
 use crate::telemetry::{self, AccessLog};
 
-/// The most lines queued for a slow reader. Later ones are dropped, so that traffic never waits.
+const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
+/// This many lines wait for a slow reader. Later ones are dropped, so that traffic never waits.
 const MAX_QUEUED: usize = 16_384;
-/// How long an exit after a panic waits for the lines before it, and then for its own.
+/// An exit after a panic waits this long for the lines before it, and as long for its own.
 const FATAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -30,7 +31,8 @@ pub struct Args {
     log_format: Format,
     /// The least that is logged; trace includes what libraries log
     #[arg(long, env = "WAKEGATE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    log_level: Level,
+    #[arg(value_parser = PossibleValuesParser::new(LEVELS).try_map(|name| name.parse::<LevelFilter>()))]
+    log_level: LevelFilter,
     /// Write a line for each request to standard output
     #[arg(long, env = "WAKEGATE_ACCESS_LOG", value_parser = BoolishValueParser::new())]
     access_log: bool,
@@ -45,40 +47,20 @@ enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Level {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
-}
-
 /// Flushes the log, the access log and the traces when it is dropped, for a few seconds at most.
 #[derive(Clone)]
 pub struct Guard(Arc<Mutex<Option<(telemetry::Guard, WorkerGuard)>>>);
 
-impl Guard {
-    fn flush(&self) {
-        lock(&self.0).take();
-    }
-}
-
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.flush();
+        lock(&self.0).take();
     }
 }
 
 /// Starts the log, the metrics recorder, the access log and the traces, and sets the panic hook.
 pub fn start(args: &Args) -> Guard {
-    let (own, libraries) = match args.log_level {
-        Level::Error => (LevelFilter::ERROR, LevelFilter::OFF),
-        Level::Warn => (LevelFilter::WARN, LevelFilter::OFF),
-        Level::Info => (LevelFilter::INFO, LevelFilter::OFF),
-        Level::Debug => (LevelFilter::DEBUG, LevelFilter::OFF),
-        Level::Trace => (LevelFilter::TRACE, LevelFilter::DEBUG),
-    };
+    let own = args.log_level;
+    let libraries = if own == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
     let targets = Targets::new().with_target("wakegate", own).with_default(libraries);
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(MAX_QUEUED)
@@ -114,7 +96,7 @@ fn subscriber(
 
 /// Writes the message directly, bypassing the log's queue, which may be full or have lost its thread.
 fn log_fatal(format: Format, queued: Guard, message: String) {
-    write_with_timeout(move || queued.flush());
+    write_with_timeout(move || drop(lock(&queued.0).take()));
     write_with_timeout(move || {
         let direct = subscriber(format, io::stderr);
         tracing::subscriber::with_default(direct, || tracing::error!("{message}"));

@@ -14,7 +14,7 @@ use crate::app::{Size, Span};
 use crate::control::{self, Options, Source};
 use crate::{peers, proxy};
 
-/// Loopback, RFC 1918 and unique local addresses.
+/// These are the loopback, RFC 1918 and unique local addresses.
 const PRIVATE: &str = "127.0.0.0/8,::1/128,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,fc00::/7";
 
 #[derive(clap::Args)]

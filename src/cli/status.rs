@@ -10,7 +10,8 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use super::{address, fail, print};
+use super::address;
+use super::output::{fail, print};
 use crate::app::nearest;
 use crate::status::{RevisionDocument, Status};
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
+use super::output::fail;
 use crate::app::{Span, StopPolicy, StopSignal};
 use crate::backend::process::{Handover, take_over};
 
@@ -23,12 +24,12 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let timeout = match Duration::try_from_secs_f64(args.seconds) {
         Ok(timeout) => Span(timeout),
-        Err(error) => return super::fail(error),
+        Err(error) => return fail(error),
     };
     let handover = Handover {
         policy: StopPolicy { signal: args.signal, timeout },
         program: args.program.and_then(Pid::from_raw),
         signalled: args.signalled,
     };
-    take_over(&args.pod, handover).map_or_else(super::fail, |()| ExitCode::SUCCESS)
+    take_over(&args.pod, handover).map_or_else(fail, |()| ExitCode::SUCCESS)
 }

@@ -78,41 +78,36 @@ pub fn run(args: Args) -> ExitCode {
     if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// The warnings for a valid App. A missing file is not an error, because it may exist on the
-/// machine where the App will run.
+/// A missing file is only a warning, because it may exist on the machine where the App will run.
 fn warnings_for(app: &App) -> Vec<FieldError> {
-    let mut warnings = Vec::new();
-    let mut files = Vec::new();
+    let (mut warnings, mut files) = (Vec::new(), Vec::new());
+    let mut warn = |field, message| warnings.push(FieldError { field, message });
     for (index, revision) in app.spec.revisions.iter().enumerate() {
         let at = format!("spec.revisions[{index}]");
         if let Some(Err(error)) = revision.process.as_deref().map(process::find) {
             let field = if let Missing::Directory(_) = error { "workingDir" } else { "command" };
-            warnings.push(FieldError {
-                field: format!("{at}.process.{field}"),
-                message: error.to_string(),
-            });
+            warn(format!("{at}.process.{field}"), error.to_string());
         }
         if revision.port.is_some() && revision.workload.is_none() {
             let message = "has no effect, as a process listens on $PORT and an endpoint names its \
                            own port; remove it";
-            warnings.push(FieldError { field: format!("{at}.port"), message: message.into() });
+            warn(format!("{at}.port"), message.into());
         }
-        files.push((
-            format!("{at}.tls.caFile"),
-            revision.tls.as_ref().and_then(|tls| tls.ca_file.as_ref()),
-        ));
+        let ca_file = revision.tls.as_ref().and_then(|tls| tls.ca_file.as_ref());
+        files.push((format!("{at}.tls.caFile"), ca_file));
     }
     for (index, route) in app.spec.routes.iter().enumerate() {
         let Some(tls) = &route.tls else { continue };
         files.push((format!("spec.routes[{index}].tls.certFile"), tls.cert_file.as_ref()));
         files.push((format!("spec.routes[{index}].tls.keyFile"), tls.key_file.as_ref()));
     }
-    warnings.extend(files.into_iter().filter_map(|(field, file)| {
-        let file = file.filter(|file| !file.exists())?.display();
-        Some(FieldError {
-            field,
-            message: format!("{file} was not found; create it, or correct its path"),
-        })
-    }));
+    for (field, file) in files {
+        if let Some(file) = file.filter(|file| !file.exists()) {
+            warn(
+                field,
+                format!("{} was not found; create it, or correct its path", file.display()),
+            );
+        }
+    }
     warnings
 }

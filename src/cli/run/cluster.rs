@@ -1,10 +1,15 @@
-//! The flags that make `run` take its Apps from the cluster.
+//! The flags that make `run` take its Apps from the cluster, or be one of several replicas.
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
-use super::replicas;
+use clap::builder::NonEmptyStringValueParser;
+
+use crate::cli::address;
 use crate::cluster::Selector;
 use crate::control::ClusterConfig;
+use crate::peers;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -22,6 +27,30 @@ pub struct Args {
     #[arg(long, env = "WAKEGATE_SERVICE_PORTS", value_name = "FIRST-LAST")]
     #[arg(value_parser = ports, default_value = "10000-29999")]
     service_ports: RangeInclusive<u16>,
+    /// Where other replicas reach this one; the same port in every pod [default: it is alone]
+    #[arg(long, env = "WAKEGATE_PEERS", value_name = "ADDR", value_parser = address::parse)]
+    #[arg(requires_all = ["pod_name", "pod_namespace", "pod_selector"])]
+    peers: Option<SocketAddr>,
+    /// The folder with the tls.crt, tls.key and ca.crt that replicas show each other
+    #[arg(long, env = "WAKEGATE_PEER_CERTS", value_name = "DIR")]
+    #[arg(default_value = "/etc/wakegate/peers")]
+    peer_certs: PathBuf,
+    /// The Lease that names the leader, in this pod's namespace
+    #[arg(long, env = "WAKEGATE_LEASE", value_name = "NAME", default_value = "wakegate")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    lease: String,
+    /// The name of the pod that wakegate runs in
+    #[arg(long, env = "WAKEGATE_POD_NAME", value_name = "NAME")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pod_name: Option<String>,
+    /// The namespace of that pod
+    #[arg(long, env = "WAKEGATE_POD_NAMESPACE", value_name = "NAME")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pod_namespace: Option<String>,
+    /// The labels of the pods of all replicas, such as app=wakegate
+    #[arg(long, env = "WAKEGATE_POD_SELECTOR", value_name = "SELECTOR")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pod_selector: Option<String>,
 }
 
 fn namespace(text: &str) -> Result<String, String> {
@@ -32,16 +61,16 @@ fn namespace(text: &str) -> Result<String, String> {
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, String> {
-    let range =
-        || Some(text.split_once('-')?.0.parse().ok()?..=text.split_once('-')?.1.parse().ok()?);
-    (range().filter(|range| !range.is_empty() && *range.start() > 0))
-        .ok_or_else(|| "write two ports, the lower first, as in 10000-29999".into())
+    match text.split_once('-').map(|(first, last)| (first.parse(), last.parse())) {
+        Some((Ok(first @ 1..), Ok(last))) if first <= last => Ok(first..=last),
+        _ => Err("write two ports, the lower first, as in 10000-29999".into()),
+    }
 }
 
 impl Args {
-    /// `None` without `--kubernetes`.
-    pub fn config(self, own: &replicas::Args) -> Result<Option<ClusterConfig>, String> {
-        let pods = match (&own.pod_namespace, &own.pod_selector) {
+    /// Returns `None` without `--kubernetes`.
+    pub fn config(self) -> Result<Option<ClusterConfig>, String> {
+        let pods = match (&self.pod_namespace, &self.pod_selector) {
             _ if !self.kubernetes => return Ok(None),
             (Some(namespace), Some(text)) => {
                 let remedy =
@@ -51,8 +80,18 @@ impl Args {
             (None, Some(_)) => return Err("--pod-selector needs --pod-namespace; add it".into()),
             (_, None) => None,
         };
-        let (namespaces, ports, pod_name) =
-            (self.namespace, self.service_ports, own.pod_name.clone());
+        let Self { namespace: namespaces, service_ports: ports, pod_name, .. } = self;
         Ok(Some(ClusterConfig { namespaces, ports, pods, pod_name }))
+    }
+
+    pub fn peers(&self) -> Option<peers::Config> {
+        Some(peers::Config {
+            listen: self.peers?,
+            certificates: self.peer_certs.clone(),
+            pod: self.pod_name.clone()?,
+            namespace: self.pod_namespace.clone()?,
+            selector: self.pod_selector.clone()?,
+            lease: self.lease.clone(),
+        })
     }
 }

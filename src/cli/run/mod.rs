@@ -1,12 +1,12 @@
 //! `wakegate run`: serves Apps.
 
 mod cluster;
-mod replicas;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::output::fail;
 use super::server::Server;
 use crate::app::{self, AppId, AppSpec, Origin, Process, Revision, Route, ScalingSpec, Span};
 use crate::control::Source;
@@ -39,32 +39,27 @@ pub struct Args {
     server: Server,
     #[command(flatten)]
     cluster: cluster::Args,
-    #[command(flatten)]
-    replicas: replicas::Args,
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let cluster = match args.cluster.config(&args.replicas) {
-        Ok(cluster) => cluster,
-        Err(error) => return super::fail(error),
+    let peers = args.cluster.peers();
+    let source = match args.cluster.config() {
+        Err(error) => return fail(error),
+        Ok(Some(cluster)) => Ok(Source::cluster(cluster)),
+        Ok(None) if !args.command.is_empty() => {
+            let scaling =
+                ScalingSpec { scale_to_zero_after: args.scale_to_zero_after, ..Default::default() };
+            one_program("app", args.command, scaling)
+        }
+        Ok(None) if !args.file.is_empty() => Source::files(args.file),
+        Ok(None) => {
+            return fail("--kubernetes is off and there is no other source of Apps; add -f PATH");
+        }
     };
-    let source = if let Some(cluster) = cluster {
-        Ok(Source::cluster(cluster))
-    } else if args.command.is_empty() && args.file.is_empty() {
-        return super::fail(
-            "--kubernetes is off and there is no other source of Apps; add -f PATH",
-        );
-    } else if args.command.is_empty() {
-        Source::files(args.file)
-    } else {
-        let scaling =
-            ScalingSpec { scale_to_zero_after: args.scale_to_zero_after, ..Default::default() };
-        one_program("app", args.command, scaling)
-    };
-    args.server.serve(source, args.replicas.peers(), |_, _| {})
+    args.server.serve(source, peers, |_, _| {})
 }
 
-/// A source with one App, which runs `command` in the current folder for every host.
+/// Returns a source with one App, which runs `command` in the current folder for every host.
 pub fn one_program(name: &str, command: Vec<String>, scaling: ScalingSpec) -> io::Result<Source> {
     let process = Some(Box::new(Process { command, ..Process::default() }));
     let spec = AppSpec {

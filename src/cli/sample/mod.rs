@@ -23,6 +23,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use self::state::State;
+use super::output::fail;
 use crate::app::Span;
 use crate::upstream::raise_file_limit;
 
@@ -95,7 +96,7 @@ pub fn run(args: Args) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Error::Io).and_then(|runtime| runtime.block_on(until_stopped(&args))) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => super::fail(error),
+        Err(error) => fail(error),
     }
 }
 

@@ -17,7 +17,7 @@ const NEVER: u64 = u64::MAX;
 pub struct State {
     pub name: HeaderValue,
     pub greeting: Bytes,
-    /// In microseconds since 1970, so that another process can measure from it.
+    /// Times are in microseconds since 1970, so that another process can measure from it.
     ready_at: AtomicU64,
     first_request_at: OnceLock<u64>,
     requests: AtomicU64,
@@ -70,7 +70,7 @@ impl State {
         InFlight { state: self.clone(), concurrency }
     }
 
-    /// One unbuffered write, so that the line outlives a kill and instances can share the file.
+    /// The line is one unbuffered write, so that it outlives a kill and instances can share the file.
     pub fn record(&self, id: u64) {
         if let Some(mut journal) = self.journal.as_ref() {
             let line = [format!("{id} ").as_bytes(), self.name.as_bytes(), b"\n"].concat();

@@ -29,12 +29,8 @@ impl Tunnel {
         // An offer of h2c comes with an ordinary request, which wants an ordinary response.
         let protocol = request.headers().get(UPGRADE).filter(|name| *name != "h2c")?.clone();
         let websocket_key = request.headers().get(SEC_WEBSOCKET_KEY).cloned();
-        Some(Self {
-            upgrade: hyper::upgrade::on(request),
-            protocol,
-            websocket_key,
-            stop: stop.clone(),
-        })
+        let upgrade = hyper::upgrade::on(request);
+        Some(Self { upgrade, protocol, websocket_key, stop: stop.clone() })
     }
 
     /// Starts the echo, and returns the headers of the 101.
