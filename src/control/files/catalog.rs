@@ -7,13 +7,26 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::file::ManifestFile;
-use super::{LoadError, Loaded};
 use crate::app::manifest::Entry;
 use crate::app::yaml::Diagnostic;
 use crate::app::{App, AppId};
 
-/// How long an App is served after its document has gone, since it may be moving to another file.
+/// An App is served for this long after its document has gone, since it may be moving to another file.
 pub const REMOVAL_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loaded {
+    /// The Apps are in the order written. One that is now invalid has its last good version.
+    pub apps: Vec<App>,
+    pub problems: Vec<LoadError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadError {
+    pub app: Option<AppId>,
+    /// The text gives the file, line, field and remedy.
+    pub text: String,
+}
 
 #[derive(Default)]
 pub struct Catalog {
@@ -35,7 +48,7 @@ impl Catalog {
         let is_expired =
             |file| self.pending_removals.get(file).is_some_and(|remove_at| now >= *remove_at);
         expired > 0
-            && expired > files.iter().filter(|s| s.read_at.is_some() && is_expired(&s.path)).count()
+            && expired > files.iter().filter(|f| f.read_at.is_some() && is_expired(&f.path)).count()
     }
 
     pub fn merge(&mut self, files: &[ManifestFile], now: Instant) -> Loaded {
@@ -104,8 +117,8 @@ impl Catalog {
     }
 }
 
-/// The index of the entry that defines each App. The first entry in the file that the App is already
-/// served from wins, and otherwise the first of all.
+/// Returns the index of the entry that defines each App. The first entry in the file that the App is
+/// already served from wins, and otherwise the first of all.
 fn choose<'e>(
     entries: &[(&Arc<Path>, &'e Entry)],
     served: &BTreeMap<AppId, ServedApp>,

@@ -7,20 +7,31 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Inspect, Purpose, read_text};
-use crate::app::Origin;
+use super::listing::read_text;
 use crate::app::manifest::{self, Entry};
-use crate::app::yaml::Diagnostic;
+use crate::app::yaml::{Diagnostic, Node};
+use crate::app::{App, Origin};
 
-/// The most broken documents that are reported for one file.
+/// At most this many documents without a readable name are reported for one file.
 const MAX_NAMELESS: usize = 100;
 /// A file must have been unchanged for this long before it is read.
 pub const DEBOUNCE: Duration = Duration::from_millis(150);
-/// The longer wait for a file that looks truncated, since a script may close it and then append, and
-/// not every file system has events. A writer that keeps a file open is reported after this long.
+/// A file that looks truncated waits longer, since a script may close it and then append, and not
+/// every file system has events. A writer that keeps a file open is reported after this long.
 pub const DEBOUNCE_IF_TRUNCATED: Duration = Duration::from_secs(4);
 
-/// Device and inode.
+/// A callback for each valid App, with its file and its document.
+pub type Inspect<'a> = &'a mut dyn FnMut(&Path, &Node<'_>, &App);
+
+/// What the Apps in the files are for, which decides the fields that they may have.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Serving,
+    /// They are to be applied to a cluster.
+    Cluster,
+}
+
+/// A file is identified by its device and inode.
 pub type FileId = (u64, u64);
 
 /// The metadata by which a change is detected. A file's differs after any write, rename or swap of
@@ -60,14 +71,14 @@ impl Fingerprint {
 
 pub struct ManifestFile {
     pub path: Arc<Path>,
-    /// `None` until the first check.
+    /// This is `None` until the first check.
     fingerprint: Option<Fingerprint>,
     changed_at: Instant,
-    /// When to read the file next. It is set while `entries` may be out of date.
+    /// The next read is due at this time. It is set while `entries` may be out of date.
     pub read_at: Option<Instant>,
     /// Whether its writer has neither closed it nor written for a long time.
     pub stalled: bool,
-    /// The text that `entries` were parsed from.
+    /// The `entries` were parsed from this text.
     text: Option<Result<String, Diagnostic>>,
     pub entries: Vec<Entry>,
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::app::yaml::Diagnostic;
 
-/// Room for 10,000 Apps of 3 KiB each.
+/// This is room for 10,000 Apps of 3 KiB each.
 const MAX_BYTES: u64 = 32 << 20;
 
 /// Hidden names are editors' scratch files, or the internal links of a mounted ConfigMap.

@@ -18,10 +18,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::app::yaml::Node;
-use crate::app::{App, AppId};
 use catalog::Catalog;
-use file::{Fingerprint, ManifestFile};
+pub use catalog::Loaded;
+pub use file::Purpose;
+use file::{Fingerprint, Inspect, ManifestFile};
 use listing::manifests_in;
 pub use listing::read_text;
 use writers::WriteWatcher;
@@ -29,31 +29,6 @@ use writers::WriteWatcher;
 /// The interval between routine sweeps is this much for each file, which keeps thousands of files
 /// within a percent of a CPU.
 const SWEEP_PER_FILE: Duration = Duration::from_millis(1);
-
-/// A callback for each valid App, with its file and its document.
-pub type Inspect<'a> = &'a mut dyn FnMut(&Path, &Node<'_>, &App);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Loaded {
-    /// Every App in the order written, with the last good version of one that is now invalid.
-    pub apps: Vec<App>,
-    pub problems: Vec<LoadError>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LoadError {
-    pub app: Option<AppId>,
-    /// The file, line, field and remedy.
-    pub text: String,
-}
-
-/// What the Apps in the files are for, which decides the fields that they may have.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Serving,
-    /// They are to be applied to a cluster.
-    Cluster,
-}
 
 pub struct ManifestLoader {
     /// The files and folders that were given on the command line.

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use super::catalog::REMOVAL_DELAY;
 use super::file::{DEBOUNCE, DEBOUNCE_IF_TRUNCATED};
 use super::*;
+use crate::app::{App, AppId};
 
 fn app(name: &str, port: u16) -> String {
     format!(
