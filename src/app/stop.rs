@@ -92,7 +92,6 @@ pub struct StopPolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::app::Process;
 
     fn read(json: &str) -> Result<String, String> {
         let signal = serde_json::from_str::<StopSignal>(json);
@@ -107,7 +106,6 @@ mod tests {
         for signal in StopSignal::all() {
             assert_eq!(signal.short_name().parse(), Ok(signal));
         }
-        assert_eq!(Process::default().stop_policy().signal.signal(), Signal::TERM);
     }
 
     #[test]

@@ -1,6 +1,9 @@
 use std::path::Path;
 
+use rustix::process::Signal;
+
 use super::*;
+use crate::app::Process;
 use crate::app::yaml::documents;
 
 const FILE: fn() -> Origin<'static> = || Origin::File { dir: Path::new("/srv") };
@@ -33,6 +36,11 @@ revisions: [{name: a, process: {command: [x]}, tls: {serverName: a, caFile: ./ca
     assert_eq!(routes[0].port, Some(PortRef::Number(81)));
     assert_eq!(revisions[0].process.as_ref().unwrap().working_dir, Some("/srv".into()));
     assert_eq!(revisions[0].tls.as_ref().unwrap().ca_file, Some("/srv/ca.pem".into()));
+}
+
+#[test]
+fn a_process_is_stopped_with_sigterm_by_default() {
+    assert_eq!(Process::default().stop_policy().signal.signal(), Signal::TERM);
 }
 
 #[test]
