@@ -1,7 +1,8 @@
 //! Merges the files into one set of Apps. It resolves duplicates, keeps the last good version of an
 //! invalid App, and delays the removal of a missing one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,8 +32,6 @@ pub struct LoadError {
 #[derive(Default)]
 pub struct Catalog {
     served: Vec<ServedApp>,
-    /// For each file that has lost Apps, the earliest time at which one of them is to be removed.
-    pending_removals: HashMap<Arc<Path>, Instant>,
 }
 
 struct ServedApp {
@@ -41,14 +40,18 @@ struct ServedApp {
     remove_at: Option<Instant>,
 }
 
+impl ServedApp {
+    fn is_due(&self, now: Instant) -> bool {
+        self.remove_at.is_some_and(|remove_at| now >= remove_at)
+    }
+}
+
 impl Catalog {
     /// Whether an App is due for removal. None is while its file has a change that is not yet read.
     pub fn has_expired(&self, files: &[ManifestFile], now: Instant) -> bool {
-        let expired = self.pending_removals.values().filter(|remove_at| now >= **remove_at).count();
-        let is_expired =
-            |file| self.pending_removals.get(file).is_some_and(|remove_at| now >= *remove_at);
-        expired > 0
-            && expired > files.iter().filter(|f| f.read_at.is_some() && is_expired(&f.path)).count()
+        let unread = files.iter().filter(|file| file.read_at.is_some()).map(|file| &file.path);
+        let unread = LazyCell::new(|| unread.collect::<HashSet<_>>());
+        self.served.iter().any(|served| served.is_due(now) && !unread.contains(&served.file))
     }
 
     pub fn merge(&mut self, files: &[ManifestFile], now: Instant) -> Loaded {
@@ -96,17 +99,15 @@ impl Catalog {
             .filter(|(_, (manifest, incomplete))| *incomplete || manifest.read_at.is_some())
             .collect();
         let mut emptied = BTreeSet::new();
-        self.pending_removals.clear();
         for mut served in missing.into_values() {
             let (manifest, incomplete) = unsettled.get(&served.file).copied().unzip();
-            served.remove_at =
-                (incomplete != Some(true)).then(|| served.remove_at.unwrap_or(now + REMOVAL_DELAY));
-            if let Some(remove_at) = served.remove_at {
-                if now >= remove_at && manifest.is_none() {
-                    continue;
-                }
-                let first = self.pending_removals.entry(served.file.clone()).or_insert(remove_at);
-                *first = remove_at.min(*first);
+            if incomplete == Some(true) {
+                served.remove_at = None;
+            } else {
+                served.remove_at.get_or_insert(now + REMOVAL_DELAY);
+            }
+            if served.is_due(now) && manifest.is_none() {
+                continue;
             }
             emptied.extend(manifest.filter(|manifest| manifest.is_blank()).map(|s| &s.path));
             loaded.apps.push(served.app.clone());

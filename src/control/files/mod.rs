@@ -31,17 +31,15 @@ use writers::WriteWatcher;
 const SWEEP_PER_FILE: Duration = Duration::from_millis(1);
 
 pub struct ManifestLoader {
-    /// The files and folders that were given on the command line.
+    /// These files and folders were given on the command line.
     roots: Vec<PathBuf>,
-    /// The fingerprints of `roots` at the last sweep.
+    /// A root whose fingerprint has changed since the last sweep brings the next one forward.
     root_fingerprints: Vec<Fingerprint>,
-    /// Each file once, in the order given.
+    /// Each file appears once, in the order given.
     files: Vec<ManifestFile>,
     writers: WriteWatcher,
     catalog: Catalog,
     next_sweep: Instant,
-    /// The earliest `read_at` of any file, so that an idle poll need not visit them all.
-    next_read: Option<Instant>,
 }
 
 impl ManifestLoader {
@@ -62,9 +60,9 @@ impl ManifestLoader {
         inspect: Inspect<'_>,
         now: Instant,
     ) -> (Self, Loaded) {
-        let (root_fingerprints, files, catalog, next_read) = Default::default();
+        let (root_fingerprints, files, catalog) = Default::default();
         let mut loader =
-            Self { roots, root_fingerprints, files, writers, catalog, next_sweep: now, next_read };
+            Self { roots, root_fingerprints, files, writers, catalog, next_sweep: now };
         loader.sweep(now);
         loader.files.iter_mut().for_each(|file| file.load(purpose, inspect));
         let loaded = loader.catalog.merge(&loader.files, now);
@@ -80,13 +78,12 @@ impl ManifestLoader {
         {
             changed = self.sweep(now);
         }
-        if self.next_read.is_some_and(|read_at| now >= read_at) {
+        if self.files.iter().any(|file| file.read_at.is_some_and(|read_at| now >= read_at)) {
             let paths = self.writers.being_written();
             let being_written = paths.filter_map(|path| Fingerprint::of(&path).file_id()).collect();
             for file in &mut self.files {
                 changed |= file.poll(&being_written, now);
             }
-            self.next_read = self.files.iter().filter_map(|file| file.read_at).min();
         }
         (changed || self.catalog.has_expired(&self.files, now))
             .then(|| self.catalog.merge(&self.files, now))
@@ -111,7 +108,6 @@ impl ManifestLoader {
             }
         }
         self.next_sweep = now + SWEEP_PER_FILE * self.files.len() as u32;
-        self.next_read = self.files.iter().filter_map(|file| file.read_at).min();
         any_removed
     }
 
