@@ -25,7 +25,7 @@ use crate::sync::lock;
 /// Past this a connection is closed to make room, so that idle ones cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
 /// The longest wait for a request's headers, which includes the idle time between requests.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection takes requests for this long, and then has as long again to read its last response.
 const LIFETIME: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -106,7 +106,7 @@ async fn serve_connection(stream: TcpStream, pages: Arc<Pages>, waiting: Arc<Mut
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
+            .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(64 << 10)
             .serve_connection(TokioIo::new(stream), service)
     );

@@ -6,7 +6,7 @@ use std::sync::Arc;
 /// This annotation, set to `true`, marks a Service that is meant to bypass wakegate.
 pub const DIRECT: &str = "wakegate.dev/direct";
 /// More Services than this are only counted, so that a reason stays readable.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 /// A blocker is displayed as the rest of a sentence that begins "no scale-down", with the remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl fmt::Display for Blocker {
             Self::ServicePending => write!(f, "until the App's Service leads to wakegate"),
             Self::NoPod => write!(f, "until a pod shows whether the workload has volume claims"),
             Self::Bypass { namespace, services } => {
-                let (named, others) = services.split_at(services.len().min(MOST_NAMED));
+                let (named, others) = services.split_at(services.len().min(MAX_NAMED));
                 write!(f, "while Service {}", named.join(", Service "))?;
                 if !others.is_empty() {
                     write!(f, " and {} more", others.len())?;

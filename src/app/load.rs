@@ -8,11 +8,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::{Pod, PodId};
 
 /// No real duration is this long, and arithmetic on it cannot overflow.
-const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
+const MAX_DURATION: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// Caps a duration that another replica reports, so that a bad one cannot cause a panic.
 fn bounded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    Ok(Duration::deserialize(deserializer)?.min(LONGEST))
+    Ok(Duration::deserialize(deserializer)?.min(MAX_DURATION))
 }
 
 /// The requests that are open at one moment.
@@ -128,7 +128,8 @@ mod tests {
     fn absurd_durations_from_another_replica_are_cut_down() {
         let load = |time| Load { oldest_wait: time, idle_for: time, ..Load::default() };
         let sample = |time| Sample { period: time, service_time: time, ..Sample::default() };
-        for (sent, taken) in [(Duration::MAX, LONGEST), (Duration::new(9, 1), Duration::new(9, 1))]
+        for (sent, taken) in
+            [(Duration::MAX, MAX_DURATION), (Duration::new(9, 1), Duration::new(9, 1))]
         {
             let line = serde_json::to_string(&(load(sent), sample(sent))).unwrap();
             let read: (Load, Sample) = serde_json::from_str(&line).unwrap();

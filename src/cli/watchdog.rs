@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use super::output::fail;
 use crate::app::{Span, StopPolicy, StopSignal};
-use crate::backend::process::{Handover, take_over};
+use crate::backend::process::{WatchdogState, stop_orphaned_program};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,10 +26,10 @@ pub fn run(args: Args) -> ExitCode {
         Ok(timeout) => Span(timeout),
         Err(error) => return fail(error),
     };
-    let handover = Handover {
+    let state = WatchdogState {
         policy: StopPolicy { signal: args.signal, timeout },
         program: args.program.and_then(Pid::from_raw),
         signalled: args.signalled,
     };
-    take_over(&args.pod, handover).map_or_else(fail, |()| ExitCode::SUCCESS)
+    stop_orphaned_program(&args.pod, state).map_or_else(fail, |()| ExitCode::SUCCESS)
 }

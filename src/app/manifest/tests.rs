@@ -28,14 +28,14 @@ spec:
 fn apps(text: &str) -> Vec<Result<App, Vec<Diagnostic>>> {
     let read = |object: Result<Node<'_>, Diagnostic>| match object {
         Ok(object) => entry(&object, Origin::File { dir: Path::new("/srv") }),
-        Err(fault) => Some(fault.into()),
+        Err(error) => Some(error.into()),
     };
     objects(text).filter_map(read).map(|entry| entry.app).collect()
 }
 
 fn only_error(text: &str) -> String {
     match &apps(text)[..] {
-        [Err(faults)] if faults.len() == 1 => faults[0].describe(Path::new("f")),
+        [Err(errors)] if errors.len() == 1 => errors[0].describe(Path::new("f")),
         other => panic!("{other:?}"),
     }
 }
@@ -81,7 +81,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
-fn a_fault_has_its_line_field_and_remedy() {
+fn an_error_has_its_line_field_and_remedy() {
     for (right, wrong, start, remedy) in [
         ("maxScale", "max_scale", "f:13: spec.scaling.max_scale: ", "did you mean `maxScale`?"),
         ("command", "comand", "f:9: spec.revisions[0].process.comand: ", "`command`?"),
@@ -112,8 +112,8 @@ fn a_fault_has_its_line_field_and_remedy() {
         ("10s", "10s\n```", "f:15: is a Markdown fence", "remove"),
         ("10s", "a: b", "f:14: not valid YAML", "indentation"),
     ] {
-        let fault = only_error(&CLEAN.replace(right, wrong));
-        assert!(fault.starts_with(start) && fault.contains(remedy), "{wrong}: {fault}");
+        let error = only_error(&CLEAN.replace(right, wrong));
+        assert!(error.starts_with(start) && error.contains(remedy), "{wrong}: {error}");
     }
     let unseparated = format!("apiVersion: v1\nkind: Service\n{CLEAN}");
     assert!(only_error(&unseparated).contains("put `---` between"));
@@ -121,14 +121,14 @@ fn a_fault_has_its_line_field_and_remedy() {
 
 #[test]
 fn a_bad_app_leaves_its_neighbours_alone() {
-    let soundness = |text: String| apps(&text).iter().map(Result::is_ok).collect::<Vec<_>>();
+    let validity = |text: String| apps(&text).iter().map(Result::is_ok).collect::<Vec<_>>();
     for wrong in ["[10s", "'10s", "10s\n  - x", "*nowhere", "{}", "10s\n    window: 1s"] {
         let bad = CLEAN.replace("10s", wrong);
-        assert_eq!(soundness([CLEAN, &bad, CLEAN].join("---\n")), [true, false, true], "{wrong}");
+        assert_eq!(validity([CLEAN, &bad, CLEAN].join("---\n")), [true, false, true], "{wrong}");
     }
     for wrong in ["{}", "10s\n    window: 1s", "!x 10s"] {
         let bad = CLEAN.replace("10s", wrong);
-        assert_eq!(soundness(list(&[CLEAN, &bad, CLEAN])), [true, false, true], "{wrong}");
+        assert_eq!(validity(list(&[CLEAN, &bad, CLEAN])), [true, false, true], "{wrong}");
     }
 }
 
@@ -151,9 +151,9 @@ fn json_objects_may_follow_one_another() {
     for bad in [format!("{json:#}"), pretty.replace("\"10s\"", "\"10s\" 1")] {
         let text = format!("{pretty}\n{bad}\n{pretty}\n");
         let read = apps(&text);
-        let [Ok(_), Err(faults), Ok(_)] = &read[..] else { panic!("{read:?}") };
+        let [Ok(_), Err(errors), Ok(_)] = &read[..] else { panic!("{read:?}") };
         let mut windows = (1..).zip(text.lines()).filter(|(_, line)| line.contains("window"));
-        assert_eq!(faults[0].line, windows.nth(1).unwrap().0);
+        assert_eq!(errors[0].line, windows.nth(1).unwrap().0);
     }
     let template = format!("{CLEAN}  hold: {{}}\n{{{{- if .Values.x }}}}\n{{{{- end }}}}\n");
     assert!(apps(&template).iter().all(Result::is_err));
@@ -184,7 +184,7 @@ proptest! {
     })]
 
     #[test]
-    fn a_damaged_app_never_harms_the_next_and_its_faults_fit_on_a_line(
+    fn a_damaged_app_never_harms_the_next_and_its_errors_fit_on_a_line(
         edits in prop::collection::vec((any::<Index>(), select(&[
             "", "\n", " ", "\t", ":", "- ", "[", "}", "'", "\"", "&a ", "*a", "<<: ", "!", "|", "#", "é",
             "\\n", "?", "%", "\u{1b}",
@@ -197,9 +197,9 @@ proptest! {
         let text = format!("{}\n---\n{CLEAN}", damaged.concat());
         let read = apps(&text);
         prop_assert_eq!(read.last().cloned(), apps(CLEAN).pop());
-        for fault in read.iter().filter_map(|app| app.as_ref().err()).flatten() {
-            prop_assert!((1..=text.lines().count()).contains(&fault.line));
-            prop_assert!(!fault.describe(Path::new("f")).contains(char::is_control));
+        for error in read.iter().filter_map(|app| app.as_ref().err()).flatten() {
+            prop_assert!((1..=text.lines().count()).contains(&error.line));
+            prop_assert!(!error.describe(Path::new("f")).contains(char::is_control));
         }
     }
 
@@ -233,9 +233,9 @@ proptest! {
         }
         let wrong = String::from_utf8(letters).unwrap();
         if wrong != field {
-            let fault = only_error(&CLEAN.replace(field, &wrong));
+            let error = only_error(&CLEAN.replace(field, &wrong));
             let remedy = format!("{wrong}: there is no such field; did you mean `{field}`?");
-            prop_assert!(fault.ends_with(&remedy), "{}", fault);
+            prop_assert!(error.ends_with(&remedy), "{}", error);
         }
     }
 

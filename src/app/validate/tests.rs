@@ -23,7 +23,7 @@ fn assert_refused(spec: &str, origin: Origin<'_>, field: &str) {
 }
 
 #[test]
-fn a_sound_app_is_put_in_canonical_form() {
+fn a_valid_app_is_put_in_canonical_form() {
     let app = checked(
         "routes: [{hosts: [Shop.Test., '[::1]'], paths: [/api/], headers: {X-A: B}, port: '81'}]
 revisions: [{name: a, process: {command: [x]}, tls: {serverName: a, caFile: ./ca.pem}}]",

@@ -13,19 +13,19 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::output::Output;
-use super::port::Claim;
-use super::program::{self, Missing, SHELL};
+use super::port::ReservedPort;
+use super::program::{self, FindError, SHELL};
 use super::stop::{Killed, Stop};
-use super::watchdog::{Handover, Watchdog};
+use super::watchdog::{Watchdog, WatchdogState};
 use crate::app::{Process, StopPolicy};
 
 /// The last output of a program may arrive this long after its exit.
-const LINGER: Duration = Duration::from_millis(250);
+const OUTPUT_GRACE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Missing(#[from] Missing),
+    NotFound(#[from] FindError),
     #[error("cannot run {SHELL}: {0}; local processes need a POSIX shell there")]
     NoShell(#[source] io::Error),
     #[error("port {0} is in use; stop what listens there, or change process.port")]
@@ -34,15 +34,15 @@ pub enum StartError {
     Io(#[from] io::Error),
 }
 
-pub struct Group {
+pub struct ProcessGroup {
     watchdog: Watchdog,
     program: Child,
     output: Output,
-    port: Claim,
+    port: ReservedPort,
     policy: watch::Receiver<StopPolicy>,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn start(
         process: &Process,
         name: &str,
@@ -50,8 +50,8 @@ impl Group {
     ) -> Result<Self, StartError> {
         program::find(process)?;
         let port = match process.port {
-            Some(number) => Claim::fixed(number).ok_or(StartError::PortInUse(number))?,
-            None => Claim::any()?,
+            Some(number) => ReservedPort::fixed(number).ok_or(StartError::PortInUse(number))?,
+            None => ReservedPort::any()?,
         };
         let (reader, pipe) = io::pipe()?;
         let output = Output::relay(name, reader.try_clone()?)?;
@@ -59,7 +59,11 @@ impl Group {
             io::ErrorKind::NotFound => StartError::NoShell(error),
             _ => error.into(),
         })?;
-        watchdog.update(Handover { policy: *policy.borrow(), program: None, signalled: false });
+        watchdog.update(WatchdogState {
+            policy: *policy.borrow(),
+            program: None,
+            signalled: false,
+        });
         let program = program::command(process, name, port.number)
             .process_group(watchdog.id.as_raw_pid())
             .stdin(Stdio::null())
@@ -77,7 +81,7 @@ impl Group {
     /// Waits for the program to exit, and meanwhile passes edits of the policy to the watchdog.
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {
         loop {
-            self.watchdog.update(self.handover());
+            self.watchdog.update(self.watchdog_state());
             tokio::select! {
                 exit = self.program.wait() => return exit,
                 Ok(()) = self.policy.changed() => {}
@@ -87,16 +91,16 @@ impl Group {
 
     /// Returns the last line of output of a program that has exited.
     pub async fn last_line(&self) -> Option<String> {
-        let _ = timeout(LINGER, self.output.closed()).await;
+        let _ = timeout(OUTPUT_GRACE, self.output.closed()).await;
         self.output.last_line()
     }
 
     /// Sends the stop signal, and after the timeout kills whatever is left.
     pub async fn end(mut self) -> Result<(), Killed> {
-        let handover = self.handover();
-        let mut stop = Stop::new(handover.policy, self.watchdog.id, handover.program);
+        let state = self.watchdog_state();
+        let mut stop = Stop::new(state.policy, self.watchdog.id, state.program);
         stop.signal();
-        self.watchdog.update(Handover { signalled: true, ..handover });
+        self.watchdog.update(WatchdogState { signalled: true, ..state });
         let reap = async {
             let _ = self.program.wait().await;
             std::future::pending::<Infallible>().await
@@ -109,12 +113,12 @@ impl Group {
         // The program may have joined some other process's group.
         let _ = self.program.kill().await;
         self.watchdog.reap().await;
-        let _ = timeout(LINGER, self.output.closed()).await;
+        let _ = timeout(OUTPUT_GRACE, self.output.closed()).await;
         outcome
     }
 
-    fn handover(&self) -> Handover {
+    fn watchdog_state(&self) -> WatchdogState {
         let policy = *self.policy.borrow();
-        Handover { policy, program: program::id(&self.program), signalled: false }
+        WatchdogState { policy, program: program::id(&self.program), signalled: false }
     }
 }

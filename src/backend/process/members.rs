@@ -5,7 +5,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-pub struct Member {
+pub struct ProcessInfo {
     pub id: Pid,
     pub group: Pid,
     pub parent: Option<Pid>,
@@ -14,7 +14,7 @@ pub struct Member {
     ignored: u64,
 }
 
-impl Member {
+impl ProcessInfo {
     /// A process of which nothing is known but that it exists.
     pub fn unnamed(id: Pid) -> Self {
         let name = format!("process {}", id.as_raw_pid());
@@ -45,7 +45,7 @@ impl Member {
 
 /// Returns the running processes of `groups`, or `None` if they cannot be listed, as on a system
 /// without Linux's `/proc`, or when descriptors have run out.
-pub fn list(groups: &[Pid]) -> Option<Vec<Member>> {
+pub fn list(groups: &[Pid]) -> Option<Vec<ProcessInfo>> {
     fs::metadata("/proc/self/status").ok().filter(|_| cfg!(target_os = "linux"))?;
     let mut members = Vec::new();
     for entry in fs::read_dir("/proc").ok()? {
@@ -53,7 +53,7 @@ pub fn list(groups: &[Pid]) -> Option<Vec<Member>> {
         let stat = read(id, "stat").ok()?;
         let group = stat.rsplit_once(") ").and_then(|(_, rest)| parse_id(rest.split(' ').nth(2)?));
         if let Some(group) = group.filter(|group| groups.contains(group)) {
-            members.extend(Member::parse(id, group, &read(id, "status").ok()?));
+            members.extend(ProcessInfo::parse(id, group, &read(id, "status").ok()?));
         }
     }
     Some(members)
@@ -78,12 +78,12 @@ fn parse_id(text: &str) -> Option<Pid> {
 mod tests {
     use super::*;
 
-    fn parse(state: &str, threads: u32) -> Option<Member> {
+    fn parse(state: &str, threads: u32) -> Option<ProcessInfo> {
         let status = format!(
             "Name:\tmy server\nState:\t{state}\nPPid:\t7\nThreads:\t{threads}\n\
              SigIgn:\t0000000000000006\n"
         );
-        Member::parse(Pid::INIT, Pid::INIT, &status)
+        ProcessInfo::parse(Pid::INIT, Pid::INIT, &status)
     }
 
     #[test]

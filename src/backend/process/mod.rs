@@ -17,10 +17,10 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::watch;
 
-pub use self::program::{Missing, find, remember_startup};
+pub use self::program::{FindError, find, remember_startup};
 use self::stop::Killed;
 use self::version::{Instance, Version};
-pub use self::watchdog::{Handover, take_over};
+pub use self::watchdog::{WatchdogState, stop_orphaned_program};
 use super::{Backend, OnChange, ScaleError};
 use crate::app::{PodId, PodState, Revision, RevisionId, ScaleChange, WorkloadState};
 

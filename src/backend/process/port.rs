@@ -13,12 +13,12 @@ const FIRST: u16 = 20_000;
 /// Only even ports are given out, so the last is just below Kubernetes' node ports.
 const COUNT: u16 = 5000;
 
-pub struct Claim {
+pub struct ReservedPort {
     pub number: u16,
-    _marker: Option<UdpSocket>,
+    _reservation: Option<UdpSocket>,
 }
 
-impl Claim {
+impl ReservedPort {
     pub fn any() -> io::Result<Self> {
         let offset = fastrand::u16(..COUNT);
         for number in (0..COUNT).map(|step| FIRST + (offset + step) % COUNT * 2) {
@@ -39,16 +39,16 @@ impl Claim {
                 return None;
             }
         }
-        Some(Self { number, _marker: None })
+        Some(Self { number, _reservation: None })
     }
 
     fn of(number: u16) -> io::Result<Self> {
-        let marker = UdpSocket::bind((Ipv4Addr::LOCALHOST, number + 1))?;
+        let reservation = UdpSocket::bind((Ipv4Addr::LOCALHOST, number + 1))?;
         try_bind(Ipv4Addr::UNSPECIFIED.into(), number)?;
         match try_bind(Ipv6Addr::UNSPECIFIED.into(), number) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
             // Any other error means that the machine has no IPv6.
-            _ => Ok(Self { number, _marker: Some(marker) }),
+            _ => Ok(Self { number, _reservation: Some(reservation) }),
         }
     }
 }
@@ -67,16 +67,18 @@ mod tests {
 
     #[test]
     fn a_port_that_nothing_listens_on_yet_is_not_given_out_again() {
-        let claims: Vec<Claim> = (0..200).map(|_| Claim::any().unwrap()).collect();
-        assert_eq!(claims.iter().map(|claim| claim.number).collect::<HashSet<_>>().len(), 200);
+        let ports: Vec<ReservedPort> = (0..200).map(|_| ReservedPort::any().unwrap()).collect();
+        assert_eq!(ports.iter().map(|port| port.number).collect::<HashSet<_>>().len(), 200);
     }
 
     #[test]
     fn a_port_in_use_is_passed_over() {
-        let claim = Claim::any().unwrap();
-        let number = claim.number;
+        let port = ReservedPort::any().unwrap();
+        let number = port.number;
         let _listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, number)).unwrap();
-        drop(claim);
-        assert!(Claim::of(number).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse));
+        drop(port);
+        assert!(
+            ReservedPort::of(number).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+        );
     }
 }

@@ -29,7 +29,7 @@ pub fn remember_startup() {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Missing {
+pub enum FindError {
     #[error("the working directory {0} does not exist; create it, or correct `workingDir`")]
     Directory(PathBuf),
     #[error("the command {0} was not found; build it, or correct its path")]
@@ -41,22 +41,22 @@ pub enum Missing {
 }
 
 /// Checks that the program is where the launcher will look for it.
-pub fn find(process: &Process) -> Result<(), Missing> {
+pub fn find(process: &Process) -> Result<(), FindError> {
     let directory = directory(process);
     if !directory.is_dir() {
-        return Err(Missing::Directory(directory.into()));
+        return Err(FindError::Directory(directory.into()));
     }
     let program = process.command.first().map_or("", String::as_str);
     if program.contains('/') {
         let file: PathBuf = directory.join(program).components().collect();
-        return if file.is_file() { Ok(()) } else { Err(Missing::File(file)) };
+        return if file.is_file() { Ok(()) } else { Err(FindError::File(file)) };
     }
     let path = process.env.get("PATH").map(OsString::from).or_else(|| env::var_os("PATH"));
     // With no PATH at all, the shell has a list of its own.
     let found = path.is_none_or(|path| {
         env::split_paths(&path).any(|folder| directory.join(folder).join(program).is_file())
     });
-    if found { Ok(()) } else { Err(Missing::Command(program.into())) }
+    if found { Ok(()) } else { Err(FindError::Command(program.into())) }
 }
 
 /// Returns `None` once the child has been reaped.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group, test_kill_process};
 use tokio::time::{sleep, timeout};
 
-use super::members::{self, Member};
+use super::members::{self, ProcessInfo};
 use super::output::Output;
 use crate::app::StopPolicy;
 use crate::backoff::Backoff;
@@ -57,7 +57,7 @@ impl Stop {
         let ended = async { tokio::join!(self.until_none_runs(), output.closed()) };
         let _ = timeout(policy.timeout.0, ended).await;
         match self.running().into_iter().min_by_key(|member| Some(member.id) != self.program) {
-            Some(Member { name, .. }) => Err(Killed { name, policy }),
+            Some(ProcessInfo { name, .. }) => Err(Killed { name, policy }),
             None => Ok(()),
         }
     }
@@ -83,8 +83,8 @@ impl Stop {
     /// A shell starts its background jobs with SIGINT and SIGQUIT ignored, so these get SIGTERM.
     /// That waits until the parent has ended, because a server's workers may ignore the signal on
     /// purpose and leave it to the server to stop them in order.
-    fn terminate_orphans(&mut self, running: &[Member]) {
-        let has_parent = |child: &Member| running.iter().any(|m| Some(m.id) == child.parent);
+    fn terminate_orphans(&mut self, running: &[ProcessInfo]) {
+        let has_parent = |child: &ProcessInfo| running.iter().any(|m| Some(m.id) == child.parent);
         for orphan in running.iter().filter(|member| !has_parent(member)) {
             if self.ignoring.contains(&orphan.id) {
                 self.ignoring.retain(|id| *id != orphan.id);
@@ -93,10 +93,10 @@ impl Stop {
         }
     }
 
-    fn running(&self) -> Vec<Member> {
+    fn running(&self) -> Vec<ProcessInfo> {
         let mut running = members::list(&self.groups()).unwrap_or_else(|| {
             let program = self.program.filter(|id| test_kill_process(*id).is_ok());
-            program.map(Member::unnamed).into_iter().collect()
+            program.map(ProcessInfo::unnamed).into_iter().collect()
         });
         running.retain(|member| ![self.watchdog, getpid()].contains(&member.id));
         running

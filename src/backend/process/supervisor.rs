@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
-use super::group::{Group, StartError};
+use super::group::{ProcessGroup, StartError};
 use super::version::{Instance, Version};
 use crate::app::{PodState, Port};
 use crate::backoff::Backoff;
@@ -36,7 +36,7 @@ async fn run_once(instance: &Instance, version: &Version) {
     instance.attempts.update(|attempts| attempts.saturating_add(1));
     let pod = instance.pod();
     let policy = version.stop_policy.subscribe();
-    let mut group = match Group::start(&version.process, &pod.pod().name, policy) {
+    let mut group = match ProcessGroup::start(&version.process, &pod.pod().name, policy) {
         Ok(group) => group,
         Err(error) => return record_failure(instance, version, error.to_string()),
     };

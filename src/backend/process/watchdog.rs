@@ -2,7 +2,7 @@
 //!
 //! The watchdog is a shell, which costs little while it waits. wakegate tells it over a pipe how
 //! the program is to be stopped. When that pipe closes, however wakegate went, the shell runs
-//! `wakegate watchdog`, which is [`take_over`].
+//! `wakegate watchdog`, which is [`stop_orphaned_program`].
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 
@@ -25,7 +25,7 @@ kill -s KILL 0"#;
 
 /// What a watchdog has to know to stop its program.
 #[derive(Clone, Copy)]
-pub struct Handover {
+pub struct WatchdogState {
     pub policy: StopPolicy,
     /// This is `None` before the program has started and after it has ended.
     pub program: Option<Pid>,
@@ -57,7 +57,7 @@ impl Watchdog {
     }
 
     /// Sends the arguments of `wakegate watchdog`, as one line that replaces the one before.
-    pub fn update(&self, Handover { policy, program, signalled }: Handover) {
+    pub fn update(&self, WatchdogState { policy, program, signalled }: WatchdogState) {
         let (signal, timeout) = (policy.signal.short_name(), policy.timeout.0.as_secs_f64());
         let program = program.map(|id| format!("--program {}", id.as_raw_pid()));
         let signalled = if signalled { "--signalled" } else { "" };
@@ -73,15 +73,15 @@ impl Watchdog {
 }
 
 /// Stops the program of the watchdog that ran this process. Standard input is the program's output.
-pub fn take_over(name: &str, handover: Handover) -> io::Result<()> {
+pub fn stop_orphaned_program(name: &str, state: WatchdogState) -> io::Result<()> {
     let watchdog = getpgrp();
     if getppid() != Some(watchdog) {
         return Err(io::Error::other("only wakegate's own watchdog runs this command"));
     }
     let output = Output::relay(name, io::stdin())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let mut stop = Stop::new(handover.policy, watchdog, handover.program);
-    if !handover.signalled {
+    let mut stop = Stop::new(state.policy, watchdog, state.program);
+    if !state.signalled {
         stop.signal();
     }
     if let Err(killed) = runtime.block_on(stop.wait(&output)) {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::app::{App, AppId, FieldError};
-use crate::backend::process::{self, Missing};
+use crate::backend::process::{self, FindError};
 use crate::control::files::{ManifestLoader, Purpose};
 use crate::route::Claims;
 use summary::summary;
@@ -85,7 +85,7 @@ fn warnings_for(app: &App) -> Vec<FieldError> {
     for (index, revision) in app.spec.revisions.iter().enumerate() {
         let at = format!("spec.revisions[{index}]");
         if let Some(Err(error)) = revision.process.as_deref().map(process::find) {
-            let field = if let Missing::Directory(_) = error { "workingDir" } else { "command" };
+            let field = if let FindError::Directory(_) = error { "workingDir" } else { "command" };
             warn(format!("{at}.process.{field}"), error.to_string());
         }
         if revision.port.is_some() && revision.workload.is_none() {
