@@ -1,8 +1,13 @@
 //! The little that several parts add to locks and tasks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{MutexGuard, PoisonError};
 
 use tokio_util::task::AbortOnDropHandle;
+
+// The gate imports these from here, so that `tests/handoff` can put a model checker's in their place.
+pub use arc_swap::ArcSwap;
+pub use std::sync::Mutex;
+pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// Locks even after a holder has panicked, so that one fault does not spread to every thread.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -14,8 +14,9 @@ const SERVICE_TIME: Duration = Duration::from_millis(3);
 
 pub fn update(gate: &Gate, now: Instant, pods: &[Pod], scaling: &Scaling) {
     let (desired, hold) = (pods.len() as u32, &Hold::default());
-    let update =
-        GateUpdate { pods, desired, draining: &[], shares: None, scaling, hold, closed: None };
+    let limited = pods.iter().filter(|_| scaling.concurrency_limit > 0);
+    let shares: &Vec<_> = &limited.map(|pod| (pod.id.clone(), u32::MAX)).collect();
+    let update = GateUpdate { pods, desired, draining: &[], shares, scaling, hold, closed: None };
     gate.update(now, &update);
 }
 

@@ -1,31 +1,27 @@
-//! Which pod gets a request.
+//! Chooses the pod for a request.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use super::Endpoint;
+use super::endpoint::{Endpoint, stable_hash};
 
-/// Up to this many pods are all compared; among more, the better of two will do.
-const FEW: usize = 16;
+/// Up to this many pods are all compared. Among more, the better of two random pods is chosen.
+const FULL_SCAN_LIMIT: usize = 16;
 
-/// The hash of whatever keeps a client's requests together.
+/// The hash of the cookie, header or address that keeps a client's requests on one pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Affinity(pub u64);
 
-/// The same on every replica, since the hasher has a fixed key.
 pub fn affinity_of(value: &[u8]) -> Affinity {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(value);
-    Affinity(hasher.finish())
+    Affinity(stable_hash(value))
 }
 
 /// Which pod a request should go to, rather than the least loaded one.
 #[derive(Clone, Copy, Debug)]
 pub enum Preference {
-    /// The pod that this hash picks, unless that pod is full.
+    /// The request goes to the pod that this hash picks, unless that pod is full.
     Affinity(Affinity),
-    /// The pod with this [`Endpoint::serial`]. The request waits while that pod is full, and goes to
-    /// another only if it gets no new requests at all.
+    /// The request goes to the pod with this [`Endpoint::serial`], and waits while that pod is full.
+    /// It goes to another pod only if that one takes no new requests at all.
     Pod(u64),
 }
 
@@ -35,39 +31,37 @@ impl From<Affinity> for Preference {
     }
 }
 
-/// Takes a permit on the best pod that has one. Gives `None` only if none has, or if the request has
-/// to wait for its own pod.
+/// Takes a permit on the best pod that has one. Returns `None` only if no pod has one, or if the
+/// request has to wait for its own pod.
 pub(super) fn acquire(
     endpoints: &[Arc<Endpoint>],
     preference: Option<Preference>,
 ) -> Option<Arc<Endpoint>> {
+    let random = || &endpoints[fastrand::usize(..endpoints.len())];
     let mut choice = match preference {
-        Some(Preference::Affinity(affinity)) => favourite(endpoints, affinity),
+        // This is rendezvous hashing, so when a pod comes or goes only its own clients move.
+        Some(Preference::Affinity(Affinity(hash))) => {
+            endpoints.iter().max_by_key(|pod| fastrand::Rng::with_seed(pod.hash ^ hash).u64(..))
+        }
         Some(Preference::Pod(serial)) => {
-            match endpoints.iter().find(|endpoint| endpoint.serial == serial && endpoint.is_open())
-            {
-                Some(endpoint) => return endpoint.take(None).then(|| endpoint.clone()),
+            match endpoints.iter().find(|pod| pod.serial == serial && pod.is_open()) {
+                Some(endpoint) => return endpoint.try_acquire(None).then(|| endpoint.clone()),
                 None => None,
             }
         }
-        None if endpoints.len() > FEW => least_loaded([any(endpoints), any(endpoints)]),
+        None if endpoints.len() > FULL_SCAN_LIMIT => least_loaded([random(), random()]),
         None => None,
     };
     loop {
-        match choice {
-            Some(endpoint) if endpoint.take(None) => return Some(endpoint.clone()),
-            // A random start, so that ties do not all fall to one pod.
-            _ => {
-                let (tail, head) =
-                    endpoints.split_at(fastrand::usize(..=endpoints.len().checked_sub(1)?));
-                choice = Some(least_loaded(head.iter().chain(tail))?);
-            }
+        if let Some(endpoint) = choice
+            && endpoint.try_acquire(None)
+        {
+            return Some(endpoint.clone());
         }
+        // The scan starts at a random pod, so that ties do not all fall to the first one.
+        let (tail, head) = endpoints.split_at(fastrand::usize(..=endpoints.len().checked_sub(1)?));
+        choice = Some(least_loaded(head.iter().chain(tail))?);
     }
-}
-
-fn any(endpoints: &[Arc<Endpoint>]) -> &Arc<Endpoint> {
-    &endpoints[fastrand::usize(..endpoints.len())]
 }
 
 fn least_loaded<'a>(
@@ -76,11 +70,4 @@ fn least_loaded<'a>(
     let free =
         endpoints.into_iter().filter_map(|endpoint| Some((endpoint.load_if_free()?, endpoint)));
     free.min_by_key(|(load, _)| *load).map(|(_, endpoint)| endpoint)
-}
-
-/// Rendezvous hashing: when a pod comes or goes, only its own clients move.
-fn favourite(endpoints: &[Arc<Endpoint>], affinity: Affinity) -> Option<&Arc<Endpoint>> {
-    endpoints
-        .iter()
-        .max_by_key(|endpoint| fastrand::Rng::with_seed(endpoint.hash.0 ^ affinity.0).u64(..))
 }

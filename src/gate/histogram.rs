@@ -1,16 +1,16 @@
-//! Durations, counted in fixed buckets without a lock.
+//! Counts durations in fixed buckets, without a lock.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-const BOUNDED: usize = 15;
+const FINITE_BUCKETS: usize = 15;
 
 /// The upper bounds of a histogram's buckets, in microseconds.
-pub type Bounds = [u64; BOUNDED];
+pub type Bounds = [u64; FINITE_BUCKETS];
 
-/// Up to the default hold timeout.
-const BOUNDS: Bounds = [
+/// The last bound is the default hold timeout.
+const REQUEST_BOUNDS: Bounds = [
     1_000,
     5_000,
     10_000,
@@ -30,13 +30,13 @@ const BOUNDS: Bounds = [
 
 pub struct Histogram {
     bounds: &'static Bounds,
-    buckets: [AtomicU64; BOUNDED + 1],
+    buckets: [AtomicU64; FINITE_BUCKETS + 1],
     micros: AtomicU64,
 }
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self::new(&BOUNDS)
+        Self::new(&REQUEST_BOUNDS)
     }
 }
 
@@ -56,7 +56,7 @@ impl Histogram {
         self.buckets.iter().chain([&self.micros]).for_each(|count| count.store(0, Relaxed));
     }
 
-    /// Each upper bound in seconds with the count up to it. The last bound is infinite.
+    /// Returns each upper bound in seconds, with the count up to it. The last bound is infinite.
     pub fn cumulative(&self) -> impl Iterator<Item = (f64, u64)> {
         let bounds = self.bounds.iter().map(|bound| *bound as f64 / 1e6).chain([f64::INFINITY]);
         bounds.zip(self.buckets.iter().scan(0, |total, bucket| {

@@ -1,4 +1,4 @@
-//! Time-weighted concurrency, without a lock.
+//! Measures time-weighted concurrency, without a lock.
 //!
 //! The request-time spent up to `now` is the sum of all end times, less the sum of all start times,
 //! plus `now` for each request still open. The sums and the open count share one word, so a single
@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 
 use crate::app::Sample;
 
-/// Leaves room for 4 million open requests, and for 2 million request-seconds between readings.
+/// This leaves room for 4 million open requests, and for 2 million request-seconds between
+/// readings.
 const COUNT_BITS: u32 = 22;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 
 pub(super) struct Meter {
-    /// Times are microseconds since this.
+    /// All times are microseconds since this instant.
     origin: Instant,
     word: AtomicU64,
     last_left: AtomicU64,
@@ -25,11 +26,11 @@ pub(super) struct Meter {
     service_time: AtomicU64,
 }
 
-/// Running totals at one moment.
+/// The meter's running totals at one moment.
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
     pub at: Instant,
-    /// Shifted left by `COUNT_BITS`.
+    /// This sum is shifted left by `COUNT_BITS`.
     request_time: u64,
     arrivals: u32,
     served: u32,
@@ -42,14 +43,8 @@ fn micros(span: Duration) -> u64 {
 
 impl Meter {
     pub fn new(origin: Instant) -> Self {
-        Self {
-            origin,
-            word: AtomicU64::new(0),
-            last_left: AtomicU64::new(0),
-            arrivals: AtomicU32::new(0),
-            served: AtomicU32::new(0),
-            service_time: AtomicU64::new(0),
-        }
+        let (word, last_left, arrivals, served, service_time) = Default::default();
+        Self { origin, word, last_left, arrivals, served, service_time }
     }
 
     pub fn arrive(&self, now: Instant) {
@@ -94,7 +89,8 @@ impl Meter {
 impl Reading {
     pub fn since(&self, earlier: &Self) -> Sample {
         let period = self.at - earlier.at;
-        // Signed: an event may be stamped a little before or after the reading that first sees it.
+        // The difference is signed, because an event may be stamped a little before or after the
+        // reading that first sees it.
         let request_time = self.request_time.wrapping_sub(earlier.request_time).cast_signed();
         Sample {
             period,

@@ -1,18 +1,19 @@
-//! How a revision's requests ended and how long they took. It lives and goes with its revision, and
-//! recording looks nothing up.
+//! Counts how a revision's requests ended and how long they took. The counters belong to the gate,
+//! so recording needs no lookup and they are freed with the revision.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Histogram, Outcome};
+use super::histogram::Histogram;
+use super::outcome::Outcome;
 
 #[derive(Default)]
 pub struct RequestMetrics {
     outcomes: [AtomicU64; Outcome::ALL.len()],
-    /// From arrival to the end of the response.
+    /// This is the time from arrival to the end of the response.
     pub duration: Histogram,
-    /// Only of requests that were held.
+    /// This is the time in the queue, and counts only requests that were held.
     pub held: Histogram,
 }
 

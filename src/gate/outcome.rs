@@ -17,17 +17,17 @@ pub enum Outcome {
     ResponseTimeout,
     /// A body or tunnel stopped moving, or an upload was too slow.
     Stalled,
-    /// The pod broke off, or its answer was not HTTP.
+    /// The pod closed the connection early, or its response was not HTTP.
     PodFailed,
     /// The request's body was malformed.
     BadRequest,
-    /// It may not wake the App, and got its route's fixed answer.
+    /// The request may not wake the App, and got its route's fixed response.
     Asleep,
-    /// It got the waiting page, or came from it.
+    /// The request got the waiting page, or came from it.
     WaitingPage,
-    /// It went on to the fallback App, where it is counted again.
+    /// The request went on to the fallback App, where it is counted again.
     Fallback,
-    /// It was still held when wakegate had to exit.
+    /// The request was still held when wakegate had to exit.
     Shutdown,
 }
 
@@ -53,7 +53,6 @@ impl Outcome {
         Self::Shutdown,
     ];
 
-    /// The outcome of a request whose pod answered with `status`.
     pub fn from_status(status: u16) -> Self {
         match status {
             ..200 => Self::Upgraded,
@@ -64,13 +63,13 @@ impl Outcome {
         }
     }
 
-    /// Whether a pod saw the request through.
+    /// Returns whether a pod responded to the request in full.
     pub fn is_pod_response(self) -> bool {
         use Outcome::{ClientError, Redirect, ServerError, Success, Upgraded};
         matches!(self, Upgraded | Success | Redirect | ClientError | ServerError)
     }
 
-    /// Whether the request failed, and not by its client's doing.
+    /// Returns whether the request failed through no fault of its client.
     pub fn is_failure(self) -> bool {
         matches!(
             self,

@@ -1,18 +1,22 @@
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::app::{Address, Hold, Pod, PodState, Protocol, Scaling};
+use crate::app::{Address, Hold, Pod, PodId, PodState, Protocol, Scaling};
 
-/// A gate with its supply, on a clock that moves by hand.
+/// A gate and the inputs of its next update, on a clock that the test advances.
 struct Rig {
     gate: Arc<Gate>,
-    calls: Arc<AtomicUsize>,
+    notifications: Arc<AtomicUsize>,
     now: Instant,
     pods: Vec<Pod>,
     desired: u32,
     draining: Vec<PodId>,
+    /// With `None`, this replica has the whole limit on every pod.
     shares: Option<Vec<(PodId, u32)>>,
     scaling: Scaling,
     hold: Hold,
@@ -21,13 +25,13 @@ struct Rig {
 
 impl Rig {
     fn new(scaling: Scaling) -> Self {
-        let (now, calls) = (Instant::now(), Arc::new(AtomicUsize::new(0)));
-        let counter = calls.clone();
+        let (now, notifications) = (Instant::now(), Arc::new(AtomicUsize::new(0)));
+        let counter = notifications.clone();
         let gate = Gate::new(now, move || _ = counter.fetch_add(1, SeqCst));
         let (pods, draining, hold) = (Vec::new(), Vec::new(), Hold::default());
         Self {
             gate,
-            calls,
+            notifications,
             now,
             pods,
             desired: 0,
@@ -62,11 +66,12 @@ impl Rig {
     }
 
     fn update(&self) -> Option<Instant> {
+        let whole: Vec<_> = self.pods.iter().map(|pod| (pod.id.clone(), u32::MAX)).collect();
         let update = GateUpdate {
             pods: &self.pods,
             desired: self.desired,
             draining: &self.draining,
-            shares: self.shares.as_deref(),
+            shares: self.shares.as_ref().unwrap_or(&whole),
             scaling: &self.scaling,
             hold: &self.hold,
             closed: self.closed,
@@ -74,7 +79,7 @@ impl Rig {
         self.gate.update(self.now, &update)
     }
 
-    fn pass(&mut self, seconds: u64) -> Option<Instant> {
+    fn advance(&mut self, seconds: u64) -> Option<Instant> {
         self.now += Duration::from_secs(seconds);
         self.update()
     }
@@ -108,11 +113,11 @@ fn a_wake_releases_nothing_until_the_activation_scale_is_ready() {
 fn the_barrier_gives_up_after_the_activation_wait() {
     let mut rig = Rig::waking(2, Scaling { activation_scale: 2, ..Scaling::default() });
     let _held = rig.hold(1);
-    rig.pass(60);
+    rig.advance(60);
     rig.add_pods(1);
-    rig.pass(9);
+    rig.advance(9);
     assert_eq!(rig.gate.counts(), (1, 0));
-    rig.pass(1);
+    rig.advance(1);
     assert_eq!(rig.gate.counts(), (0, 1));
 }
 
@@ -130,11 +135,11 @@ fn a_burst_spreads_until_the_wait_after_the_last_ready_pod() {
     let _held = rig.hold(10);
     rig.add_pods(1);
     assert_eq!(rig.per_pod(), [2]);
-    rig.pass(9);
+    rig.advance(9);
     rig.add_pods(1);
-    rig.pass(9);
+    rig.advance(9);
     assert_eq!(rig.per_pod(), [2, 2]);
-    assert_eq!(rig.pass(1), None);
+    assert_eq!(rig.advance(1), None);
     assert_eq!(rig.per_pod(), [5, 5]);
 }
 
@@ -155,7 +160,7 @@ fn a_full_queue_refuses_newcomers_but_takes_a_request_back_in_its_place() {
     let mut rig = Rig::warm(1, 1);
     rig.hold.max_requests = 1;
     let (arrived, permit) = (rig.now, rig.permit().unwrap());
-    rig.pass(1);
+    rig.advance(1);
     let mut later = rig.hold(1);
     assert_eq!(rig.gate.hold(rig.now, None).err(), Some(Refusal::QueueFull));
     let mut first = rig.gate.hold_again(permit, arrived, None);
@@ -176,26 +181,26 @@ fn a_pod_that_refused_is_out_until_it_is_admitted_again() {
 }
 
 #[test]
-fn a_draining_pod_gets_nothing_new_and_calls_when_it_is_empty() {
+fn a_draining_pod_gets_nothing_new_and_notifies_when_it_is_empty() {
     let mut rig = Rig::warm(1, 0);
     let permit = rig.permit().unwrap();
     rig.draining = vec![rig.pods[0].id.clone()];
     rig.update();
     assert!(rig.permit().is_none());
-    assert_eq!(rig.calls.load(SeqCst), 0);
+    assert_eq!(rig.notifications.load(SeqCst), 0);
     drop(permit);
-    assert_eq!(rig.calls.load(SeqCst), 1);
+    assert_eq!(rig.notifications.load(SeqCst), 1);
 }
 
 #[test]
-fn attention_is_called_once_until_it_is_armed_again() {
+fn the_gate_notifies_once_until_it_is_armed_again() {
     let rig = Rig::waking(0, Scaling::default());
     let _held = rig.hold(3);
-    assert_eq!(rig.calls.load(SeqCst), 1);
+    assert_eq!(rig.notifications.load(SeqCst), 1);
     rig.gate.arm_notify();
     assert_eq!(rig.gate.load(rig.now).held, 3);
     let _more = rig.hold(3);
-    assert_eq!(rig.calls.load(SeqCst), 2);
+    assert_eq!(rig.notifications.load(SeqCst), 2);
 }
 
 #[test]
@@ -220,7 +225,7 @@ fn a_share_caps_a_pod_below_its_limit() {
 }
 
 #[test]
-fn among_many_pods_every_slot_is_found() {
+fn among_many_pods_every_permit_is_found() {
     let rig = Rig::warm(100, 2);
     let permits: Vec<Permit> = std::iter::from_fn(|| rig.permit()).collect();
     assert_eq!(permits.len(), 200);
@@ -259,7 +264,7 @@ fn affinity_leaves_a_draining_pod_for_one_other_and_returns_with_it() {
 #[test]
 fn concurrency_is_weighted_by_time_and_a_sleep_does_not_dilute_it() {
     let mut rig = Rig::waking(0, Scaling::default());
-    rig.pass(400 * 24 * 3600);
+    rig.advance(400 * 24 * 3600);
     let at = |millis| rig.now + Duration::from_millis(millis);
     rig.gate.arrive(at(0));
     let _held = rig.hold(1);
@@ -274,7 +279,7 @@ fn concurrency_is_weighted_by_time_and_a_sleep_does_not_dilute_it() {
 }
 
 #[test]
-fn threads_racing_for_slots_keep_the_limit_and_strand_nobody() {
+fn threads_racing_for_permits_keep_the_limit_and_strand_nobody() {
     let rig = Rig::warm(2, 1);
     let open = AtomicUsize::new(0);
     std::thread::scope(|scope| {
@@ -362,7 +367,7 @@ proptest! {
 }
 
 #[test]
-fn a_gate_knows_whether_other_replicas_may_have_a_slot_for_it() {
+fn a_gate_knows_whether_other_replicas_may_have_a_permit_for_it() {
     let mut rig = Rig::warm(1, 2);
     for (share, limit_shared) in [(0, true), (1, true), (2, false)] {
         rig.shares = Some(vec![(rig.pods[0].id.clone(), share)]);

@@ -78,7 +78,7 @@ impl Outputs<'_> {
             pods: &self.workload.pods,
             desired: self.status.desired,
             draining,
-            shares: Some(shares),
+            shares,
             scaling: &self.scaling,
             hold,
             closed: *closed,

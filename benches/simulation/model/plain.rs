@@ -72,9 +72,10 @@ impl Rules for Plain {
         // Knative releases everything to the first pod.
         let hold = &Hold { activation_wait: Span::secs(0), ..Hold::default() };
         let pods = &workload.pods;
+        let shares: &Vec<_> = &pods.iter().map(|pod| (pod.id.clone(), u32::MAX)).collect();
         gate.update(
             now,
-            &GateUpdate { pods, desired, draining: &[], shares: None, scaling, hold, closed: None },
+            &GateUpdate { pods, desired, draining: &[], shares, scaling, hold, closed: None },
         );
         Step {
             load,
