@@ -43,10 +43,10 @@ def train(binary: Path, folder: Path) -> Sequence[Path]:
             print(f"  profiling {case.name}", file=sys.stderr)
             env = {"LLVM_PROFILE_FILE": str(profile)}
             with (
-                prepared(binary, case, [pod]) as bench,
-                server(wakegate(bench), bench.port, env=env) as pid,
+                prepared(binary, case, [pod]) as setup,
+                server(wakegate(setup), setup.port, env=env) as pid,
             ):
-                generate(bench, 2)
+                generate(setup, 2)
                 # It writes the profile as it exits.
                 os.kill(pid, signal.SIGTERM)
                 os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)

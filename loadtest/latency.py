@@ -45,7 +45,7 @@ def measure(plan: Plan, peers: Sequence[Proxy]) -> None:
         sample(plan.binary) as pod,
         started(plan, entrants, [pod], cpu) as subjects,
     ):
-        ports = {"direct": pod} | {subject.name: subject.bench.port for subject in subjects}
+        ports = {"direct": pod} | {subject.name: subject.setup.port for subject in subjects}
         rate = round(min(oha(port, WARM_UP_SECONDS).rate for port in ports.values()) / 2)
         runs = plan.alternate(list(ports.values()), lambda port: oha(port, plan.seconds, rate))
     print(f"Milliseconds at {rate:,} requests a second, half the slowest path's most: {plan}\n")

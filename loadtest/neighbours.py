@@ -63,7 +63,7 @@ def paced(port: int, seconds: int) -> Run:
     return Run(RATE, median(millis), quantiles(millis, n=100)[-1])
 
 
-async def pester(port: int, trouble: Trouble) -> None:
+async def misbehave(port: int, trouble: Trouble) -> None:
     while True:
         reader, writer = await asyncio.open_connection(LOOPBACK, port)
         with closing(writer), suppress(OSError):
@@ -71,17 +71,19 @@ async def pester(port: int, trouble: Trouble) -> None:
         await asyncio.sleep(trouble.pause)
 
 
-async def beside(mix: Sequence[Trouble], wakegate: Wakegate, calm: int, seconds: int) -> Figures:
+async def measure_beside(
+    mix: Sequence[Trouble], wakegate: Wakegate, calm: int, seconds: int
+) -> Figures:
     async with asyncio.TaskGroup() as tasks:
         clients = [trouble for trouble in mix for _ in range(trouble.clients)]
-        pests = [tasks.create_task(pester(wakegate.port, trouble)) for trouble in clients]
+        misbehaving = [tasks.create_task(misbehave(wakegate.port, trouble)) for trouble in clients]
         await asyncio.sleep(SETTLING_SECONDS)
         before = cpu_seconds(wakegate.pid)
         through = await asyncio.to_thread(paced, wakegate.port, seconds)
         cpu_share = (cpu_seconds(wakegate.pid) - before) / seconds
         direct = await asyncio.to_thread(paced, calm, seconds)
-        for pest in pests:
-            pest.cancel()
+        for task in misbehaving:
+            task.cancel()
 
     def is_empty() -> bool:
         return not any(each["inFlight"] or each["held"] for each in wakegate.status()["revisions"])
@@ -106,7 +108,7 @@ def measure(plan: Plan) -> None:
         with running(plan.binary, "-f", str(path), cpu=cpu) as wakegate:
             runs = plan.alternate(
                 list(mixes.values()),
-                lambda mix: runner.run(beside(mix, wakegate, calm, plan.seconds)),
+                lambda mix: runner.run(measure_beside(mix, wakegate, calm, plan.seconds)),
             )
     print(f"Milliseconds for one App at {RATE:,} requests a second: {plan}\n")
     heading("the other App has", "p50", "p99", "p99 without wakegate", "wakegate's CPU, %")

@@ -20,7 +20,7 @@ HAPROXY_LARGE = "tune.bufsize 65536\ntune.h2.initial-window-size 1048576"
 
 
 @dataclass(frozen=True)
-class Bench:
+class Setup:
     """What a proxy's configuration depends on."""
 
     binary: Path
@@ -49,38 +49,38 @@ class Bench:
 @dataclass(frozen=True)
 class Proxy:
     name: str
-    command: Callable[[Bench], list[str]]
+    command: Callable[[Setup], list[str]]
     can: Callable[[Case], bool] = lambda _: True
 
 
 @contextmanager
-def prepared(binary: Path, case: Case, pods: Sequence[int]) -> Iterator[Bench]:
+def prepared(binary: Path, case: Case, pods: Sequence[int]) -> Iterator[Setup]:
     with TemporaryDirectory() as folder:
-        yield Bench(binary, Path(folder), case, free_ports(1)[0], pods[: case.pods])
+        yield Setup(binary, Path(folder), case, free_ports(1)[0], pods[: case.pods])
 
 
-def wakegate(bench: Bench) -> list[str]:
+def wakegate(setup: Setup) -> list[str]:
     admin, spare = (f"{LOOPBACK}:{port}" for port in free_ports(2))
     # The load generators dial an IP, and so name no host in their TLS handshake.
-    route: dict[str, object] = {"hosts": [HOST, "*"] if bench.case.tls else [HOST]}
-    listen = ["--listen", f"{LOOPBACK}:{bench.port}"]
-    if bench.case.tls:
-        route["tls"] = {"certFile": bench.certificate(), "keyFile": f"{bench.certificate()}.key"}
-        listen = ["--listen", spare, "--listen-tls", f"{LOOPBACK}:{bench.port}"]
-    endpoints = [f"{LOOPBACK}:{port}" for port in bench.pods]
-    revision = {"name": "v1", "endpoints": endpoints, "protocol": bench.case.backend}
-    scaling = {"concurrencyLimit": bench.case.limit}
+    route: dict[str, object] = {"hosts": [HOST, "*"] if setup.case.tls else [HOST]}
+    listen = ["--listen", f"{LOOPBACK}:{setup.port}"]
+    if setup.case.tls:
+        route["tls"] = {"certFile": setup.certificate(), "keyFile": f"{setup.certificate()}.key"}
+        listen = ["--listen", spare, "--listen-tls", f"{LOOPBACK}:{setup.port}"]
+    endpoints = [f"{LOOPBACK}:{port}" for port in setup.pods]
+    revision = {"name": "v1", "endpoints": endpoints, "protocol": setup.case.backend}
+    scaling = {"concurrencyLimit": setup.case.limit}
     apps = [app("bench", {"routes": [route], "revisions": [revision], "scaling": scaling})]
-    asleep = {"revisions": [{"name": "v1", "process": {"command": [str(bench.binary), "sample"]}}]}
-    apps += [app(f"other-{number}", asleep) for number in range(1, bench.case.routes)]
-    flags = [*listen, "--admin", admin, "--threads", str(bench.case.threads)]
-    return [str(bench.binary), "run", "-f", bench.write("bench.yaml", documents(apps)), *flags]
+    asleep = {"revisions": [{"name": "v1", "process": {"command": [str(setup.binary), "sample"]}}]}
+    apps += [app(f"other-{number}", asleep) for number in range(1, setup.case.routes)]
+    flags = [*listen, "--admin", admin, "--threads", str(setup.case.threads)]
+    return [str(setup.binary), "run", "-f", setup.write("bench.yaml", documents(apps)), *flags]
 
 
-def haproxy(bench: Bench) -> list[str]:
-    case = bench.case
+def haproxy(setup: Setup) -> list[str]:
+    case = setup.case
     scheme = "https" if case.tls else "http"
-    tls = f"ssl crt {bench.certificate()} alpn h2,http/1.1" if case.tls else ""
+    tls = f"ssl crt {setup.certificate()} alpn h2,http/1.1" if case.tls else ""
     config = f"""
 global
     nbthread {case.threads}
@@ -94,7 +94,7 @@ defaults
     timeout server 1m
     timeout http-request 30s
 frontend front
-    bind {LOOPBACK}:{bench.port} {tls}
+    bind {LOOPBACK}:{setup.port} {tls}
     option forwardfor
     http-request set-header X-Forwarded-Proto {scheme}
     http-request set-header X-Forwarded-Host %[req.hdr(host)]
@@ -102,18 +102,18 @@ frontend front
     use_backend bench if {{ req.hdr(host) -i {HOST} }}
 backend bench
     http-reuse always
-    server pod {LOOPBACK}:{bench.pods[0]} {"proto h2" if case.backend == "h2c" else ""}
+    server pod {LOOPBACK}:{setup.pods[0]} {"proto h2" if case.backend == "h2c" else ""}
 """
-    return [need("haproxy"), "-db", "-f", bench.write("haproxy.cfg", config)]
+    return [need("haproxy"), "-db", "-f", setup.write("haproxy.cfg", config)]
 
 
-def nginx(bench: Bench) -> list[str]:
-    case = bench.case
+def nginx(setup: Setup) -> list[str]:
+    case = setup.case
     options = ("ssl " if case.tls else "") + ("http2" if case.client in ("http2", "grpc") else "")
     tls = ""
     if case.tls:
         tls = (
-            f"ssl_certificate {bench.certificate()}; ssl_certificate_key {bench.certificate()}.key;"
+            f"ssl_certificate {setup.certificate()}; ssl_certificate_key {setup.certificate()}.key;"
         )
     module, scheme = ("grpc", "grpc") if case.client == "grpc" else ("proxy", "http")
     upgrade = "proxy_set_header Upgrade $http_upgrade;" if case.client == "websocket" else ""
@@ -127,12 +127,12 @@ def nginx(bench: Bench) -> list[str]:
     {module}_buffer_size {"64k" if case.is_large else "4k"};
     proxy_buffers 8 64k;
     upstream bench {{
-        server {LOOPBACK}:{bench.pods[0]};
+        server {LOOPBACK}:{setup.pods[0]};
         keepalive 2000;
         keepalive_requests 1000000000;
     }}
     server {{
-        listen {LOOPBACK}:{bench.port} {options};
+        listen {LOOPBACK}:{setup.port} {options};
         server_name {HOST};
         {tls}
         location / {{
@@ -147,10 +147,10 @@ def nginx(bench: Bench) -> list[str]:
         }}
     }}
 """
-    return nginx_with(bench, config)
+    return nginx_with(setup, config)
 
 
-def nginx_with(bench: Bench, http: str) -> list[str]:
+def nginx_with(setup: Setup, http: str) -> list[str]:
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     config = f"""
 daemon off;
@@ -164,8 +164,8 @@ http {{
     {http}
 }}
 """
-    file = bench.write("nginx.conf", config)
-    return [need("nginx"), "-p", str(bench.folder), "-e", "stderr", "-c", file]
+    file = setup.write("nginx.conf", config)
+    return [need("nginx"), "-p", str(setup.folder), "-e", "stderr", "-c", file]
 
 
 @contextmanager
@@ -173,8 +173,8 @@ def many_pods(binary: Path, count: int) -> Iterator[list[int]]:
     """One nginx on many ports. As many processes would add the kernel's cost of waking each."""
     ports = free_ports(count)
     listen = " ".join(f"listen {LOOPBACK}:{port};" for port in ports)
-    with prepared(binary, PLAIN, ports) as bench:
-        command = nginx_with(bench, f"server {{ {listen} return 200 'Hello from a pod'; }}")
+    with prepared(binary, PLAIN, ports) as setup:
+        command = nginx_with(setup, f"server {{ {listen} return 200 'Hello from a pod'; }}")
         with server(command, ports[-1]):
             yield ports
 

@@ -13,14 +13,14 @@ from .apiserver import ApiServer
 from .programs import LoadTestError, cpu_seconds, memory_mib, spare_cpu, wait_until
 from .rounds import Plan
 from .table import heading, row, tail
-from .wakegate import Object, Wakegate, app, ask, documents, get_request, running
+from .wakegate import Object, Wakegate, app, documents, get_request, running, send_request
 
 APPS_PER_NAMESPACE = 100
 # wakegate sweeps 10,000 files once in this time.
 LEAST_REST_SECONDS = 10
 
 
-def sleeper(number: int, namespace: str | None = None) -> Object:
+def sleeping_app(number: int, namespace: str | None = None) -> Object:
     """An App with one host, and a Deployment of its own name."""
     name = f"app-{number}"
     revision = {"name": "v1", "workload": {"name": name}}
@@ -40,7 +40,7 @@ def deployment(owner: Object, image: str = "sample") -> Object:
 
 
 @dataclass(frozen=True)
-class Place:
+class AppStore:
     """Where the Apps are kept."""
 
     folder: Path
@@ -63,11 +63,11 @@ class Place:
 
 
 # Each saves the Apps that have changed, and gives the flags that lead to them.
-Save = Callable[[Place, Sequence[Object]], list[str]]
+Save = Callable[[AppStore, Sequence[Object]], list[str]]
 SOURCES: dict[str, Save] = {
-    "one file": Place.one_file,
-    "a file each": Place.file_each,
-    "the API": Place.cluster,
+    "one file": AppStore.one_file,
+    "a file each": AppStore.file_each,
+    "the API": AppStore.cluster,
 }
 
 
@@ -97,20 +97,20 @@ def measure(plan: Plan, count: int, wakes: int) -> None:
     )
     heading("Apps from", *columns, "request to scale write: median, p90, worst ms")
     for source, save in SOURCES.items():
-        apps = [sleeper(number) for number in range(count)]
-        if save is Place.cluster:
+        apps = [sleeping_app(number) for number in range(count)]
+        if save is AppStore.cluster:
             add_statuses(plan.binary, apps)
         with (
             spare_cpu() as cpu,
             TemporaryDirectory() as folder,
             apiserver.serving(map(deployment, apps)) as api,
         ):
-            place = Place(Path(folder), api, apps)
-            flags, env = save(place, apps), apiserver.kubeconfig(place.folder, api.server_port)
+            store = AppStore(Path(folder), api, apps)
+            flags, env = save(store, apps), apiserver.kubeconfig(store.folder, api.server_port)
             start = time.monotonic()
             with running(plan.binary, *flags, cpu=cpu, env=env) as wakegate:
                 cells = [f"{time.monotonic() - start:.1f}", *at_rest(wakegate, rest)]
-                cells += one_edit(wakegate, place, save)
+                cells += one_edit(wakegate, store, save)
                 delays = [one_wake(wakegate, api, each) for each in apps[1 : 1 + wakes]]
                 check_asleep(wakegate, count, len(delays))
         row(source, *cells, ", ".join(tail(delays, 2)))
@@ -130,18 +130,18 @@ def at_rest(wakegate: Wakegate, seconds: int) -> list[str]:
     return [f"{memory_mib(wakegate.pid):.0f}", f"{share * 100:.2f}"]
 
 
-def one_edit(wakegate: Wakegate, place: Place, save: Save) -> list[str]:
+def one_edit(wakegate: Wakegate, store: AppStore, save: Save) -> list[str]:
     """Adds a route, which is looked for with a path that climbs out of it and so wakes nothing."""
-    edited, host = place.apps[0], "edited.localhost"
+    edited, host = store.apps[0], "edited.localhost"
     edited["spec"]["routes"].append({"hosts": [host], "paths": ["/new"]})
     edited["metadata"]["generation"] += 1
     before = cpu_seconds(wakegate.pid)
-    save(place, [edited])
+    save(store, [edited])
     start = time.monotonic()
 
     def is_in_effect() -> bool:
         time.sleep(0.04)
-        return ask(wakegate.port, "GET", host, "/new/..")[0] == 400
+        return send_request(wakegate.port, "GET", host, "/new/..")[0] == 400
 
     wait_until("the edit to take effect", is_in_effect)
     seconds, used = time.monotonic() - start, cpu_seconds(wakegate.pid) - before

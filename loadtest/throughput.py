@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from .cases import PLAIN, SETTINGS, Case
-from .crowd import slow_clients
 from .generators import generate
 from .programs import LoadTestError, cpu_seconds, memory_mib, server, spare_cpu
-from .proxies import PEERS, WAKEGATE, Bench, Proxy, many_pods, prepared
+from .proxies import PEERS, WAKEGATE, Proxy, Setup, many_pods, prepared
 from .rounds import Plan
+from .slow_clients import slow_clients
 from .table import heading, row, spread
 from .wakegate import sample
 
@@ -24,15 +24,15 @@ class Subject:
     """A running proxy."""
 
     name: str
-    bench: Bench
+    setup: Setup
     pid: int
 
     def rate(self, seconds: int) -> float:
-        what = f"{self.bench.case.name} through {self.name}"
+        what = f"{self.setup.case.name} through {self.name}"
         try:
-            with slow_clients(self.bench):
+            with slow_clients(self.setup):
                 before = cpu_seconds(self.pid)
-                count = generate(self.bench, seconds)
+                count = generate(self.setup, seconds)
                 used = cpu_seconds(self.pid) - before
         except (LoadTestError, OSError) as error:
             raise LoadTestError(f"{what}: {error}") from error
@@ -50,9 +50,9 @@ def started(
     with ExitStack() as stack:
         subjects = []
         for proxy, case in entrants:
-            bench = stack.enter_context(prepared(plan.binary, case, pods))
-            pid = stack.enter_context(server(proxy.command(bench), bench.port, cpu))
-            subjects.append(Subject(proxy.name, bench, pid))
+            setup = stack.enter_context(prepared(plan.binary, case, pods))
+            pid = stack.enter_context(server(proxy.command(setup), setup.port, cpu))
+            subjects.append(Subject(proxy.name, setup, pid))
         yield subjects
 
 

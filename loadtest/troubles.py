@@ -12,7 +12,7 @@ from .wakegate import get_request
 HOST = "rough.localhost"
 BROKEN_PATH = "/broken"
 FLOOD_STREAMS = 100
-BAD_ANSWERS = (
+BAD_RESPONSES = (
     b"\x00\xffnot HTTP at all\r\n\r\n",
     b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nshort",
     b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nfar too long",
@@ -78,7 +78,7 @@ async def misstate_length(reader: StreamReader, writer: StreamWriter) -> None:
     await reader.read(1)
 
 
-async def ask_broken_pod(reader: StreamReader, writer: StreamWriter) -> None:
+async def request_broken_pod(reader: StreamReader, writer: StreamWriter) -> None:
     writer.write(get_request(HOST, BROKEN_PATH))
     await reader.read(1)
 
@@ -87,7 +87,7 @@ async def broken_pod(reader: StreamReader, writer: StreamWriter) -> None:
     try:
         if b"?silent" in await reader.readuntil(b"\r\n\r\n"):
             await reader.read()
-        writer.write(random.choice(BAD_ANSWERS))
+        writer.write(random.choice(BAD_RESPONSES))
         await writer.drain()
     except (OSError, EOFError, asyncio.CancelledError):
         pass
@@ -102,6 +102,6 @@ TROUBLES = (
     Trouble("floods of reset streams", 2, 0.05, flood),
     Trouble("half-closed connections", 10, 0.05, half_close),
     Trouble("wrong lengths", 10, 0.05, misstate_length),
-    Trouble("garbage answers", 10, 0.05, ask_broken_pod),
+    Trouble("garbage answers", 10, 0.05, request_broken_pod),
     Trouble("a silent pod", 200, 0, stall(get_request(HOST, f"{BROKEN_PATH}?silent"))),
 )

@@ -28,7 +28,7 @@ def documents(objects: Iterable[Object]) -> str:
     return "".join(f"---\n{json.dumps(each)}\n" for each in objects)
 
 
-def ask(port: int, method: str, host: str, path: str) -> tuple[int, bytes]:
+def send_request(port: int, method: str, host: str, path: str) -> tuple[int, bytes]:
     with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=120)) as connection:
         connection.request(method, path, headers={"Host": host})
         response = connection.getresponse()
@@ -36,7 +36,7 @@ def ask(port: int, method: str, host: str, path: str) -> tuple[int, bytes]:
 
 
 def fetch(port: int, method: str, host: str, path: str) -> bytes:
-    status, body = ask(port, method, host, path)
+    status, body = send_request(port, method, host, path)
     if status != 200:
         raise LoadTestError(f"{method} {host}{path} was answered with {status}")
     return body
@@ -61,7 +61,7 @@ class Wakegate:
 
     def is_ready(self) -> bool:
         try:
-            return ask(self.admin, "GET", "localhost", "/readyz")[0] == 200
+            return send_request(self.admin, "GET", "localhost", "/readyz")[0] == 200
         except ConnectionError:
             return False
 

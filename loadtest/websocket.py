@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from .programs import LOOPBACK, LoadTestError
-from .proxies import HOST, Bench
+from .proxies import HOST, Setup
 
 MASK_SIZE = 4
 
@@ -48,15 +48,15 @@ def connect(port: int) -> socket.socket:
     return connection
 
 
-def echoes(bench: Bench, seconds: int) -> int:
-    message = frame(bench.case.upload)
+def echoes(setup: Setup, seconds: int) -> int:
+    message = frame(setup.case.upload)
     echo_size = len(message) - MASK_SIZE
     buffer = bytearray(echo_size)
     count = 0
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
-        for _ in range(bench.case.concurrency):
-            connection = stack.enter_context(connect(bench.port))
+        for _ in range(setup.case.concurrency):
+            connection = stack.enter_context(connect(setup.port))
             selector.register(connection, selectors.EVENT_READ, Conversation(connection, echo_size))
             connection.sendall(message)
         end = time.monotonic() + seconds

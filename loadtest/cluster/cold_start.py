@@ -10,7 +10,7 @@ from typing import Any
 
 from ..programs import LOOPBACK, LoadTestError, free_ports, need, server, wait_until
 from ..table import heading, row, tail
-from .rig import Cluster, Gate, kubectl
+from .rig import Cluster, RunningWakegate, kubectl
 
 # Has the test cluster's network plugin write the annotation that Calico would.
 ANNOUNCE = {"test.wakegate.dev/announce": "calico"}
@@ -42,7 +42,7 @@ def measure(cluster: Cluster, wakes: int) -> None:
     print()
 
 
-def one_wake(gate: Gate) -> float:
+def one_wake(gate: RunningWakegate) -> float:
     started = time.monotonic()
     gate.call("shop", "GET", "/")
     took = time.monotonic() - started

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from ..apiserver import kubeconfig
 from ..programs import LOOPBACK, LoadTestError, free_ports, memory_mib, need, output_of, wait_until
-from ..sleeping import deployment, share_of_cpu, sleeper
+from ..sleeping import deployment, share_of_cpu, sleeping_app
 from ..table import heading, row
 from ..wakegate import documents, running
 from .rig import Cluster, kubectl, own_namespace
@@ -46,7 +46,7 @@ def all_ready(namespace: str, count: int) -> bool:
 
 def measure(cluster: Cluster, count: int) -> None:
     with own_namespace() as namespace, TemporaryDirectory() as name:
-        folder, apps = Path(name), [sleeper(number, namespace) for number in range(count)]
+        folder, apps = Path(name), [sleeping_app(number, namespace) for number in range(count)]
         (folder / "crd.yaml").write_text(output_of([str(cluster.binary), "crd"]))
         if not kubectl("get", "crd", "apps.wakegate.dev", "--ignore-not-found"):
             kubectl("create", "--filename", str(folder / "crd.yaml"))

@@ -4,7 +4,7 @@ import json
 
 from ..programs import wait_until
 from ..table import heading, row, tail
-from .rig import Cluster, Gate
+from .rig import Cluster, RunningWakegate
 
 # Longer than the kubelet takes to publish a pod's address, before which nobody can reach it.
 START_SECONDS = (2, 3, 5)
@@ -20,7 +20,7 @@ def measure(cluster: Cluster, wakes: int) -> None:
     print()
 
 
-def one_wake(gate: Gate, app: str) -> float:
+def one_wake(gate: RunningWakegate, app: str) -> float:
     gate.call(app, "GET", "/")
     stats = json.loads(gate.call(app, "GET", "/stats"))
     wait_until(f"{app} to sleep", lambda: not gate.status(app)["pods"])

@@ -5,30 +5,30 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ..programs import LoadTestError, output_of, wait_until
 from ..table import heading, row, tail
+from .replica_group import TESTCLUSTER, ReplicaGroup, Response, installed
 from .rig import Cluster
-from .trio import TESTCLUSTER, Answer, Trio, installed
 
 PODS = 2
 LENGTH = 0.1
 SCARCE = {"concurrencyLimit": 1, "minScale": PODS, "maxScale": PODS}
 
 
-def check(answers: list[Answer]) -> None:
+def check(answers: list[Response]) -> None:
     if failed := [answer.status for answer in answers if answer.status != 200]:
         raise LoadTestError(f"{len(failed)} requests failed, the first with {failed[0]}")
     if any(answer.concurrency > 1 for answer in answers):
         raise LoadTestError("a pod had two requests at once")
 
 
-def busy(trio: Trio, clients: list[int], seconds: int) -> list[str]:
+def busy(group: ReplicaGroup, clients: list[int], seconds: int) -> list[str]:
     """The pods' busy time, each replica's requests, and the longest that one took."""
-    with trio.load("shop", clients, LENGTH) as answers:
+    with group.load("shop", clients, LENGTH) as answers:
         time.sleep(1)
         start = time.monotonic()
         time.sleep(seconds)
     check(answers)
     counted = [answer for answer in answers if start <= answer.ended < start + seconds]
-    served = [sum(answer.replica == replica for answer in counted) for replica in trio.replicas]
+    served = [sum(answer.replica == replica for answer in counted) for replica in group.replicas]
     return [
         f"{len(counted) * LENGTH / seconds / PODS:.1%}",
         " / ".join(map(str, served)),
@@ -37,21 +37,21 @@ def busy(trio: Trio, clients: list[int], seconds: int) -> list[str]:
 
 
 def sharing(cluster: Cluster, seconds: int) -> None:
-    with installed(cluster, {"shop": SCARCE}) as trio:
-        trio.wait_for_pods("shop", PODS)
+    with installed(cluster, {"shop": SCARCE}) as group:
+        group.wait_for_pods("shop", PODS)
         print(f"Two pods with a limit of 1, 100 ms requests, {seconds} s; the leader comes first\n")
         heading("clients", "pods busy", "requests", "slowest")
         for clients in ([4, 0, 0], [1, 1, 1], [2, 2, 2], [1, 10, 1]):
-            row(" / ".join(map(str, clients)), *busy(trio, clients, seconds))
+            row(" / ".join(map(str, clients)), *busy(group, clients, seconds))
 
         print("\nMilliseconds for one instant request, while one of the two pods is taken\n")
         heading("the free slot is at", "median", "p90", "worst")
-        leader, member, other = trio.replicas
+        leader, member, other = group.replicas
         with ThreadPoolExecutor() as pool:
-            taken = pool.submit(leader.ask, "shop", 10)
+            taken = pool.submit(leader.send_request, "shop", 10)
             wait_until("the long request", lambda: leader.revision("shop")["inFlight"] == 1)
             for name, turn in (("this replica", [member]), ("another", [member, other])):
-                answers = [replica.ask("shop", 0) for replica in turn * 100]
+                answers = [replica.send_request("shop", 0) for replica in turn * 100]
                 check(answers)
                 row(name, *tail([answer.took * 1000 for answer in answers[1:]]))
             check([taken.result()])
@@ -67,17 +67,17 @@ def failover(cluster: Cluster) -> None:
         "grows": {"target": 1, "minScale": 1},
     }
     for signal in ("TERM", "KILL", "STOP"):
-        with installed(cluster, {"shop": SCARCE, **apps}) as trio, ThreadPoolExecutor() as pool:
-            trio.wait_for_pods("shop", PODS)
-            trio.wait_for_pods("grows", 1)
-            leader, member, _ = trio.replicas
-            with trio.load("shop", [0, 2, 2], LENGTH) as answers:
+        with installed(cluster, {"shop": SCARCE, **apps}) as group, ThreadPoolExecutor() as pool:
+            group.wait_for_pods("shop", PODS)
+            group.wait_for_pods("grows", 1)
+            leader, member, _ = group.replicas
+            with group.load("shop", [0, 2, 2], LENGTH) as answers:
                 time.sleep(2)
                 leader.signal(signal)
                 start = time.monotonic()
-                wakes = [pool.submit(member.ask, app, 0) for app in ("free", "limited")]
-                with trio.load("grows", [0, 2, 2], 1):
-                    wait_until("more pods", lambda: trio.scale("grows") > 1)
+                wakes = [pool.submit(member.send_request, app, 0) for app in ("free", "limited")]
+                with group.load("grows", [0, 2, 2], 1):
+                    wait_until("more pods", lambda: group.scale("grows") > 1)
                     scaled = time.monotonic() - start
                 woken = [wake.result() for wake in wakes]
             if signal == "STOP":
@@ -88,19 +88,19 @@ def failover(cluster: Cluster) -> None:
 
 
 def outage(cluster: Cluster, seconds: int) -> None:
-    with installed(cluster, {"shop": SCARCE, "cold": {"concurrencyLimit": 1}}) as trio:
-        trio.wait_for_pods("shop", PODS)
+    with installed(cluster, {"shop": SCARCE, "cold": {"concurrencyLimit": 1}}) as group:
+        group.wait_for_pods("shop", PODS)
         print(f"Two clients at each replica, with the API server stopped for {seconds} s\n")
         heading("API server", "pods busy", "requests", "slowest")
-        row("up", *busy(trio, [2, 2, 2], 10))
+        row("up", *busy(group, [2, 2, 2], 10))
         with ThreadPoolExecutor() as pool:
             stopped = pool.submit(output_of, [str(TESTCLUSTER), "outage", str(seconds)])
             time.sleep(1)
-            held = [pool.submit(replica.ask, "cold", 0) for replica in trio.replicas]
-            row("down", *busy(trio, [2, 2, 2], seconds - 4))
+            held = [pool.submit(replica.send_request, "cold", 0) for replica in group.replicas]
+            row("down", *busy(group, [2, 2, 2], seconds - 4))
             if stopped.done() or any(request.done() for request in held):
                 raise LoadTestError(f"the outage did not last: {stopped.result()}")
-            if not all(replica.is_ready() for replica in trio.replicas):
+            if not all(replica.is_ready() for replica in group.replicas):
                 raise LoadTestError("a replica turned unready")
             stopped.result()
             started = time.monotonic()

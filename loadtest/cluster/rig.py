@@ -34,7 +34,7 @@ def own_namespace() -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Gate:
+class RunningWakegate:
     namespace: str
     port: int
     admin: int
@@ -67,7 +67,7 @@ class Cluster:
         apps: Mapping[str, Sequence[str]],
         scaling: Mapping[str, object],
         run_flags: Sequence[str] = (),
-    ) -> Iterator[Gate]:
+    ) -> Iterator[RunningWakegate]:
         """Gives each name in `apps` an App, and a Deployment that runs the sample with its flags."""
         with own_namespace() as namespace, TemporaryDirectory() as folder:
             workloads, manifest = Path(folder, "workloads.json"), Path(folder, "apps.yaml")
@@ -75,7 +75,7 @@ class Cluster:
             manifest.write_text(documents(scaled(namespace, name, scaling) for name in apps))
             kubectl("create", "--namespace", namespace, "--filename", str(workloads))
             with running(self.binary, "-f", str(manifest), *run_flags) as wakegate:
-                yield Gate(namespace, wakegate.port, wakegate.admin)
+                yield RunningWakegate(namespace, wakegate.port, wakegate.admin)
 
     def deployment(self, name: str, flags: Sequence[str]) -> str:
         probe = {"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10}

@@ -11,7 +11,7 @@ from threading import Event, Thread
 
 from ..programs import LoadTestError
 from ..table import heading, row
-from .rig import Cluster, Gate
+from .rig import Cluster, RunningWakegate
 
 LENGTHS_MILLIS = (5, 20, 100, 400, 1500, 4000)
 # The steady clients need one pod, and the surge three.
@@ -22,7 +22,7 @@ PATIENCE_SECONDS = 120
 
 @dataclass
 class Run:
-    gate: Gate
+    gate: RunningWakegate
     # One entry a request: why it broke, or None.
     outcomes: list[str | None] = field(default_factory=list)
     abandoned: Event = field(default_factory=Event)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ...programs import LoadTestError
 from ..rig import Cluster
-from .control import CHECKS, sabotage
+from .checks import FinalState, check_all
 from .events import Events
-from .ledger import Ledger
-from .site import Site, installed
+from .history import History
+from .installation import Installation, installed
+from .negative_control import CHECKS, inject_faults
 from .traffic import Traffic
-from .verdict import Ending, judge
 
 GAUGES = (
     "wakegate_requests_held",
@@ -32,9 +32,9 @@ REST_SECONDS = 45
 def measure(cluster: Cluster, seconds: int, is_control: bool) -> None:
     folder = Path(tempfile.mkdtemp(prefix="wakegate-soak-"))
     print(f"  logs are in {folder}, and stay there after a failure", file=sys.stderr)
-    with installed(cluster, folder) as site:
-        ledger = Ledger()
-        findings = judge(ledger, asyncio.run(soak(site, ledger, seconds, is_control)))
+    with installed(cluster, folder) as installation:
+        history = History()
+        findings = check_all(history, asyncio.run(soak(installation, history, seconds, is_control)))
     for check, found in findings.items():
         print(f"{check}:\n{found}", file=sys.stderr)
     if is_control:
@@ -42,43 +42,49 @@ def measure(cluster: Cluster, seconds: int, is_control: bool) -> None:
             raise LoadTestError(f"the control got past these checks: {', '.join(missed)}")
         print(f"The control failed every check, as it must: {', '.join(findings)}\n")
     elif findings:
-        print("deaths:", *ledger.deaths, sep="\n", file=sys.stderr)
+        print("deaths:", *history.kills, sep="\n", file=sys.stderr)
         raise LoadTestError(f"the soak failed these checks: {', '.join(findings)}")
     shutil.rmtree(folder)
 
 
-async def soak(site: Site, ledger: Ledger, seconds: int, is_control: bool) -> Ending:
-    before = descriptors(site)
-    shared, direct = site.address("wakegate"), site.address("direct")
-    events, stop = Events(site, ledger), asyncio.Event()
+async def soak(
+    installation: Installation, history: History, seconds: int, is_control: bool
+) -> FinalState:
+    before = descriptors(installation)
+    shared, direct = installation.address("wakegate"), installation.address("direct")
+    events, stop = Events(installation, history), asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
-        for app in site.specs:
-            tasks.create_task(Traffic(ledger, app, direct if app == "direct" else shared).run(stop))
-        leaking = tasks.create_task(sabotage(events, shared, stop)) if is_control else None
+        for app in installation.specs:
+            tasks.create_task(
+                Traffic(history, app, direct if app == "direct" else shared).run(stop)
+            )
+        leaking = tasks.create_task(inject_faults(events, shared, stop)) if is_control else None
         await asyncio.to_thread(events.run, seconds)
         stop.set()
-    counts = await asyncio.to_thread(come_to_rest, site)
-    ending = Ending(counts, before, descriptors(site), site.arrivals(), site.logs())
+    counts = await asyncio.to_thread(come_to_rest, installation)
+    final = FinalState(
+        counts, before, descriptors(installation), installation.arrivals(), installation.logs()
+    )
     for wire in leaking.result() if leaking else ():
         wire.writer.close()
-    return ending
+    return final
 
 
-def descriptors(site: Site) -> int:
+def descriptors(installation: Installation) -> int:
     """The leader's, as a rule, since it has a connection to each of the others."""
-    return max(replica.metrics()["process_open_fds"] for replica in site.replicas())
+    return max(replica.metrics()["process_open_fds"] for replica in installation.replicas())
 
 
-def come_to_rest(site: Site) -> dict[str, int]:
+def come_to_rest(installation: Installation) -> dict[str, int]:
     """Gives the counts that did not reach zero."""
     deadline = time.monotonic() + REST_SECONDS
     while True:
         time.sleep(5)
-        metrics = {replica.name: replica.metrics() for replica in site.replicas()}
+        metrics = {replica.name: replica.metrics() for replica in installation.replicas()}
         counts = {
             f"{name} {gauge}": own[gauge] for name, own in metrics.items() for gauge in GAUGES
         }
-        for each in site.items("deployments", "!app.kubernetes.io/name"):
+        for each in installation.items("deployments", "!app.kubernetes.io/name"):
             counts[f"the scale of {each['metadata']['name']}"] = each["spec"]["replicas"]
         counts = {name: count for name, count in counts.items() if count}
         if not counts or time.monotonic() > deadline:

@@ -8,7 +8,7 @@ from http.client import parse_headers
 
 from ... import http2
 from ...websocket import MASK_SIZE, frame, handshake
-from .ledger import Request
+from .history import Request
 
 Address = tuple[str, int]
 
@@ -27,14 +27,14 @@ def expect(got: bytes, wanted: bytes) -> None:
 
 
 @dataclass
-class Wire:
+class Connection:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     reusable: bool = True
 
     @staticmethod
-    async def open(address: Address) -> "Wire":
-        return Wire(*await asyncio.open_connection(*address))
+    async def open(address: Address) -> "Connection":
+        return Connection(*await asyncio.open_connection(*address))
 
     def is_usable(self) -> bool:
         return self.reusable and not self.reader.at_eof() and not self.writer.is_closing()
@@ -64,12 +64,12 @@ class Http1:
 
     address: Address
     host: str
-    wire: Wire | None = None
+    wire: Connection | None = None
 
     async def send(self, request: Request, sleep: int) -> None:
         if not self.wire or not self.wire.is_usable():
             self.close()
-            self.wire = await Wire.open(self.address)
+            self.wire = await Connection.open(self.address)
         self.wire.reusable = False
         try:
             await self.exchange(self.wire, request, f"?id={request.id}&sleep={sleep}ms")
@@ -77,7 +77,7 @@ class Http1:
             if not self.wire.reusable:
                 self.close()
 
-    async def exchange(self, wire: Wire, request: Request, query: str) -> None:
+    async def exchange(self, wire: Connection, request: Request, query: str) -> None:
         def head(line: str, length: int = 0) -> bytes:
             lines = f"{line} HTTP/1.1\r\nHost: {self.host}\r\nContent-Length: {length}\r\n\r\n"
             return lines.encode()
@@ -118,10 +118,10 @@ class Stream:
             self.ended.set_result(fault)
 
 
-class Multiplex:
+class Http2Connection:
     """One HTTP/2 connection. Its bodies are too small to need flow control."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: Connection) -> None:
         self.wire, self.next_stream = wire, 1
         self.streams: dict[int, Stream] = {}
         wire.writer.write(http2.PREFACE)
@@ -187,14 +187,14 @@ class Http2:
 
     address: Address
     host: str
-    connection: Multiplex | None = None
+    connection: Http2Connection | None = None
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def send(self, request: Request, sleep: int) -> None:
         while True:
             async with self.opening:
                 if not self.connection or not self.connection.wire.is_usable():
-                    self.connection = Multiplex(await Wire.open(self.address))
+                    self.connection = Http2Connection(await Connection.open(self.address))
             target = f"/echo?id={request.id}&sleep={sleep}ms"
             try:
                 return await self.connection.echo(request, self.host, target)

@@ -12,23 +12,23 @@ from dataclasses import dataclass, replace
 
 from ...programs import LoadTestError, wait_until
 from ..chart import REPLICAS
-from .ledger import Death, Ledger, Reading
-from .site import Pod, Site, spec
+from .history import History, Kill, Reading
+from .installation import Installation, Pod, spec
 
 PAUSE_SECONDS = 5
 
 
 @dataclass
 class Events:
-    site: Site
-    ledger: Ledger
+    installation: Installation
+    history: History
     # The replica that is left alone, so that a leak has time to show.
-    elder: Pod | None = None
+    long_lived: Pod | None = None
 
     def run(self, seconds: float) -> None:
         start = time.monotonic()
         self.note("rolling restart", self.roll)
-        self.elder = min(self.site.replicas(), key=is_leader)
+        self.long_lived = min(self.installation.replicas(), key=is_leader)
         round_of_events: list[tuple[str, Callable[[], bool]]] = [
             ("edit", self.edit_split),
             ("pod crash", lambda: self.kill_pod(None)),
@@ -41,9 +41,9 @@ class Events:
         ]
         for name, action in itertools.cycle(round_of_events):
             # However short the run, everything happens once.
-            if time.monotonic() > start + seconds and self.ledger.events["graceful restart"]:
+            if time.monotonic() > start + seconds and self.history.events["graceful restart"]:
                 return
-            if self.ledger.events["pod crash"] and not self.ledger.events["leader killed"]:
+            if self.history.events["pod crash"] and not self.history.events["leader killed"]:
                 self.note("leader killed", self.kill_leader)
             self.note(name, action)
 
@@ -51,87 +51,91 @@ class Events:
         time.sleep(PAUSE_SECONDS)
         began = time.strftime("%X")
         if action():
-            self.ledger.events[name] += 1
+            self.history.events[name] += 1
             print(f"  {began} to {time.strftime('%X')}: {name}", file=sys.stderr)
-        if self.elder:
-            metrics = self.elder.metrics()
+        if self.long_lived:
+            metrics = self.long_lived.metrics()
             mib = metrics["process_resident_memory_bytes"] / 2**20
-            self.ledger.readings.append(Reading(mib, metrics["process_open_fds"]))
+            self.history.readings.append(Reading(mib, metrics["process_open_fds"]))
             print(f"    {mib:.1f} MiB, {metrics['process_open_fds']} descriptors", file=sys.stderr)
 
     def edit_split(self) -> bool:
         weights = random.choice([(1, 1), (9, 1), (1, 9), (0, 1)])
-        for revision, weight in zip(self.site.specs["web"]["revisions"], weights, strict=True):
+        for revision, weight in zip(
+            self.installation.specs["web"]["revisions"], weights, strict=True
+        ):
             revision["weight"] = weight
         return self.publish("web")
 
     def edit_limit(self) -> bool:
-        scaling = self.site.specs["limited"]["scaling"]
+        scaling = self.installation.specs["limited"]["scaling"]
         scaling["concurrencyLimit"] = scaling["target"] = scaling["concurrencyLimit"] % 3 + 1
         return self.publish("limited")
 
     def edit_workload(self) -> bool:
-        workload = self.site.specs["web"]["revisions"][1]["workload"]
+        workload = self.installation.specs["web"]["revisions"][1]["workload"]
         workload["name"] = "web-3" if workload["name"] == "web-2" else "web-2"
         return self.publish("web")
 
     def edit_name(self) -> bool:
         name = random.choice(["rpc", "limited", "direct"])
-        self.site.specs[name]["revisions"][0]["name"] = f"r{self.ledger.events['edit']}"
+        self.installation.specs[name]["revisions"][0]["name"] = f"r{self.history.events['edit']}"
         return self.publish(name)
 
     def toggle_app(self) -> bool:
-        if self.site.specs.pop("visitor", None):
-            self.site.kubectl("delete", "wgapp", "visitor")
+        if self.installation.specs.pop("visitor", None):
+            self.installation.kubectl("delete", "wgapp", "visitor")
             return True
-        self.site.specs["visitor"] = spec("visitor") | {"service": {"name": "visitor"}}
+        self.installation.specs["visitor"] = spec("visitor") | {"service": {"name": "visitor"}}
         return self.publish("visitor")
 
     def publish(self, name: str) -> bool:
-        self.site.publish(name)
+        self.installation.publish(name)
         return True
 
     def delete(self, pod: Pod) -> None:
-        self.site.kubectl("delete", "pod", pod.name, "--wait=false", "--ignore-not-found")
+        self.installation.kubectl("delete", "pod", pod.name, "--wait=false", "--ignore-not-found")
 
     def kill_pod(self, means: Callable[[Pod], None] | None) -> bool:
         # A second crash would have the kubelet back off.
-        pods = [pod for pod in self.site.pods("app") if pod.restarts == 0]
-        death = end(random.choice(pods), means) if pods else None
-        self.ledger.deaths += [death] if death else []
-        return death is not None
+        pods = [pod for pod in self.installation.pods("app") if pod.restarts == 0]
+        killed = end(random.choice(pods), means) if pods else None
+        self.history.kills += [killed] if killed else []
+        return killed is not None
 
     def roll(self) -> bool:
-        self.site.kubectl("rollout", "restart", "deployment/wakegate")
-        return bool(self.site.settle())
+        self.installation.kubectl("rollout", "restart", "deployment/wakegate")
+        return bool(self.installation.settle())
 
     def victim(self) -> Pod:
         """The leader, unless that is the elder."""
-        return max((pod for pod in self.site.replicas() if pod != self.elder), key=is_leader)
+        return max(
+            (pod for pod in self.installation.replicas() if pod != self.long_lived), key=is_leader
+        )
 
     def restart(self) -> bool:
         self.delete(self.victim())
-        return bool(self.site.settle())
+        return bool(self.installation.settle())
 
     def kill_leader(self) -> bool:
         victim = self.victim()
-        if not is_leader(victim) or not (death := end(victim, None)):
+        if not is_leader(victim) or not (killed := end(victim, None)):
             raise LoadTestError("the lead changed hands for no cause")
 
         def is_back() -> bool:
-            replicas = self.site.replicas()
+            replicas = self.installation.replicas()
             return len(replicas) == REPLICAS and victim not in replicas
 
         wait_until("the killed replica to return", is_back, pause=0.5)
-        self.ledger.deaths.append(replace(death, back=time.monotonic()))
-        return bool(self.site.settle())
+        self.history.kills.append(replace(killed, back=time.monotonic()))
+        return bool(self.installation.settle())
 
 
 def is_leader(replica: Pod) -> bool:
     return replica.metrics()["wakegate_leader"] == 1
 
 
-def end(pod: Pod, means: Callable[[Pod], None] | None) -> Death | None:
+def end(pod: Pod, means: Callable[[Pod], None] | None) -> Kill | None:
     """Ends a pod's process by `means`, else with SIGKILL. None if it has gone already."""
     pid = pod.pid()
     if pid is None:
@@ -148,6 +152,6 @@ def end(pod: Pod, means: Callable[[Pod], None] | None) -> Death | None:
             signal.pidfd_send_signal(process, signal.SIGKILL)
         if not select.select([process], [], [], 60)[0]:
             raise LoadTestError(f"{pod.name} would not end")
-        return Death(pod.name, pod.address, began, time.monotonic())
+        return Kill(pod.name, pod.address, began, time.monotonic())
     finally:
         os.close(process)

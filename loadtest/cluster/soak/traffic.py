@@ -6,31 +6,31 @@ import time
 from dataclasses import dataclass
 
 from .clients import Address, BrokenError, Http1, Http2
-from .ledger import Ledger, Request
-from .site import replica_behind
+from .history import History, Request
+from .installation import replica_behind
 
 HTTP1_KINDS = ["GET"] * 10 + ["POST"] * 20 + ["events", "WebSocket"]
 SLEEPS_MILLIS = (0, 0, 5, 5, 20, 20, 100, 100, 400, 1500)
 ABANDONED_SHARE = 0.05
 PATIENCE_SECONDS = 90
 # Each phase of an App's day: the clients of each protocol, and the range of its length.
-DAY = ((3, 8, 14), (1, 15, 25), (0, 3, 25))
+PHASES = ((3, 8, 14), (1, 15, 25), (0, 3, 25))
 
 
 @dataclass
 class Traffic:
-    ledger: Ledger
+    history: History
     app: str
     address: Address
 
     async def run(self, stop: asyncio.Event) -> None:
         host = f"{self.app}.localhost"
         # These outlive the phases, so some are idle when their App sleeps or their replica stops.
-        http1 = [Http1(self.address, host) for _ in range(DAY[0][0])]
+        http1 = [Http1(self.address, host) for _ in range(PHASES[0][0])]
         http2 = Http2(self.address, host)
         try:
             while not stop.is_set():
-                for clients, least, most in DAY:
+                for clients, least, most in PHASES:
                     end = time.monotonic() + random.uniform(least, most)
                     async with asyncio.TaskGroup() as tasks:
                         for client in http1[:clients]:
@@ -47,8 +47,8 @@ class Traffic:
         while time.monotonic() < end and not stop.is_set():
             http2_kind = "gRPC" if self.app == "rpc" else "HTTP/2 POST"
             kind = random.choice(HTTP1_KINDS) if isinstance(client, Http1) else http2_kind
-            request = Request(len(self.ledger.requests), self.app, kind, time.monotonic())
-            self.ledger.requests.append(request)
+            request = Request(len(self.history.requests), self.app, kind, time.monotonic())
+            self.history.requests.append(request)
             await self.follow(client, request)
             await asyncio.sleep(random.uniform(0, 0.3))
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from statistics import median
 
 from ...table import heading, row
-from .ledger import Death, Ledger, Request
+from .history import History, Kill, Request
 
 # How long the news of a death may take to reach a process on a busy machine.
-NEWS_SECONDS = 1
+DETECTION_SECONDS = 1
 # A request to a dead replica or pod must fail, not hang.
 FAILING_SECONDS = 5
 MOST_GROWTH_MIB = 4
@@ -20,7 +20,7 @@ MOST_MORE_DESCRIPTORS = 4
 
 
 @dataclass(frozen=True)
-class Ending:
+class FinalState:
     """What was left once the traffic had stopped."""
 
     # Those that stayed above zero.
@@ -31,23 +31,23 @@ class Ending:
     logs: str
 
 
-def cause(request: Request, pod: str | None, deaths: Sequence[Death]) -> str | None:
+def cause(request: Request, pod: str | None, kills: Sequence[Kill]) -> str | None:
     """The death that explains a loss: that of the very pod or replica that had the request."""
-    for death in deaths:
+    for killed in kills:
         was_open = (
-            request.began <= death.ended + NEWS_SECONDS
-            and death.began <= request.ended <= death.ended + FAILING_SECONDS
+            request.began <= killed.ended + DETECTION_SECONDS
+            and killed.began <= request.ended <= killed.ended + FAILING_SECONDS
         )
-        if death.back is None:
-            if pod == death.pod and was_open:
+        if killed.back is None:
+            if pod == killed.pod and was_open:
                 return "open on a pod as it was killed"
-        elif request.replica == death.address and was_open:
+        elif request.replica == killed.address and was_open:
             return "open on the replica as it was killed"
         # A refused connection leaves no trace of where the Service sent it.
         elif (
             request.port is None
             and str(request.fault).startswith("ConnectionRefusedError")
-            and death.began <= request.ended <= death.back
+            and killed.began <= request.ended <= killed.back
         ):
             return "connection refused, never sent, before that replica was back"
     return None
@@ -63,34 +63,34 @@ def sent_to(logs: str) -> dict[int, str]:
     }
 
 
-def judge(ledger: Ledger, ending: Ending) -> dict[str, str]:
+def check_all(history: History, final: FinalState) -> dict[str, str]:
     """Prints the figures, and gives what each check that failed has found."""
-    pods = sent_to(ending.logs) | {id: pods[-1] for id, pods in ending.arrivals.items()}
-    lost = [request for request in ledger.requests if request.fault]
-    causes = {each.id: cause(each, pods.get(each.id), ledger.deaths) for each in lost}
+    pods = sent_to(final.logs) | {id: pods[-1] for id, pods in final.arrivals.items()}
+    lost = [request for request in history.requests if request.fault]
+    causes = {each.id: cause(each, pods.get(each.id), history.kills) for each in lost}
     unexplained = [(each, pods.get(each.id)) for each in lost if not causes[each.id]]
-    answered = [each for each in ledger.requests if not each.fault and not each.abandoned]
-    unseen = [each for each in answered if each.id not in ending.arrivals]
-    posts = [each for each in ledger.requests if each.kind.endswith(("POST", "gRPC"))]
-    twice = [each for each in posts if len(ending.arrivals.get(each.id, ())) > 1]
-    quarter = len(ledger.readings) // 4
+    answered = [each for each in history.requests if not each.fault and not each.abandoned]
+    unseen = [each for each in answered if each.id not in final.arrivals]
+    posts = [each for each in history.requests if each.kind.endswith(("POST", "gRPC"))]
+    twice = [each for each in posts if len(final.arrivals.get(each.id, ())) > 1]
+    quarter = len(history.readings) // 4
     # The first quarter warms up.
-    early, late = ledger.readings[quarter : 2 * quarter], ledger.readings[-quarter:]
+    early, late = history.readings[quarter : 2 * quarter], history.readings[-quarter:]
     mib = [median(each.mib for each in part) for part in (early, late)]
     busy = [median(each.descriptors for each in part) for part in (early, late)]
-    resting = [ending.descriptors_before, ending.descriptors_after]
+    resting = [final.descriptors_before, final.descriptors_after]
 
     figures: dict[str, object] = {
-        "requests": len(ledger.requests),
+        "requests": len(history.requests),
         **{f"answered: {k}": n for k, n in sorted(Counter(r.kind for r in answered).items())},
-        "abandoned by their clients": sum(each.abandoned for each in ledger.requests),
+        "abandoned by their clients": sum(each.abandoned for each in history.requests),
         **{f"lost: {k}": n for k, n in Counter(causes.values()).items() if k},
         "lost with no cause": len(unexplained),
         "POSTs that arrived twice": f"{len(twice)} of {len(posts)}",
         "pods that served": len(set(pods.values())),
-        "wakes": ending.logs.count('"message":"waking'),
-        **ledger.events,
-        "counts left above zero": len(ending.counts),
+        "wakes": final.logs.count('"message":"waking'),
+        **history.events,
+        "counts left above zero": len(final.counts),
         "MiB, second and last quarter": f"{mib[0]:.1f}, {mib[1]:.1f}",
         "descriptors, second and last quarter": f"{busy[0]:.0f}, {busy[1]:.0f}",
         "descriptors at rest, before and after": f"{resting[0]}, {resting[1]}",
@@ -102,8 +102,8 @@ def judge(ledger: Ledger, ending: Ending) -> dict[str, str]:
     findings = {
         "losses": "\n".join(f"{each} on {pod}" for each, pod in unexplained[:20]),
         "journal": "\n".join(map(str, unseen[:20])),
-        "repeats": "\n".join(f"{each} on {ending.arrivals[each.id]}" for each in twice[:20]),
-        "counts": str(ending.counts or ""),
+        "repeats": "\n".join(f"{each} on {final.arrivals[each.id]}" for each in twice[:20]),
+        "counts": str(final.counts or ""),
         "memory": str(mib) if mib[1] > mib[0] + MOST_GROWTH_MIB else "",
         "descriptors": str(resting) if resting[1] > resting[0] + MOST_MORE_DESCRIPTORS else "",
     }

@@ -3,18 +3,18 @@
 import asyncio
 import time
 
-from .clients import Address, Http1, Wire
+from .clients import Address, Connection, Http1
 from .events import Events, end
-from .ledger import Request
+from .history import Request
 
 CHECKS = {"losses", "journal", "repeats", "counts", "memory", "descriptors"}
 LEAKS_A_SECOND = 5
-FAT_REQUEST = b"GET / HTTP/1.1\r\nHost: none.localhost\r\nPadding: " + b"x" * 90_000 + b"\r\n\r\n"
+LARGE_REQUEST = b"GET / HTTP/1.1\r\nHost: none.localhost\r\nPadding: " + b"x" * 90_000 + b"\r\n\r\n"
 
 
-async def sabotage(events: Events, address: Address, stop: asyncio.Event) -> list[Wire]:
+async def inject_faults(events: Events, address: Address, stop: asyncio.Event) -> list[Connection]:
     """Gives the connections that it has leaked, which must stay open until the verdict."""
-    requests = events.ledger.requests
+    requests = events.history.requests
 
     def enter() -> Request:
         requests.append(Request(len(requests), "rpc", "POST", time.monotonic()))
@@ -29,15 +29,15 @@ async def sabotage(events: Events, address: Address, stop: asyncio.Event) -> lis
     sending = asyncio.create_task(client.send(doomed, 60_000))
     while not sending.done():
         await asyncio.sleep(1)
-        for pod in await asyncio.to_thread(events.site.pods, "app=rpc"):
-            if pod.name in events.site.arrivals().get(doomed.id, ()):
+        for pod in await asyncio.to_thread(events.installation.pods, "app=rpc"):
+            if pod.name in events.installation.arrivals().get(doomed.id, ()):
                 await asyncio.to_thread(end, pod, None)
     doomed.fault, doomed.ended = repr(sending.exception()), time.monotonic()
 
     leaked = []
     while not stop.is_set():
         await asyncio.sleep(1 / LEAKS_A_SECOND)
-        if events.elder:
-            leaked.append(await Wire.open((events.elder.address, 8080)))
-            leaked[-1].writer.write(FAT_REQUEST)
+        if events.long_lived:
+            leaked.append(await Connection.open((events.long_lived.address, 8080)))
+            leaked[-1].writer.write(LARGE_REQUEST)
     return leaked

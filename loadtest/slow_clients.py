@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from threading import Event
 
 from .programs import LOOPBACK, LoadTestError
-from .proxies import HOST, Bench
+from .proxies import HOST, Setup
 from .wakegate import get_request
 
 # Neither body comes to its end within a run.
@@ -21,33 +21,37 @@ ONE_DOWNLOAD_IN = 10
 
 
 @contextmanager
-def slow_clients(bench: Bench) -> Iterator[None]:
-    if not bench.case.slow_clients:
+def slow_clients(setup: Setup) -> Iterator[None]:
+    if not setup.case.slow_clients:
         yield
         return
     with ExitStack() as stack:
 
         def begin(request: bytes) -> socket.socket:
-            client = stack.enter_context(socket.create_connection((LOOPBACK, bench.port), 10))
+            client = stack.enter_context(socket.create_connection((LOOPBACK, setup.port), 10))
             client.sendall(request)
             return client
 
-        readers = [begin(DOWNLOAD) for _ in range(bench.case.slow_clients // ONE_DOWNLOAD_IN)]
-        writers = [begin(UPLOAD) for _ in range(bench.case.slow_clients - len(readers))]
+        readers = [begin(DOWNLOAD) for _ in range(setup.case.slow_clients // ONE_DOWNLOAD_IN)]
+        writers = [begin(UPLOAD) for _ in range(setup.case.slow_clients - len(readers))]
         if not all(reader.recv(STEP_BYTES).startswith(b"HTTP/1.1 200") for reader in readers):
             raise LoadTestError("a slow download was refused")
         # Filling the buffers on the way is not part of the measure.
         time.sleep(2 * STEP_SECONDS)
         stop = Event()
-        dawdling = stack.enter_context(ThreadPoolExecutor(1)).submit(dawdle, readers, writers, stop)
+        trickling = stack.enter_context(ThreadPoolExecutor(1)).submit(
+            trickle, readers, writers, stop
+        )
         try:
             yield
         finally:
             stop.set()
-        dawdling.result()
+        trickling.result()
 
 
-def dawdle(readers: Sequence[socket.socket], writers: Sequence[socket.socket], stop: Event) -> None:
+def trickle(
+    readers: Sequence[socket.socket], writers: Sequence[socket.socket], stop: Event
+) -> None:
     while not stop.wait(STEP_SECONDS):
         for writer in writers:
             writer.sendall(bytes(STEP_BYTES))

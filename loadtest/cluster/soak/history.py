@@ -20,7 +20,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Death:
+class Kill:
     """The end of one process, at some moment between `began` and `ended`."""
 
     pod: str
@@ -40,8 +40,8 @@ class Reading:
 
 
 @dataclass
-class Ledger:
+class History:
     requests: list[Request] = field(default_factory=list)
     events: Counter[str] = field(default_factory=Counter)
-    deaths: list[Death] = field(default_factory=list)
+    kills: list[Kill] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)

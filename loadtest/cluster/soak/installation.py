@@ -64,7 +64,7 @@ class Pod:
 
 
 @dataclass
-class Site:
+class Installation:
     namespace: str
     # Has the pods' journal and the replicas' logs.
     folder: Path
@@ -147,7 +147,7 @@ def workload(cluster: Cluster, name: str, journals: Path) -> Object:
 
 
 @contextmanager
-def installed(cluster: Cluster, folder: Path) -> Iterator[Site]:
+def installed(cluster: Cluster, folder: Path) -> Iterator[Installation]:
     if not Path("/proc/net/nf_conntrack").exists():
         raise LoadTestError("the soak must run on the cluster's only node, as root")
     journals = folder / "pods"
@@ -155,9 +155,9 @@ def installed(cluster: Cluster, folder: Path) -> Iterator[Site]:
     journals.chmod(0o777)
     with own_namespace() as namespace, ExitStack() as cleanup:
         install(cluster, namespace, "--access-log", "--access-log-queries")
-        site = Site(namespace, folder, cleanup)
-        site.apply(documents(workload(cluster, name, journals) for name in WORKLOADS))
-        site.publish(*site.specs)
-        site.settle()
-        site.kubectl("wait", "--for=condition=Ready", "wgapp", "--all", "--timeout=120s")
-        yield site
+        installation = Installation(namespace, folder, cleanup)
+        installation.apply(documents(workload(cluster, name, journals) for name in WORKLOADS))
+        installation.publish(*installation.specs)
+        installation.settle()
+        installation.kubectl("wait", "--for=condition=Ready", "wgapp", "--all", "--timeout=120s")
+        yield installation

@@ -32,12 +32,12 @@ class Replica:
             response = connection.getresponse()
             return response, response.read()
 
-    def ask(self, name: str, seconds: float) -> "Answer":
+    def send_request(self, name: str, seconds: float) -> "Response":
         start = time.monotonic()
         response, _ = self.get(8080, f"{name}.localhost", f"/?sleep={seconds * 1000:.0f}ms")
         concurrency = int(response.getheader("x-sample-concurrency", "0"))
         ended = time.monotonic()
-        return Answer(self, response.status, concurrency, ended - start, ended)
+        return Response(self, response.status, concurrency, ended - start, ended)
 
     def status(self) -> Any:
         return json.loads(self.get(9090, "localhost", "/status")[1])
@@ -53,7 +53,7 @@ class Replica:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     replica: Replica
     status: int
     concurrency: int
@@ -62,7 +62,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Trio:
+class ReplicaGroup:
     namespace: str
     replicas: Sequence[Replica]
     """The leader at the start comes first."""
@@ -77,14 +77,14 @@ class Trio:
         )
 
     @contextmanager
-    def load(self, name: str, clients: Sequence[int], seconds: float) -> Iterator[list[Answer]]:
+    def load(self, name: str, clients: Sequence[int], seconds: float) -> Iterator[list[Response]]:
         """So many clients at each replica, which send one request after another."""
-        answers: list[Answer] = []
+        answers: list[Response] = []
         stop = threading.Event()
 
         def client(replica: Replica) -> None:
             while not stop.is_set():
-                answers.append(replica.ask(name, seconds))
+                answers.append(replica.send_request(name, seconds))
 
         targets = [each for each, n in zip(self.replicas, clients, strict=True) for _ in range(n)]
         with ThreadPoolExecutor(len(targets)) as pool:
@@ -97,7 +97,7 @@ class Trio:
 
 
 @contextmanager
-def installed(cluster: Cluster, apps: Mapping[str, Mapping[str, object]]) -> Iterator[Trio]:
+def installed(cluster: Cluster, apps: Mapping[str, Mapping[str, object]]) -> Iterator[ReplicaGroup]:
     """Gives each name in `apps` a Deployment of the sample app, and an App with that scaling."""
     with own_namespace() as namespace, TemporaryDirectory() as folder:
         install(cluster, namespace)
@@ -119,7 +119,7 @@ def installed(cluster: Cluster, apps: Mapping[str, Mapping[str, object]]) -> Ite
         wait_until(
             "the Apps", lambda: all(len(r.status()["revisions"]) == len(apps) for r in replicas)
         )
-        yield Trio(namespace, replicas)
+        yield ReplicaGroup(namespace, replicas)
 
 
 def replica_of(pod: Any) -> Replica:
