@@ -21,7 +21,7 @@ from .wakegate import Object
 
 
 def kubeconfig(folder: Path, port: int) -> dict[str, str]:
-    """The environment that leads to an API server on a loopback port."""
+    """Returns the environment variables that lead to an API server on a loopback port."""
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -42,7 +42,7 @@ def merged(old: Any, patch: Any) -> Any:
 
 
 class ApiServer(ThreadingHTTPServer):
-    """Names are taken to be unique over all namespaces, and every list to cover them all."""
+    """Assumes that names are unique over all namespaces, and that every list covers them all."""
 
     request_queue_size = 128
 

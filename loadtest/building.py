@@ -1,4 +1,4 @@
-"""Release builds of this checkout."""
+"""Makes release builds of this checkout."""
 
 import json
 import os
@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def build(folder: str = "target", *rustflags: str) -> Path:
-    """The binary's path. `folder` is below the checkout, and any flags replace its own."""
+    """Returns the binary's path. `folder` is in the checkout, and flags replace the defaults."""
     command = [need("cargo"), "build", "--release", "--locked", "--target-dir", folder]
     env = dict(os.environ)
     if rustflags:

@@ -63,7 +63,7 @@ CASES = [
     Case("tenfold-connections", concurrency=640, is_untuned=True),
     Case("tenfold-download", download=10 * LARGE, is_untuned=True),
 ]
-# Only wakegate is measured in these.
+# These cases compare settings of wakegate, so the other proxies do not run them.
 SETTINGS = [
     Case("a hard limit, not reached", limit=100),
     Case("a hard limit, half the requests held", limit=32),

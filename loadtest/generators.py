@@ -1,4 +1,4 @@
-"""The load generators. Each counts the answers of some seconds; any failure ends the test."""
+"""The load generators. Each counts responses for some seconds, and any failure ends the test."""
 
 import re
 

@@ -19,7 +19,7 @@ from .wakegate import sample
 
 
 def profile_merger() -> str:
-    """rustup's, or one on the path. A profile's format changes with LLVM, so it must match."""
+    """Finds llvm-profdata, in rustup or on the path. It must match rustc's version of LLVM."""
     libraries = Path(output_of([need("rustc"), "--print", "target-libdir"]).strip())
     merger = shutil.which("llvm-profdata", path=libraries.parent / "bin") or need("llvm-profdata")
     wanted, found = (
@@ -47,7 +47,7 @@ def train(binary: Path, folder: Path) -> Sequence[Path]:
                 server(wakegate(setup), setup.port, env=env) as pid,
             ):
                 generate(setup, 2)
-                # It writes the profile as it exits.
+                # wakegate writes the profile as it exits.
                 os.kill(pid, signal.SIGTERM)
                 os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
             if not profile.is_file():

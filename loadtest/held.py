@@ -12,7 +12,7 @@ from .rounds import Plan
 from .table import heading, row, spread
 from .wakegate import app, documents, fetch, get_request, running, sample
 
-# Held before the first reading, which then includes whatever any request needs only once.
+# This many requests are held before the first reading, so that one-time allocations are left out.
 FIRST = 10
 # A reset leaves no port in TIME_WAIT, and a few bursts would otherwise use them all.
 RESET = struct.pack("ii", 1, 0)

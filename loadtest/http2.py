@@ -6,7 +6,7 @@ DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6
 END_STREAM, ACK, END_HEADERS = 1, 1, 4
 REFUSED_STREAM, CANCEL = 7, 8
 HEAD_SIZE = 9
-# The entry for it in HPACK's static table.
+# This is the index of `:status: 200` in HPACK's static table.
 STATUS_200 = b"\x88"
 
 
@@ -18,7 +18,7 @@ PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(SETTINGS, 0, 0)
 
 
 def request(stream: int, method: str, host: str, target: str, more: Mapping[str, str]) -> bytes:
-    """A head whose body is still to come. Names and values must be under 127 bytes."""
+    """Encodes headers that a body will follow. Names and values must be under 127 bytes."""
     fields = {":method": method, ":scheme": "http", ":authority": host, ":path": target, **more}
     block = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in fields.items())
     return frame(HEADERS, END_HEADERS, stream, block.encode("ascii"))

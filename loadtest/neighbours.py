@@ -33,7 +33,8 @@ SETTLING_SECONDS = 1
 @dataclass(frozen=True)
 class Figures:
     through: Run
-    # Shows how much of a change comes from sharing a CPU with the troublemakers.
+    # This run bypasses wakegate, to show how much of a change comes from sharing a CPU with the
+    # misbehaving clients.
     direct: Run
     cpu_share: float
 
@@ -51,7 +52,7 @@ def manifest(calm: int, rough: int, broken: int) -> str:
 
 
 def paced(port: int, seconds: int) -> Run:
-    """The clients take turns, a millisecond apart, so a stall of the thread meets each of them."""
+    """The clients start a millisecond apart, so a stall of the thread delays each of them."""
     with NamedTemporaryFile("r") as log:
         command = [need("h2load"), "--h1", f"-c{CLIENTS}", f"-n{RATE * seconds}"]
         command += ["--rate=1", "--rate-period=1ms", f"--rps={RATE // CLIENTS}"]

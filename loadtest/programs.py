@@ -1,4 +1,4 @@
-"""Starting, pinning, timing and stopping the programs of a run."""
+"""Starts, pins, times and stops the programs of a run."""
 
 import argparse
 import ctypes
@@ -26,11 +26,11 @@ PACKAGES = {
 
 
 class LoadTestError(Exception):
-    """A run that cannot give an honest figure."""
+    """The run cannot give a valid figure."""
 
 
 def run_as_command(main: Callable[[], None]) -> None:
-    # Exiting, unlike dying, stops the programs that were started.
+    # A signal is turned into an exit, so that the programs that were started are stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -95,7 +95,7 @@ def spare_cpu() -> Iterator[int]:
 def server(
     command: Sequence[str], port: int, cpu: int | None = None, env: Mapping[str, str] | None = None
 ) -> Iterator[int]:
-    """Runs a program for the length of the block, and gives its id once it listens on `port`."""
+    """Runs a program for the length of the block, and yields its pid once it listens on `port`."""
     pin = [] if cpu is None else [need("taskset"), "--cpu-list", str(cpu)]
     ours = {k: v for k, v in os.environ.items() if not k.startswith(("WAKEGATE_", "SAMPLE_"))}
     env = {**ours, **(env or {})}
@@ -118,7 +118,7 @@ def server(
 
 
 def cpu_seconds(pid: int) -> float:
-    """User and system time, over all of a process's threads."""
+    """Returns the user and system time of all of a process's threads."""
     # /proc counts in steps of 10 ms, which is too coarse for a proxy that is mostly idle.
     clock = ctypes.c_int()
     if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
@@ -127,7 +127,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def memory_mib(pid: int, field: str = "VmRSS") -> float:
-    """Resident memory; its peak with VmHWM."""
+    """Returns resident memory, or its peak if the field is VmHWM."""
     found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     if not found:
         raise LoadTestError("the proxy has exited")

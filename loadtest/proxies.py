@@ -15,7 +15,7 @@ from .programs import LOOPBACK, free_ports, need, output_of, server
 from .wakegate import app, documents
 
 HOST = "bench.localhost"
-# Its defaults, 16 KiB and 64 KiB, suit small requests.
+# HAProxy's defaults, 16 KiB and 64 KiB, suit only small requests.
 HAPROXY_LARGE = "tune.bufsize 65536\ntune.h2.initial-window-size 1048576"
 
 
@@ -36,7 +36,7 @@ class Setup:
         return str(path)
 
     def certificate(self) -> str:
-        """A certificate for HOST, with its key beside it under the same name and `.key`."""
+        """Makes a certificate for HOST. Its key is beside it, with the extension `.key`."""
         path = self.folder / "bench.pem"
         if not path.exists():
             key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
@@ -170,7 +170,7 @@ http {{
 
 @contextmanager
 def many_pods(binary: Path, count: int) -> Iterator[list[int]]:
-    """One nginx on many ports. As many processes would add the kernel's cost of waking each."""
+    """Runs one nginx on many ports. A process for each would add the cost of waking it."""
     ports = free_ports(count)
     listen = " ".join(f"listen {LOOPBACK}:{port};" for port in ports)
     with prepared(binary, PLAIN, ports) as setup:

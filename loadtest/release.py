@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from .table import heading, row, tail
 from .wakegate import app, documents, fetch, running
 
-# The sample app's flag that delays readiness, and what the revision waits for.
+# Each entry has the sample app's flag that delays readiness, and what the revision waits for.
 PROBES: dict[str, tuple[str, dict[str, object]]] = {
     "TCP connect": ("--start-delay", {}),
     "HTTP GET": ("--ready-after", {"readiness": {"path": "/healthz"}}),

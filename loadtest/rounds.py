@@ -1,4 +1,4 @@
-"""Alternating runs."""
+"""Alternates between the subjects of a comparison."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Plan:
     def alternate(
         self, subjects: Sequence[Subject], run: Callable[[Subject], Figure]
     ) -> list[list[Figure]]:
-        """Each subject's figures. Each round starts with another, so that drift favours none."""
+        """Returns each subject's figures. The order rotates, so that drift favours none."""
         figures: list[list[Figure]] = [[] for _ in subjects]
         for first in range(self.runs):
             for turn in range(first, first + len(subjects)):

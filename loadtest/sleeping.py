@@ -62,7 +62,8 @@ class AppStore:
         return ["--kubernetes"]
 
 
-# Each saves the Apps that have changed, and gives the flags that lead to them.
+# Such a function saves the Apps that have changed, and returns the flags that make wakegate read
+# them.
 Save = Callable[[AppStore, Sequence[Object]], list[str]]
 SOURCES: dict[str, Save] = {
     "one file": AppStore.one_file,
@@ -72,7 +73,7 @@ SOURCES: dict[str, Save] = {
 
 
 def add_statuses(binary: Path, apps: Sequence[Object]) -> None:
-    """As an earlier start would have left them. It would take minutes to write them all."""
+    """Adds the statuses that an earlier start would have left. wakegate would take minutes."""
     first = apps[0]["metadata"]["name"]
     with TemporaryDirectory() as folder, apiserver.serving([apps[0], deployment(apps[0])]) as api:
         env = apiserver.kubeconfig(Path(folder), api.server_port)
@@ -131,7 +132,7 @@ def at_rest(wakegate: Wakegate, seconds: int) -> list[str]:
 
 
 def one_edit(wakegate: Wakegate, store: AppStore, save: Save) -> list[str]:
-    """Adds a route, which is looked for with a path that climbs out of it and so wakes nothing."""
+    """Adds a route, and polls it with a path that climbs out of it, so that nothing wakes."""
     edited, host = store.apps[0], "edited.localhost"
     edited["spec"]["routes"].append({"hosts": [host], "paths": ["/new"]})
     edited["metadata"]["generation"] += 1
@@ -166,7 +167,7 @@ def one_wake(wakegate: Wakegate, api: ApiServer, sleeping: Object) -> float:
 
 
 def check_asleep(wakegate: Wakegate, count: int, woken: int) -> None:
-    """Comes last, because the page of so many Apps takes memory of its own."""
+    """This must come last, because listing so many Apps takes memory of its own."""
     status = wakegate.status()
     asleep = sum(not each["desired"] and not each["warnings"] for each in status["revisions"])
     if asleep != count - woken or status["problems"]:

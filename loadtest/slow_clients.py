@@ -16,7 +16,7 @@ ENDLESS = 1 << 30
 UPLOAD = f"POST / HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {ENDLESS}\r\n\r\n".encode()
 DOWNLOAD = get_request(HOST, f"/?size={ENDLESS}")
 STEP_BYTES, STEP_SECONDS = 1024, 0.25
-# Each download fills some MiB of socket buffers, so they are the few.
+# Each download fills some MiB of socket buffers, so most slow clients upload instead.
 ONE_DOWNLOAD_IN = 10
 
 
@@ -36,7 +36,7 @@ def slow_clients(setup: Setup) -> Iterator[None]:
         writers = [begin(UPLOAD) for _ in range(setup.case.slow_clients - len(readers))]
         if not all(reader.recv(STEP_BYTES).startswith(b"HTTP/1.1 200") for reader in readers):
             raise LoadTestError("a slow download was refused")
-        # Filling the buffers on the way is not part of the measure.
+        # The buffers on the way fill up before the measurement starts.
         time.sleep(2 * STEP_SECONDS)
         stop = Event()
         trickling = stack.enter_context(ThreadPoolExecutor(1)).submit(

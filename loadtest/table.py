@@ -15,7 +15,7 @@ def row(*cells: str) -> None:
 
 
 def spread(figures: Sequence[float], places: int = 0) -> str:
-    """The median, and half the range as a percentage of it."""
+    """Formats the median, and half the range as a percentage of it."""
     if not figures:
         return "-"
     middle = median(figures)
@@ -23,7 +23,7 @@ def spread(figures: Sequence[float], places: int = 0) -> str:
 
 
 def tail(figures: Sequence[float], places: int = 1) -> list[str]:
-    """The median, the 90th percentile and the worst."""
+    """Formats the median, the 90th percentile and the worst."""
     ranked = sorted(figures)
     chosen = (median(ranked), ranked[math.ceil(len(ranked) * 0.9) - 1], ranked[-1])
     return [f"{figure:.{places}f}" for figure in chosen]

@@ -25,7 +25,7 @@ BAD_RESPONSES = (
 @dataclass(frozen=True)
 class Trouble:
     name: str
-    # Each connects, acts, hangs up, pauses, and starts again.
+    # Each client connects, acts, closes, pauses, and starts again.
     clients: int
     pause: float
     act: Callable[[StreamReader, StreamWriter], Awaitable[object]]
@@ -54,7 +54,7 @@ async def flood(reader: StreamReader, writer: StreamWriter) -> None:
     streams = range(1, 2 * FLOOD_STREAMS, 2)
     heads = (http2.request(stream, "POST", HOST, "/?sleep=1s", {}) for stream in streams)
     writer.write(http2.PREFACE + b"".join(heads))
-    # Long enough for the streams to be routed, so that each reset undoes some work.
+    # This pause lets the streams be routed, so that each reset undoes some work.
     await asyncio.sleep(0.005)
     writer.write(b"".join(map(http2.cancel, streams)))
     await reader.read(1)

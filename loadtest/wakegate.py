@@ -1,4 +1,4 @@
-"""Manifests, and a running wakegate."""
+"""Builds manifests, and runs wakegate and the sample app."""
 
 import http.client
 import json
@@ -70,7 +70,7 @@ class Wakegate:
 def running(
     binary: Path, *flags: str, cpu: int | None = None, env: Mapping[str, str] | None = None
 ) -> Iterator[Wakegate]:
-    """`wakegate run` with one traffic thread, from when it is ready."""
+    """Starts `wakegate run` with one traffic thread, and yields once it is ready."""
     port, admin = free_ports(2)
     addresses = ["--listen", f"{LOOPBACK}:{port}", "--admin", f"{LOOPBACK}:{admin}"]
     with server([str(binary), "run", *flags, *addresses, "--threads=1"], port, cpu, env) as pid:
@@ -81,7 +81,7 @@ def running(
 
 @contextmanager
 def sample(binary: Path, *flags: str) -> Iterator[int]:
-    """The sample app, by its port."""
+    """Starts the sample app, and yields its port."""
     [port] = free_ports(1)
     with server([str(binary), "sample", "--host", LOOPBACK, "--port", str(port), *flags], port):
         yield port

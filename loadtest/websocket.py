@@ -26,7 +26,7 @@ def handshake(host: str, target: str) -> bytes:
 
 
 def frame(size: int) -> bytes:
-    """A binary message of zeros, under a mask of zeros."""
+    """Encodes a binary message of zeros, with a mask of zeros."""
     if size < 126:
         length = bytes([0x80 | size])
     elif size < 1 << 16:

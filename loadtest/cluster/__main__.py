@@ -9,7 +9,7 @@ from . import cold_start, many_apps, release, replicas, scale_down, soak
 from .rig import Cluster
 
 SCENARIOS = ["scale-down", "release", "many-apps", "replicas"]
-# These signal containers, stop the API server or need a network plugin of the test cluster's.
+# These scenarios signal containers, stop the API server or need the test cluster's network plugin.
 TEST_CLUSTER_ONLY = ["cold-start", "failover", "outage", "soak", "soak-control"]
 
 

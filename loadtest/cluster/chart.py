@@ -1,4 +1,4 @@
-"""A release of the chart that serves only its own namespace."""
+"""Installs a release of the chart that serves only its own namespace."""
 
 import json
 from pathlib import Path

@@ -12,7 +12,7 @@ from ..programs import LOOPBACK, LoadTestError, free_ports, need, server, wait_u
 from ..table import heading, row, tail
 from .rig import Cluster, RunningWakegate, kubectl
 
-# Has the test cluster's network plugin write the annotation that Calico would.
+# This makes the test cluster's network plugin write the annotation that Calico would.
 ANNOUNCE = {"test.wakegate.dev/announce": "calico"}
 SCALING = {"window": "1s", "scaleToZeroAfter": "100ms"}
 
@@ -34,7 +34,7 @@ def measure(cluster: Cluster, wakes: int) -> None:
             "scale write to address in the annotation": lambda: floor(api, namespace, is_announced),
             "request to answer, --early-pod-address": lambda: one_wake(early),
         }
-        # In turns, so that whatever else the machine does falls on all alike.
+        # The variants alternate, so that other work on the machine affects them all alike.
         rounds = [[way() for way in ways.values()] for _ in range(wakes)]
     heading("", "median", "p90", "worst")
     for name, column in zip(ways, zip(*rounds, strict=True), strict=True):
@@ -59,7 +59,7 @@ def is_announced(pod: dict[str, Any]) -> bool:
 
 
 def floor(api: int, namespace: str, is_there: Callable[[dict[str, Any]], bool]) -> float:
-    """With no wakegate: what anything that waits for this sign of an address must spend."""
+    """Measures, without wakegate, the least time until a pod's address shows in this way."""
     pods = f"/api/v1/namespaces/{namespace}/pods?labelSelector=app%3Dfloor"
     scale = f"{deployments(namespace)}/floor/scale"
     with closing(http.client.HTTPConnection(LOOPBACK, api, timeout=120)) as watch:

@@ -16,13 +16,13 @@ from ..table import heading, row
 from ..wakegate import documents, running
 from .rig import Cluster, kubectl, own_namespace
 
-# Longer than a watch lasts, so that what follows its renewal is counted too.
+# This is longer than a watch lasts, so the calls that renew it are counted too.
 REST_SECONDS = 35
 
 
 @contextmanager
 def counting_proxy(folder: Path) -> Iterator[tuple[int, Callable[[], Counter[str]]]]:
-    """A port that leads to the API server, and the calls made through it so far, by method."""
+    """Yields a port that leads to the API server, and a count of its calls by method."""
     [port], log = free_ports(1), folder / "calls.log"
     command = [need("kubectl"), "proxy", "--address", LOOPBACK, "--port", str(port), "-v=3"]
     with log.open("w") as sink, subprocess.Popen(command, stdout=sink, stderr=sink) as proxy:

@@ -6,7 +6,8 @@ from ..programs import wait_until
 from ..table import heading, row, tail
 from .rig import Cluster, RunningWakegate
 
-# Longer than the kubelet takes to publish a pod's address, before which nobody can reach it.
+# These are longer than the kubelet takes to publish a pod's address, so that the pod is reachable
+# by the time it is ready.
 START_SECONDS = (2, 3, 5)
 
 

@@ -78,7 +78,7 @@ class ReplicaGroup:
 
     @contextmanager
     def load(self, name: str, clients: Sequence[int], seconds: float) -> Iterator[list[Response]]:
-        """So many clients at each replica, which send one request after another."""
+        """Runs the given number of clients at each replica. Each sends requests in a loop."""
         answers: list[Response] = []
         stop = threading.Event()
 

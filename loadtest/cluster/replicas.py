@@ -21,7 +21,7 @@ def check(answers: list[Response]) -> None:
 
 
 def busy(group: ReplicaGroup, clients: list[int], seconds: int) -> list[str]:
-    """The pods' busy time, each replica's requests, and the longest that one took."""
+    """Returns the pods' busy time, each replica's requests, and the longest request's time."""
     with group.load("shop", clients, LENGTH) as answers:
         time.sleep(1)
         start = time.monotonic()

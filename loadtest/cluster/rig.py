@@ -18,7 +18,7 @@ def kubectl(*args: str) -> str:
 
 
 def scale_of(namespace: str, deployment: str) -> int:
-    """As the cluster has it."""
+    """Reads a Deployment's scale from the cluster rather than from wakegate."""
     path = "--output=jsonpath={.spec.replicas}"
     return int(kubectl("get", "--namespace", namespace, "deployment", deployment, path))
 

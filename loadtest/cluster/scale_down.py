@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 120
 @dataclass
 class Run:
     gate: RunningWakegate
-    # One entry a request: why it broke, or None.
+    # Each request adds the reason why it failed, or None.
     outcomes: list[str | None] = field(default_factory=list)
     abandoned: Event = field(default_factory=Event)
 

@@ -71,12 +71,12 @@ async def soak(
 
 
 def descriptors(installation: Installation) -> int:
-    """The leader's, as a rule, since it has a connection to each of the others."""
+    """Returns the highest count. That is usually the leader's, which connects to all others."""
     return max(replica.metrics()["process_open_fds"] for replica in installation.replicas())
 
 
 def come_to_rest(installation: Installation) -> dict[str, int]:
-    """Gives the counts that did not reach zero."""
+    """Waits for the counts to reach zero, and returns those that did not."""
     deadline = time.monotonic() + REST_SECONDS
     while True:
         time.sleep(5)

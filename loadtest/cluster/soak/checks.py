@@ -1,4 +1,4 @@
-"""Whether a soak passed."""
+"""Decides whether a soak has passed."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from statistics import median
 from ...table import heading, row
 from .history import History, Kill, Request
 
-# How long the news of a death may take to reach a process on a busy machine.
+# A process on a busy machine may take this long to notice that another was killed.
 DETECTION_SECONDS = 1
 # A request to a dead replica or pod must fail, not hang.
 FAILING_SECONDS = 5
@@ -23,7 +23,7 @@ MOST_MORE_DESCRIPTORS = 4
 class FinalState:
     """What was left once the traffic had stopped."""
 
-    # Those that stayed above zero.
+    # These are the counts that stayed above zero.
     counts: Mapping[str, int]
     descriptors_before: int
     descriptors_after: int
@@ -32,7 +32,7 @@ class FinalState:
 
 
 def cause(request: Request, pod: str | None, kills: Sequence[Kill]) -> str | None:
-    """The death that explains a loss: that of the very pod or replica that had the request."""
+    """Explains a lost request by a kill of the very pod or replica that had it, if there was one."""
     for killed in kills:
         was_open = (
             request.began <= killed.ended + DETECTION_SECONDS
@@ -54,7 +54,7 @@ def cause(request: Request, pod: str | None, kills: Sequence[Kill]) -> str | Non
 
 
 def sent_to(logs: str) -> dict[int, str]:
-    """From the access logs, for the requests that a pod died before reading."""
+    """Reads each request's pod from the access logs, for pods that died before reading it."""
     lines = (json.loads(line) for line in logs.splitlines() if '"pod_failed"' in line)
     return {
         int(found[1]): line["pod"]
@@ -64,7 +64,7 @@ def sent_to(logs: str) -> dict[int, str]:
 
 
 def check_all(history: History, final: FinalState) -> dict[str, str]:
-    """Prints the figures, and gives what each check that failed has found."""
+    """Prints the figures, and returns the findings of each check that failed."""
     pods = sent_to(final.logs) | {id: pods[-1] for id, pods in final.arrivals.items()}
     lost = [request for request in history.requests if request.fault]
     causes = {each.id: cause(each, pods.get(each.id), history.kills) for each in lost}

@@ -1,4 +1,4 @@
-"""Clients that keep their connections, check every answer, and retry only what HTTP/2 refuses."""
+"""Clients that keep their connections, check every response, and retry only what HTTP/2 refuses."""
 
 import asyncio
 import io
@@ -14,7 +14,7 @@ Address = tuple[str, int]
 
 
 class BrokenError(Exception):
-    """The answer was not the right one, or not all of it."""
+    """The response was wrong or incomplete."""
 
 
 class RefusedError(Exception):
@@ -44,7 +44,7 @@ class Connection:
         self.writer.write(data)
 
     async def answer(self, status: int) -> bytes:
-        """The body of an HTTP/1.1 answer."""
+        """Reads the body of an HTTP/1.1 response."""
         first, rest = (await self.reader.readuntil(b"\r\n\r\n")).split(b"\r\n", 1)
         headers = parse_headers(io.BytesIO(rest))
         body = await self.reader.readexactly(int(headers["content-length"] or 0))
@@ -60,7 +60,7 @@ class Connection:
 
 @dataclass
 class Http1:
-    """One request at a time."""
+    """An HTTP/1.1 client, which sends one request at a time."""
 
     address: Address
     host: str
@@ -144,7 +144,7 @@ class Http2Connection:
         finally:
             del self.streams[number]
         expect(stream.body, body)
-        # A gRPC answer ends with trailers.
+        # A gRPC response ends with trailers.
         if not stream.heads[0].startswith(http2.STATUS_200) or len(stream.heads) != 1 + is_grpc:
             raise BrokenError(f"the answer's heads were {stream.heads}")
 
@@ -183,7 +183,7 @@ class Http2Connection:
 
 @dataclass
 class Http2:
-    """Many requests at a time."""
+    """An HTTP/2 client, which sends many requests at a time."""
 
     address: Address
     host: str

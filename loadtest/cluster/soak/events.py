@@ -1,4 +1,4 @@
-"""What is done to the Apps and to wakegate while the traffic runs, one thing at a time."""
+"""Edits Apps and kills or restarts pods while the traffic runs, one event at a time."""
 
 import itertools
 import os
@@ -22,7 +22,7 @@ PAUSE_SECONDS = 5
 class Events:
     installation: Installation
     history: History
-    # The replica that is left alone, so that a leak has time to show.
+    # This replica is never stopped, so that a leak has time to show.
     long_lived: Pod | None = None
 
     def run(self, seconds: float) -> None:
@@ -40,7 +40,7 @@ class Events:
             ("graceful restart", self.restart),
         ]
         for name, action in itertools.cycle(round_of_events):
-            # However short the run, everything happens once.
+            # However short the run is, each kind of event happens at least once.
             if time.monotonic() > start + seconds and self.history.events["graceful restart"]:
                 return
             if self.history.events["pod crash"] and not self.history.events["leader killed"]:
@@ -108,7 +108,7 @@ class Events:
         return bool(self.installation.settle())
 
     def victim(self) -> Pod:
-        """The leader, unless that is the elder."""
+        """Picks the leader, unless that is the replica that is never stopped."""
         return max(
             (pod for pod in self.installation.replicas() if pod != self.long_lived), key=is_leader
         )
@@ -136,7 +136,7 @@ def is_leader(replica: Pod) -> bool:
 
 
 def end(pod: Pod, means: Callable[[Pod], None] | None) -> Kill | None:
-    """Ends a pod's process by `means`, else with SIGKILL. None if it has gone already."""
+    """Ends a pod's process by `means`, or with SIGKILL. Returns None if it has already gone."""
     pid = pod.pid()
     if pid is None:
         return None

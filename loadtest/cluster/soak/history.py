@@ -1,4 +1,4 @@
-"""What happened in a soak. Times are of the monotonic clock."""
+"""Records what happened in a soak. Times are from the monotonic clock."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ class Request:
     kind: str
     began: float
     ended: float = 0
-    # Its connection's port on this side, once it has been sent.
+    # This is the local port of its connection, once it has been sent.
     port: int | None = None
     abandoned: bool = False
-    # For a lost request: what the client saw, and the address of the replica that it reached.
+    # A lost request records what the client saw, and the address of the replica that it reached.
     fault: str | None = None
     replica: str | None = None
 
@@ -27,13 +27,13 @@ class Kill:
     address: str
     began: float
     ended: float
-    # For a replica: when its successor, which has its address, was seen to be ready.
+    # For a replica, this is when its successor, which has the same address, was seen to be ready.
     back: float | None = None
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Of the replica that is never stopped."""
+    """The memory and descriptors of the replica that is never stopped."""
 
     mib: float
     descriptors: float

@@ -54,7 +54,7 @@ class Pod:
         return None
 
     def metrics(self) -> Counter[str]:
-        """A replica's, each summed over its labels."""
+        """Returns a replica's metrics, each summed over its labels."""
         with build_opener(ProxyHandler({})).open(f"http://{self.address}:9090/metrics") as page:
             lines = re.findall(r"^(\w+)(?:\{.*\})? (\S+)$", page.read().decode(), re.MULTILINE)
         totals: Counter[str] = Counter()
@@ -66,7 +66,7 @@ class Pod:
 @dataclass
 class Installation:
     namespace: str
-    # Has the pods' journal and the replicas' logs.
+    # This folder holds the pods' journal and the replicas' logs.
     folder: Path
     cleanup: ExitStack
     specs: dict[str, Object] = field(default_factory=first_specs)
@@ -87,7 +87,7 @@ class Installation:
         return items
 
     def pods(self, selector: str) -> list[Pod]:
-        """Those that are ready and staying."""
+        """Returns the pods that are ready and not terminating."""
         return [
             Pod(meta["name"], ip, state["containerID"].split("//")[1], state["restartCount"])
             for pod in self.items("pods", selector)
@@ -118,7 +118,7 @@ class Installation:
         return self.kubectl("get", "service", service, "--output=jsonpath={.spec.clusterIP}"), 80
 
     def arrivals(self) -> dict[int, list[str]]:
-        """The pods that each request reached, by their own account."""
+        """Returns the pods that each request reached, according to their journal."""
         arrivals: dict[int, list[str]] = {}
         for line in (self.folder / "pods/journal").read_text().splitlines():
             number, pod = line.split()
@@ -130,14 +130,14 @@ class Installation:
 
 
 def replica_behind(service: str, port: int) -> str | None:
-    """Where the node sent this machine's connection from `port` to a Service."""
+    """Returns the replica to which the node routed the connection from local `port`."""
     pattern = rf"dst={re.escape(service)} sport={port} dport=80 \S* ?src=(\S+)"
     found = re.search(pattern, Path("/proc/net/nf_conntrack").read_text())
     return found[1] if found else None
 
 
 def workload(cluster: Cluster, name: str, journals: Path) -> Object:
-    # Dying at once on SIGTERM, it breaks a request that a scale-down has left on it.
+    # The app exits at once on SIGTERM, so a request that a scale-down has left on it fails.
     flags = ["--on-sigterm=exit", "--journal=/journals/journal"]
     deployment: Object = json.loads(cluster.deployment(name, flags))
     pod = deployment["spec"]["template"]["spec"]

@@ -1,4 +1,4 @@
-"""Faults put in on purpose, to show that each check of the soak can fail."""
+"""Injects faults on purpose, to show that each check of the soak can fail."""
 
 import asyncio
 import time
@@ -13,19 +13,19 @@ LARGE_REQUEST = b"GET / HTTP/1.1\r\nHost: none.localhost\r\nPadding: " + b"x" * 
 
 
 async def inject_faults(events: Events, address: Address, stop: asyncio.Event) -> list[Connection]:
-    """Gives the connections that it has leaked, which must stay open until the verdict."""
+    """Returns the connections that it has leaked, which must stay open until the checks."""
     requests = events.history.requests
 
     def enter() -> Request:
         requests.append(Request(len(requests), "rpc", "POST", time.monotonic()))
         return requests[-1]
 
-    # This one passes for answered, though no pod has seen it.
+    # This request is recorded as successful, although no pod has seen it.
     enter()
     client, repeated, doomed = Http1(address, "rpc.localhost"), enter(), enter()
     await client.send(repeated, 0)
     await client.send(repeated, 0)
-    # Its pod is killed without an entry in the ledger.
+    # This request's pod is killed without an entry in the history.
     sending = asyncio.create_task(client.send(doomed, 60_000))
     while not sending.done():
         await asyncio.sleep(1)

@@ -13,7 +13,7 @@ HTTP1_KINDS = ["GET"] * 10 + ["POST"] * 20 + ["events", "WebSocket"]
 SLEEPS_MILLIS = (0, 0, 5, 5, 20, 20, 100, 100, 400, 1500)
 ABANDONED_SHARE = 0.05
 PATIENCE_SECONDS = 90
-# Each phase of an App's day: the clients of each protocol, and the range of its length.
+# Each phase gives the number of clients for each protocol, and its least and most seconds.
 PHASES = ((3, 8, 14), (1, 15, 25), (0, 3, 25))
 
 
@@ -25,7 +25,8 @@ class Traffic:
 
     async def run(self, stop: asyncio.Event) -> None:
         host = f"{self.app}.localhost"
-        # These outlive the phases, so some are idle when their App sleeps or their replica stops.
+        # These clients outlive the phases, so some are idle when their App sleeps or their replica
+        # stops.
         http1 = [Http1(self.address, host) for _ in range(PHASES[0][0])]
         http2 = Http2(self.address, host)
         try:
