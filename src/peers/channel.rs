@@ -1,5 +1,6 @@
-//! Messages over one connection: a line of JSON each, with a bound on size and on every wait.
+//! Sends messages over one connection as lines of JSON, with a bound on size and on every wait.
 
+use std::convert::Infallible;
 use std::io;
 
 use serde::Serialize;
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::shares::SESSION_TIMEOUT;
 
-/// One revision's report takes some 170 bytes a pod, so this is room for tens of thousands.
+/// One revision's report takes some 170 bytes a pod, so this is room for tens of thousands of pods.
 pub(super) const MAX_MESSAGE_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,13 +20,13 @@ pub(super) enum ChannelError {
     #[error("{0}")]
     Io(#[from] io::Error),
     #[error("no answer in {}s", SESSION_TIMEOUT.as_secs())]
-    Silent(#[from] tokio::time::error::Elapsed),
+    TimedOut(#[from] tokio::time::error::Elapsed),
     #[error("the connection was closed")]
     Closed,
     #[error("a message is longer than {MAX_MESSAGE_BYTES} bytes")]
     TooLong,
     #[error("a message cannot be read: {0}")]
-    Garbled(#[from] serde_json::Error),
+    Malformed(#[from] serde_json::Error),
 }
 
 pub(super) struct Incoming<S>(BufReader<ReadHalf<S>>);
@@ -34,6 +35,32 @@ pub(super) struct Outgoing<S>(WriteHalf<S>);
 pub(super) fn open<S: AsyncRead + AsyncWrite>(stream: S) -> (Incoming<S>, Outgoing<S>) {
     let (reader, writer) = tokio::io::split(stream);
     (Incoming(BufReader::new(reader)), Outgoing(writer))
+}
+
+/// Passes each incoming message to `receive`, and sends what `take` returns whenever `changed` is
+/// notified, until `take` returns `None` or the connection fails. Nothing queues up behind a slow
+/// peer, which gets only the latest state.
+pub(super) async fn exchange<S: AsyncRead + AsyncWrite, In: DeserializeOwned, Out: Serialize>(
+    (mut incoming, mut outgoing): (Incoming<S>, Outgoing<S>),
+    changed: &Notify,
+    mut receive: impl FnMut(In),
+    mut take: impl FnMut() -> Option<Vec<Out>>,
+) -> Result<Infallible, ChannelError> {
+    let read = async {
+        loop {
+            receive(incoming.receive().await?);
+        }
+    };
+    let write = async {
+        loop {
+            let notified = changed.notified();
+            match take().ok_or(ChannelError::Closed)? {
+                messages if messages.is_empty() => notified.await,
+                messages => outgoing.send(&messages).await?,
+            }
+        }
+    };
+    tokio::select! { end = read => end, end = write => end }
 }
 
 impl<S: AsyncRead> Incoming<S> {
@@ -45,16 +72,6 @@ impl<S: AsyncRead> Incoming<S> {
             Ok(_) if bounded.limit() == 0 => Err(ChannelError::TooLong),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
             _ => Err(ChannelError::Closed),
-        }
-    }
-
-    /// Hands over each message, until there is a reason why there are no more.
-    pub async fn each<T: DeserializeOwned>(&mut self, mut hear: impl FnMut(T)) -> ChannelError {
-        loop {
-            match self.receive().await {
-                Ok(message) => hear(message),
-                Err(error) => return error,
-            }
         }
     }
 }
@@ -71,26 +88,5 @@ impl<S: AsyncWrite> Outgoing<S> {
             self.0.flush().await
         };
         Ok(timeout(SESSION_TIMEOUT, write).await??)
-    }
-
-    /// Sends what `say` gives after each stir, until it gives `None`. Nothing queues up behind a
-    /// slow peer, which gets only the latest of everything.
-    pub async fn pump<T: Serialize>(
-        &mut self,
-        stirred: &Notify,
-        mut say: impl FnMut() -> Option<Vec<T>>,
-    ) -> ChannelError {
-        loop {
-            let stir = stirred.notified();
-            match say() {
-                None => return ChannelError::Closed,
-                Some(messages) if messages.is_empty() => stir.await,
-                Some(messages) => {
-                    if let Err(error) = self.send(&messages).await {
-                        return error;
-                    }
-                }
-            }
-        }
     }
 }

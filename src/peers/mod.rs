@@ -1,6 +1,6 @@
-//! The channel between replicas, and the election that says who calls whom.
+//! The connections between replicas, and the election of their leader.
 //!
-//! The leader calls every member, over mutual TLS. What they say is up to [`crate::shares`].
+//! The leader connects to every member over mutual TLS. [`crate::shares`] decides what they send.
 
 mod channel;
 mod election;
@@ -30,11 +30,11 @@ use tls::Credentials;
 pub struct Config {
     /// Every replica has the same port.
     pub listen: SocketAddr,
-    /// The folder with `tls.crt`, `tls.key` and `ca.crt`.
+    /// This folder holds `tls.crt`, `tls.key` and `ca.crt`.
     pub certificates: PathBuf,
     pub pod: String,
     pub namespace: String,
-    /// Matches the pods of all replicas, and no other.
+    /// This selector matches the pods of all replicas, and no others.
     pub selector: String,
     pub lease: String,
 }
@@ -47,21 +47,21 @@ pub enum JoinError {
     Listen(#[from] io::Error),
 }
 
-/// Takes part in the team of replicas from now on, on this thread.
+/// Joins the group of replicas. Its tasks run on this thread from now on.
 pub fn join(config: &Config, listener: std::net::TcpListener) -> Result<PeerGroup, JoinError> {
     let credentials = Rc::new(Credentials::load(&config.certificates)?);
     let listener = TcpListener::from_std(listener)?;
-    let peer_group = PeerGroup::new(Replica::new(config.pod.as_str().into()));
+    let group = PeerGroup::new(Replica::new(config.pod.as_str().into()));
     let port = listener.local_addr()?.port();
-    spawn_local(sessions::answer(peer_group.clone(), credentials.clone(), listener));
-    spawn_local(Election::new(config, peer_group.clone(), credentials, port).run());
-    spawn_local(heartbeat(peer_group.clone()));
-    Ok(peer_group)
+    spawn_local(sessions::accept(group.clone(), credentials.clone(), listener));
+    spawn_local(Election::new(config, group.clone(), credentials, port).run());
+    spawn_local(heartbeat(group.clone()));
+    Ok(group)
 }
 
-async fn heartbeat(peer_group: PeerGroup) {
+async fn heartbeat(group: PeerGroup) {
     loop {
-        peer_group.with(|replica| replica.tick(Instant::now()));
+        group.with(|replica| replica.tick(Instant::now()));
         tokio::time::sleep(HEARTBEAT).await;
     }
 }

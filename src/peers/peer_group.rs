@@ -1,4 +1,4 @@
-//! This replica's place among the others, as the control loop and the sessions share it.
+//! Shares this replica's state between the control loop, the sessions and the election.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
@@ -9,31 +9,31 @@ use tokio::sync::{Notify, watch};
 
 use crate::shares::{Key, Name, Replica};
 
-/// How long an exit waits for the leader to be told.
-const FAREWELL: Duration = Duration::from_millis(50);
+/// An exit waits this long for its last message to be sent to the leader.
+const LEAVE_GRACE: Duration = Duration::from_millis(50);
 
-/// Why a revision needs a step.
+/// Why a revision needs a reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PeerEvent {
-    /// Something that it must act on at once has changed, such as its shares or its role.
+    /// Something that the revision must act on at once has changed, such as its shares or its role.
     Changed,
-    /// Another replica has reported on it.
+    /// Another replica has reported on the revision.
     Reported,
 }
 
-/// It only leaves a note, so it may be called at any time.
+/// This is called while the replica is borrowed, so it may only queue work.
 pub type OnPeerEvent = Rc<dyn Fn(PeerEvent)>;
 
-/// How the replicas stand, as this one sees it.
+/// The state of the group, as this replica sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeaderState {
-    /// It has been in a position to get shares, at some time.
+    /// This replica has at some time heard a leader that could give it shares.
     pub joined: bool,
-    /// The leader, while it is being heard.
+    /// The leader is named only while it is being heard.
     pub leader: Option<Name>,
     /// This replica leads, and no other can have taken the Lease.
     pub leading: bool,
-    /// The members that it leads and does not hear.
+    /// This replica leads these members and does not hear them.
     pub missing: Vec<Name>,
 }
 
@@ -54,41 +54,36 @@ impl LeaderState {
 }
 
 #[derive(Clone)]
-pub struct PeerGroup(Rc<Shared>);
+pub struct PeerGroup(pub(super) Rc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     replica: RefCell<Replica>,
-    listeners: RefCell<HashMap<Key, OnPeerEvent>>,
-    /// There may be something to send.
-    stirred: Notify,
-    election: Notify,
+    subscribers: RefCell<HashMap<Key, OnPeerEvent>>,
+    /// This is notified when there may be messages to send.
+    pub changed: Notify,
+    /// This is notified when the Lease should be read without waiting for the next round.
+    pub wake_election: Notify,
     leader_state: watch::Sender<LeaderState>,
 }
 
 impl PeerGroup {
-    /// A leader with one member.
+    /// Makes a group of one, which this replica leads.
     pub fn alone() -> Self {
         Self::new(Replica::alone(Instant::now()))
     }
 
     pub(super) fn new(replica: Replica) -> Self {
         let leader_state = watch::Sender::new(LeaderState::of(&replica));
-        let (listeners, stirred, election) = Default::default();
-        Self(Rc::new(Shared {
-            replica: RefCell::new(replica),
-            listeners,
-            stirred,
-            election,
-            leader_state,
-        }))
+        let (replica, (subscribers, changed, wake_election)) = (replica.into(), Default::default());
+        Self(Rc::new(Shared { replica, subscribers, changed, wake_election, leader_state }))
     }
 
-    /// Speaks for `key` from now on, in place of any earlier link.
-    pub fn register(&self, key: Key, listener: OnPeerEvent) -> PeerHandle {
-        // A copy of its own, by which the link knows whether it has been displaced.
-        let listener: OnPeerEvent = Rc::new(move |stir| listener(stir));
-        self.0.listeners.borrow_mut().insert(key.clone(), listener.clone());
-        PeerHandle { peer_group: self.clone(), key, listener }
+    /// Subscribes to the events of `key`. The handle replaces any earlier one for that key.
+    pub fn register(&self, key: Key, on_event: OnPeerEvent) -> PeerHandle {
+        // The address of this new `Rc` tells the handle whether it has been replaced.
+        let on_event: OnPeerEvent = Rc::new(move |event| on_event(event));
+        self.0.subscribers.borrow_mut().insert(key.clone(), on_event.clone());
+        PeerHandle { group: self.clone(), key, on_event }
     }
 
     pub fn leader_state(&self) -> LeaderState {
@@ -99,66 +94,56 @@ impl PeerGroup {
         self.0.leader_state.subscribe()
     }
 
-    /// Hands over the lead as soon as another replica can take it. Everything else goes on.
+    /// Releases the Lease as soon as another replica can take it. Everything else goes on.
     pub fn stop(&self) {
         self.with(Replica::stop);
-        self.wake_election();
+        self.0.wake_election.notify_one();
     }
 
     /// Gives back all shares. No request may be open, and none may come.
     pub async fn leave(&self) {
         self.with(Replica::leave);
-        tokio::time::sleep(FAREWELL).await;
+        tokio::time::sleep(LEAVE_GRACE).await;
     }
 
-    /// Runs `work`, and tells everyone whom its effects concern.
+    /// Runs `work`, and then notifies the revisions, watchers and sessions that it has affected.
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut Replica) -> R) -> R {
         let mut replica = self.replica();
         let result = work(&mut replica);
-        let listeners = self.0.listeners.borrow();
+        let subscribers = self.0.subscribers.borrow();
         while let Some(changes) = replica.take_changes() {
             if changes.all {
-                listeners.values().for_each(|listener| listener(PeerEvent::Changed));
+                subscribers.values().for_each(|on_event| on_event(PeerEvent::Changed));
             }
             for key in &changes.assigned {
-                match listeners.get(key) {
-                    Some(listener) => listener(PeerEvent::Changed),
+                match subscribers.get(key) {
+                    Some(on_event) => on_event(PeerEvent::Changed),
                     None => replica.withdraw(Instant::now(), key),
                 }
             }
-            let reported = changes.reported.iter().filter_map(|key| listeners.get(key));
-            reported.for_each(|listener| listener(PeerEvent::Reported));
+            let reported = changes.reported.iter().filter_map(|key| subscribers.get(key));
+            reported.for_each(|on_event| on_event(PeerEvent::Reported));
         }
         let leader_state = LeaderState::of(&replica);
-        self.0.leader_state.send_if_modified(|old| std::mem::replace(old, leader_state) != *old);
-        self.0.stirred.notify_waiters();
+        if *self.0.leader_state.borrow() != leader_state {
+            self.0.leader_state.send_replace(leader_state);
+        }
+        self.0.changed.notify_waiters();
         result
     }
 
-    /// For work that concerns nobody else.
+    /// Borrows the replica for work that nobody needs to be notified of.
     pub(super) fn replica(&self) -> RefMut<'_, Replica> {
         self.0.replica.borrow_mut()
     }
-
-    pub(super) fn stirred(&self) -> &Notify {
-        &self.0.stirred
-    }
-
-    /// Has the Lease looked at now.
-    pub(super) fn wake_election(&self) {
-        self.0.election.notify_one();
-    }
-
-    pub(super) async fn election_called(&self) {
-        self.0.election.notified().await;
-    }
 }
 
-/// One revision's place in a team. Dropping it tells the leader that the revision has no gate here.
+/// One revision's handle on its group. Dropping it tells the leader that the revision has no gate
+/// here.
 pub struct PeerHandle {
-    peer_group: PeerGroup,
+    group: PeerGroup,
     key: Key,
-    listener: OnPeerEvent,
+    on_event: OnPeerEvent,
 }
 
 impl PeerHandle {
@@ -166,34 +151,34 @@ impl PeerHandle {
         &self.key
     }
 
-    /// For one step of the revision, which must end with [`PeerHandle::with`] and must not wait.
+    /// Borrows the replica for one reconcile, which must not await and must end with
+    /// [`Self::with`].
     pub fn replica(&self) -> RefMut<'_, Replica> {
-        self.peer_group.replica()
+        self.group.replica()
     }
 
-    /// Runs `work`, and tells everyone whom its effects concern.
     pub fn with<R>(&self, work: impl FnOnce(&mut Replica, &Key) -> R) -> R {
-        self.peer_group.with(|replica| work(replica, &self.key))
+        self.group.with(|replica| work(replica, &self.key))
     }
 
-    /// Goes on alone if a later link speaks for its key.
+    /// Moves to a group of one if a later handle has taken over this key.
     pub fn detach_if_replaced(&mut self) {
-        if self.is_displaced() {
-            *self = PeerGroup::alone().register(self.key.clone(), self.listener.clone());
+        if self.is_replaced() {
+            *self = PeerGroup::alone().register(self.key.clone(), self.on_event.clone());
         }
     }
 
-    fn is_displaced(&self) -> bool {
-        let listeners = self.peer_group.0.listeners.borrow();
-        listeners.get(&self.key).is_none_or(|current| !Rc::ptr_eq(current, &self.listener))
+    fn is_replaced(&self) -> bool {
+        let subscribers = self.group.0.subscribers.borrow();
+        subscribers.get(&self.key).is_none_or(|current| !Rc::ptr_eq(current, &self.on_event))
     }
 }
 
 impl Drop for PeerHandle {
     fn drop(&mut self) {
-        if !self.is_displaced() {
-            self.peer_group.0.listeners.borrow_mut().remove(&self.key);
-            self.peer_group.with(|replica| replica.withdraw(Instant::now(), &self.key));
+        if !self.is_replaced() {
+            self.group.0.subscribers.borrow_mut().remove(&self.key);
+            self.group.with(|replica| replica.withdraw(Instant::now(), &self.key));
         }
     }
 }

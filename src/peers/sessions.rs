@@ -1,7 +1,8 @@
-//! The two ends of a session: the leader's, which calls, and the member's, which answers.
+//! The two ends of a session. The leader connects, and the member accepts.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -18,119 +19,95 @@ use super::tls::Credentials;
 use crate::shares::{Name, SESSION_TIMEOUT};
 use crate::sync::{Task, spawn_scoped};
 
-const REDIAL: Duration = Duration::from_millis(200);
-/// Connections that have yet to show a certificate. A new one pushes out the oldest.
-const STRANGERS: usize = 64;
-/// A member that has just started or ended cannot be reached for a moment, which is no news.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// This pause does not back off, because a new leader grants nothing until it has reached everyone.
+const RETRY_PERIOD: Duration = Duration::from_millis(200);
+/// At most this many connections may be in their handshake. A new one closes the oldest.
+const MAX_HANDSHAKES: usize = 64;
+/// A member that has just started or ended is unreachable for a moment, which deserves no warning.
+const WARN_AFTER: Duration = Duration::from_secs(5);
 
 /// The leader's first message.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
     pub epoch: u64,
     pub from: Name,
-    /// Pods take over each other's addresses.
+    /// The member checks this name, because a pod may have taken over another's address.
     pub to: Name,
 }
 
-/// Answers every call that comes to `listener`.
-pub(super) async fn answer(
-    peer_group: PeerGroup,
-    credentials: Rc<Credentials>,
-    listener: TcpListener,
-) {
-    let mut strangers = VecDeque::new();
+pub(super) async fn accept(group: PeerGroup, credentials: Rc<Credentials>, listener: TcpListener) {
+    let mut handshakes = VecDeque::new();
     loop {
         let Ok((tcp, from)) = listener.accept().await else {
-            sleep(REDIAL).await;
+            sleep(RETRY_PERIOD).await;
             continue;
         };
-        let (peer_group, credentials) = (peer_group.clone(), credentials.clone());
-        strangers.truncate(STRANGERS - 1);
-        strangers.push_front(spawn_scoped(async move {
-            if let Err(error) = greet(peer_group, &credentials, tcp).await {
+        let (group, credentials) = (group.clone(), credentials.clone());
+        handshakes.truncate(MAX_HANDSHAKES - 1);
+        handshakes.push_front(spawn_scoped(async move {
+            if let Err(error) = follow(group, &credentials, tcp).await {
                 debug!(%from, "refused a connection on the peer port: {error}");
             }
         }));
-        // A burst must not push out callers before they have had a turn.
+        // A burst of connections must not close a handshake before its task has run.
         tokio::task::yield_now().await;
     }
 }
 
-async fn greet(
-    peer_group: PeerGroup,
-    credentials: &Credentials,
-    tcp: TcpStream,
-) -> Result<(), ChannelError> {
+/// Completes the handshake, and starts the member's end of a session in a task of its own.
+async fn follow(group: PeerGroup, tls: &Credentials, tcp: TcpStream) -> Result<(), ChannelError> {
     tcp.set_nodelay(true)?;
-    let stream = timeout(SESSION_TIMEOUT, credentials.accept(tcp)).await??;
-    let (mut incoming, mut outgoing) = channel::open(stream);
-    let Hello { epoch, from, to } = incoming.receive().await?;
-    let session = peer_group.with(|replica| {
-        (*replica.name() == to).then(|| replica.accept_session(Instant::now(), epoch, &from))?
-    });
+    let mut halves = channel::open(timeout(SESSION_TIMEOUT, tls.accept(tcp)).await??);
+    let Hello { epoch, from, to } = halves.0.receive().await?;
+    if *group.replica().name() != to {
+        return Err(ChannelError::Closed);
+    }
+    let session = group.with(|replica| replica.accept_session(Instant::now(), epoch, &from));
     let session = session.ok_or(ChannelError::Closed)?;
     info!(leader = %from, epoch, "following");
     spawn_local(async move {
-        let hear = |message| {
-            peer_group.with(|replica| replica.receive_from_leader(Instant::now(), session, message))
+        let receive = |message| {
+            group.with(|replica| replica.receive_from_leader(Instant::now(), session, message));
         };
-        let end = tokio::select! {
-            end = incoming.each(hear) => end,
-            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().messages_for_leader(session)) => end,
-        };
+        let take = || group.replica().messages_for_leader(session);
+        let Err(end) = channel::exchange(halves, &group.0.changed, receive, take).await;
         debug!(leader = %from, "the session ended: {end}");
-        peer_group.with(|replica| replica.close_session(session));
-        peer_group.wake_election();
+        group.with(|replica| replica.close_session(session));
+        group.0.wake_election.notify_one();
     });
     Ok(())
 }
 
-/// Keeps calling one member during one term, until it is dropped.
+/// Keeps the leader connected to one member during one epoch.
 pub(super) struct Dialer {
     pub address: SocketAddr,
-    in_session: Rc<Cell<bool>>,
-    _task: Task,
+    /// While this is true, the dialer may be stopped only if this replica stops leading too.
+    pub in_session: Cell<bool>,
+    hello: Hello,
 }
 
 impl Dialer {
     pub fn start(
-        peer_group: PeerGroup,
-        credentials: Rc<Credentials>,
-        call: Hello,
+        group: PeerGroup,
+        tls: Rc<Credentials>,
+        hello: Hello,
         address: SocketAddr,
-    ) -> Self {
-        let in_session = Rc::new(Cell::new(false));
-        let line = Line { peer_group, credentials, call, address, in_session: in_session.clone() };
-        Self { address, in_session, _task: spawn_scoped(line.run()) }
+    ) -> (Rc<Self>, Task) {
+        let dialer = Rc::new(Self { address, in_session: Cell::new(false), hello });
+        (dialer.clone(), spawn_scoped(async move { dialer.run(&group, &tls).await }))
     }
 
-    /// While it is, it may be dropped only along with its term.
-    pub fn is_in_session(&self) -> bool {
-        self.in_session.get()
-    }
-}
-
-struct Line {
-    peer_group: PeerGroup,
-    credentials: Rc<Credentials>,
-    call: Hello,
-    address: SocketAddr,
-    in_session: Rc<Cell<bool>>,
-}
-
-impl Line {
-    async fn run(self) {
-        let (term, member) = (self.call.epoch, &self.call.to);
-        let mut complain_at = Some(Instant::now() + PATIENCE);
-        while self.peer_group.replica().leader_epoch() == Some(term) {
-            let Err(error) = self.converse().await;
-            self.peer_group.with(|replica| replica.disconnect(term, member));
+    async fn run(&self, group: &PeerGroup, tls: &Credentials) {
+        let (epoch, member) = (self.hello.epoch, &self.hello.to);
+        let mut warn_at = Some(Instant::now() + WARN_AFTER);
+        while group.replica().leader_epoch() == Some(epoch) {
+            let Err(error) = self.lead(group, tls).await;
+            group.with(|replica| replica.disconnect(epoch, member));
             if self.in_session.replace(false) {
                 debug!(%member, "the session ended: {error}");
-                complain_at = Some(Instant::now() + PATIENCE);
-                self.peer_group.wake_election();
-            } else if complain_at.take_if(|at| Instant::now() >= *at).is_some() {
+                warn_at = Some(Instant::now() + WARN_AFTER);
+                group.0.wake_election.notify_one();
+            } else if warn_at.take_if(|at| Instant::now() >= *at).is_some() {
                 warn!(
                     %member,
                     "cannot reach this replica at {}: {error}; check that replicas may connect to \
@@ -138,28 +115,26 @@ impl Line {
                     self.address
                 );
             }
-            sleep(REDIAL).await;
+            sleep(RETRY_PERIOD).await;
         }
     }
 
-    async fn converse(&self) -> Result<std::convert::Infallible, ChannelError> {
-        let (peer_group, term, member) = (&self.peer_group, self.call.epoch, &self.call.to);
+    /// Runs the leader's end of one session.
+    async fn lead(&self, group: &PeerGroup, tls: &Credentials) -> Result<Infallible, ChannelError> {
+        let (epoch, member) = (self.hello.epoch, &self.hello.to);
         let connect = async {
             let tcp = TcpStream::connect(self.address).await?;
             tcp.set_nodelay(true)?;
-            self.credentials.connect(tcp).await
+            tls.connect(tcp).await
         };
-        let (mut incoming, mut outgoing) = channel::open(timeout(SESSION_TIMEOUT, connect).await??);
-        outgoing.send(&[&self.call]).await?;
-        peer_group.with(|replica| replica.connect(term, member));
-        let hear = |message| {
+        let mut halves = channel::open(timeout(SESSION_TIMEOUT, connect).await??);
+        halves.1.send(&[&self.hello]).await?;
+        group.with(|replica| replica.connect(epoch, member));
+        let receive = |message| {
             self.in_session.set(true);
-            peer_group
-                .with(|replica| replica.receive_from_member(Instant::now(), term, member, message));
+            group.with(|leader| leader.receive_from_member(Instant::now(), epoch, member, message));
         };
-        Err(tokio::select! {
-            end = incoming.each(hear) => end,
-            end = outgoing.pump(peer_group.stirred(), || peer_group.replica().messages_for_member(term, member)) => end,
-        })
+        let take = || group.replica().messages_for_member(epoch, member);
+        channel::exchange(halves, &group.0.changed, receive, take).await
     }
 }

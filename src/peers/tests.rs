@@ -6,6 +6,7 @@ use std::time::Duration;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, RootCertStore};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -19,7 +20,7 @@ use super::sessions::{Dialer, Hello};
 use super::*;
 use crate::app::{Load, PodId};
 use crate::cluster::{Lease, Member};
-use crate::shares::{Key, LEASE, MemberStatus, Report};
+use crate::shares::{Key, LEASE, LeaderMessage, MemberMessage, MemberStatus, Report};
 use crate::tls::tls_provider;
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -51,28 +52,28 @@ impl Authority {
     }
 }
 
-/// The replica `b`, which has read the Lease at epoch 1.
+/// Starts the replica `b`, which has read the Lease at epoch 1.
 async fn member(credentials: Rc<Credentials>) -> (PeerGroup, SocketAddr) {
-    let peer_group = PeerGroup::new(Replica::new("b".into()));
-    peer_group.with(|replica| replica.observe_epoch(1));
+    let group = PeerGroup::new(Replica::new("b".into()));
+    group.with(|replica| replica.observe_epoch(1));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    spawn_local(sessions::answer(peer_group.clone(), credentials, listener));
-    spawn_local(heartbeat(peer_group.clone()));
-    (peer_group, address)
+    spawn_local(sessions::accept(group.clone(), credentials, listener));
+    spawn_local(heartbeat(group.clone()));
+    (group, address)
 }
 
-fn call(epoch: u64, to: &str) -> Hello {
+fn hello(epoch: u64, to: &str) -> Hello {
     Hello { epoch, from: "a".into(), to: to.into() }
 }
 
-/// The replica `a`, which leads at epoch 1 and calls `b`.
-fn leader(credentials: Rc<Credentials>, address: SocketAddr) -> (PeerGroup, Dialer) {
-    let peer_group = PeerGroup::new(Replica::new("a".into()));
+/// Starts the replica `a`, which leads at epoch 1 and connects to `b`.
+fn leader(credentials: Rc<Credentials>, address: SocketAddr) -> (PeerGroup, crate::sync::Task) {
+    let group = PeerGroup::new(Replica::new("a".into()));
     let pod_list = ["a", "b"].map(|name| MemberStatus { name: name.into(), ready: true });
-    peer_group.with(|replica| replica.lead(Instant::now(), 1, &pod_list));
-    spawn_local(heartbeat(peer_group.clone()));
-    (peer_group.clone(), Dialer::start(peer_group, credentials, call(1, "b"), address))
+    group.with(|replica| replica.lead(Instant::now(), 1, &pod_list));
+    spawn_local(heartbeat(group.clone()));
+    (group.clone(), Dialer::start(group, credentials, hello(1, "b"), address).1)
 }
 
 async fn until(holds: impl Fn() -> bool) {
@@ -84,12 +85,19 @@ async fn until(holds: impl Fn() -> bool) {
     timeout(Duration::from_secs(60), wait).await.unwrap();
 }
 
-/// Makes a call, and gives whether the member said anything.
-async fn is_answered(
+/// The clock runs again afterwards, since a paused one would skip ahead while a socket is awaited.
+async fn pass_reload_period() {
+    tokio::time::pause();
+    tokio::time::advance(tls::RELOAD_PERIOD).await;
+    tokio::time::resume();
+}
+
+/// Connects as a leader, and returns whether the member sent anything.
+async fn gets_response(
     address: SocketAddr,
     trusted: &Authority,
     identity: Option<(rcgen::Certificate, KeyPair)>,
-    call: Hello,
+    hello: Hello,
 ) -> bool {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.0.der().clone()).unwrap();
@@ -108,11 +116,11 @@ async fn is_answered(
         TlsConnector::from(Arc::new(config)).connect(tls::NAME.try_into().unwrap(), tcp);
     let Ok(stream) = connecting.await else { return false };
     let (mut incoming, mut outgoing) = channel::open(stream);
-    outgoing.send(&[call]).await.is_ok() && incoming.receive::<serde_json::Value>().await.is_ok()
+    outgoing.send(&[hello]).await.is_ok() && incoming.receive::<Value>().await.is_ok()
 }
 
 #[tokio::test]
-async fn a_member_is_welcomed_gets_its_share_and_gives_it_back_on_leaving() {
+async fn a_member_joins_gets_its_share_and_gives_it_back_on_leaving() {
     let test = async {
         let (credentials, _folder) = Authority::new().credentials();
         let (member, address) = member(credentials.clone()).await;
@@ -121,25 +129,25 @@ async fn a_member_is_welcomed_gets_its_share_and_gives_it_back_on_leaving() {
         assert_eq!(member.leader_state().leader.as_deref(), Some("a"));
 
         let pod = PodId("pod".into());
-        let ask = |peer_group: &PeerGroup| {
-            let stirred = Rc::new(Cell::new(false));
-            let flag = stirred.clone();
-            let link = peer_group.register(Key("shop".into()), Rc::new(move |_| flag.set(true)));
+        let ask = |group: &PeerGroup| {
+            let notified = Rc::new(Cell::new(false));
+            let flag = notified.clone();
+            let handle = group.register(Key("shop".into()), Rc::new(move |_| flag.set(true)));
             let load = Load { held: 1, ..Load::default() };
-            link.with(|replica, key| {
+            handle.with(|replica, key| {
                 replica.submit_report(
                     Instant::now(),
                     key,
                     Report { load, limit: 1, usable: vec![pod.clone()], ..Report::default() },
                 )
             });
-            (link, stirred)
+            (handle, notified)
         };
-        let shares = |link: &PeerHandle| {
-            link.replica().effective_assignment(Instant::now(), link.key()).shares
+        let shares = |handle: &PeerHandle| {
+            handle.replica().effective_assignment(Instant::now(), handle.key()).shares
         };
-        let (first, stirred) = ask(&member);
-        until(|| stirred.get()).await;
+        let (first, notified) = ask(&member);
+        until(|| notified.get()).await;
         assert_eq!(shares(&first), [(pod.clone(), 1)]);
         let (second, _) = ask(&leader);
         assert_eq!(shares(&second), []);
@@ -154,21 +162,24 @@ async fn only_a_replicas_certificate_gets_an_answer() {
     let test = async {
         let (ours, other) = (Authority::new(), Authority::new());
         let (credentials, _folder) = ours.credentials();
-        let (peer_group, address) = member(credentials).await;
+        let (group, address) = member(credentials).await;
         for identity in [None, Some(other.issue(tls::NAME)), Some(ours.issue("shop"))] {
-            assert!(!is_answered(address, &ours, identity, call(9, "b")).await);
+            assert!(!gets_response(address, &ours, identity, hello(9, "b")).await);
         }
         let mut plain = TcpStream::connect(address).await.unwrap();
         plain.write_all(b"{\"epoch\":9,\"from\":\"a\",\"to\":\"b\"}\n").await.unwrap();
         let mut answer = Vec::new();
         let _reset_or_closed = plain.read_to_end(&mut answer).await;
         assert!(answer.len() <= 7, "more than a TLS alert: {answer:?}");
-        assert_eq!(peer_group.replica().epoch(), Some(1));
+        assert_eq!(group.replica().epoch(), Some(1));
 
-        // Nor does a call from an earlier leader, or for the pod that had this address before.
-        for (call, wanted) in [(call(0, "b"), false), (call(1, "c"), false), (call(1, "b"), true)] {
+        // An earlier leader gets no response either, nor does one that wants the pod that had this
+        // address before.
+        for (hello, wanted) in
+            [(hello(0, "b"), false), (hello(1, "c"), false), (hello(1, "b"), true)]
+        {
             let identity = Some(ours.issue(tls::NAME));
-            assert_eq!(is_answered(address, &ours, identity, call).await, wanted);
+            assert_eq!(gets_response(address, &ours, identity, hello).await, wanted);
         }
     };
     LocalSet::new().run_until(test).await;
@@ -197,14 +208,15 @@ async fn new_certificates_are_taken_up_and_broken_ones_are_not() {
         let (credentials, folder) = old.credentials();
         let (member, address) = member(credentials).await;
         std::fs::write(folder.path().join("tls.key"), "half a key").unwrap();
-        sleep(Duration::from_millis(600)).await;
-        assert!(is_answered(address, &old, Some(old.issue(tls::NAME)), call(1, "b")).await);
+        pass_reload_period().await;
+        assert!(gets_response(address, &old, Some(old.issue(tls::NAME)), hello(1, "b")).await);
 
         let (credentials, _folder) = new.credentials();
         let _leader = leader(credentials, address);
         new.fill(folder.path(), tls::NAME);
+        pass_reload_period().await;
         until(|| member.leader_state().joined).await;
-        assert!(!is_answered(address, &new, Some(old.issue(tls::NAME)), call(1, "b")).await);
+        assert!(!gets_response(address, &new, Some(old.issue(tls::NAME)), hello(1, "b")).await);
     };
     LocalSet::new().run_until(test).await;
 }
@@ -228,9 +240,9 @@ fn unusable_certificates_are_refused_by_the_name_of_the_file() {
 async fn no_message_is_too_long_and_no_wait_is_endless() {
     let (near, mut far) = tokio::io::duplex(1 << 16);
     let (mut incoming, mut outgoing) = channel::open(near);
-    assert!(matches!(incoming.receive::<u8>().await, Err(ChannelError::Silent(_))));
+    assert!(matches!(incoming.receive::<u8>().await, Err(ChannelError::TimedOut(_))));
     let unread = outgoing.send(&["x".repeat(1 << 17)]).await;
-    assert!(matches!(unread, Err(ChannelError::Silent(_))));
+    assert!(matches!(unread, Err(ChannelError::TimedOut(_))));
     tokio::spawn(async move { far.write_all(&vec![b' '; MAX_MESSAGE_BYTES as usize + 1]).await });
     assert!(matches!(incoming.receive::<u8>().await, Err(ChannelError::TooLong)));
 }
@@ -239,6 +251,28 @@ async fn no_message_is_too_long_and_no_wait_is_endless() {
 fn a_report_from_another_version_is_understood() {
     let report: Report = serde_json::from_str(r#"{"limit": 3, "fromTheFuture": [1]}"#).unwrap();
     assert_eq!(report, Report { limit: 3, ..Report::default() });
+}
+
+#[test]
+fn messages_keep_the_names_that_released_versions_use() {
+    fn reads_back<T: serde::Serialize + serde::de::DeserializeOwned>(json: Value) {
+        let message: T = serde_json::from_value(json.clone()).unwrap();
+        assert_eq!(serde_json::to_value(message).unwrap(), json);
+    }
+    let report = json!({
+        "load": Load::default(), "sample": null, "limit": 2, "usable": ["pod"], "waking": true,
+        "shares": [["pod", 1]], "seen": 7,
+    });
+    let assignment = json!({
+        "seq": 7, "shares": [["pod", 1]], "departed": ["old"],
+        "verdict": {"desired": 1, "reason": "load", "failed": true, "draining": ["pod"]},
+    });
+    reads_back::<Hello>(json!({"epoch": 1, "from": "a", "to": "b"}));
+    reads_back::<MemberMessage>(json!({"Report": ["shop", report]}));
+    reads_back::<MemberMessage>(json!({"Beat": {"stopping": true}}));
+    reads_back::<MemberMessage>(json!("Farewell"));
+    reads_back::<LeaderMessage>(json!({"Order": ["shop", assignment]}));
+    reads_back::<LeaderMessage>(json!({"Beat": {"settled": true}}));
 }
 
 #[test]

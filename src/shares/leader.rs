@@ -1,80 +1,47 @@
-//! The leader's side: who the members are, and what each is owed.
+//! The leader's side of the protocol: who the members are, and what must be sent to each.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::account::RevisionShares;
-use super::{GroupLoad, Key, LeaderMessage, MemberMessage, Name, Report, ScaleDecision, WRITE_OFF};
+use super::peer::{MemberStatus, Peer, Peers};
+use super::revision::RevisionShares;
+use super::{Key, LeaderMessage, MemberMessage, Name, Report, ScaleDecision, WRITE_OFF_AFTER};
 use crate::app::Pod;
-
-/// Two beats have been missed.
-const SILENCE: Duration = Duration::from_millis(2500);
-
-/// One of wakegate's pods whose process is running, as Kubernetes has it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MemberStatus {
-    pub name: Name,
-    pub ready: bool,
-}
-
-/// The members that may hold shares or send requests.
-pub(super) type Peers = BTreeMap<Name, Peer>;
-
-pub(super) struct Peer {
-    /// `None` for the leader itself.
-    heard: Option<Instant>,
-    /// It has opened a session with this leader, at some time.
-    reported: bool,
-    linked: bool,
-    stopping: bool,
-    unsent: BTreeSet<Key>,
-    heartbeat_due: bool,
-}
-
-impl Peer {
-    fn new(heard: Option<Instant>, linked: bool) -> Self {
-        let unsent = BTreeSet::new();
-        Self { heard, reported: linked, linked, stopping: false, unsent, heartbeat_due: linked }
-    }
-
-    pub fn is_present(&self, now: Instant) -> bool {
-        self.linked && self.heard.is_none_or(|heard| now < heard + SILENCE)
-    }
-}
 
 pub(super) struct Leader {
     name: Name,
-    peers: Peers,
-    /// The reports of sessions that are still opening.
+    pub peers: Peers,
+    /// The reports of a session that is opening are kept here until its first heartbeat.
     opening: BTreeMap<Name, BTreeMap<Key, Report>>,
-    accounts: BTreeMap<Key, RevisionShares>,
+    pub revisions: BTreeMap<Key, RevisionShares>,
     seq: u64,
-    /// The revisions that other members have said something new about.
+    /// Other members have reported something new about these revisions.
     pub changes: BTreeSet<Key>,
 }
 
 impl Leader {
-    /// `pod_list` must have been read after the term began. A replica that starts later has followed no
-    /// earlier leader, so nothing waits for it.
-    pub fn new(now: Instant, name: Name, pod_list: &[MemberStatus]) -> Self {
-        let names = pod_list.iter().map(|pod| &pod.name).chain([&name]);
-        let peers = names.map(|name| (name.clone(), Peer::new(Some(now), false))).collect();
-        let (opening, accounts, changes) = Default::default();
-        Self { name, peers, opening, accounts, seq: 0, changes }
+    /// `pods` must have been listed after the Lease was taken. A replica that starts later has
+    /// followed no earlier leader, so nothing waits for it.
+    pub fn new(now: Instant, name: Name, pods: &[MemberStatus]) -> Self {
+        let names = pods.iter().map(|pod| &pod.name).chain([&name]);
+        let awaited = || Peer { heard: Some(now), ..Peer::default() };
+        let peers = names.map(|name| (name.clone(), awaited())).collect();
+        let (opening, revisions, changes) = Default::default();
+        Self { name, peers, opening, revisions, seq: 0, changes }
     }
 
-    /// Writes off the members that have ended, going by a `pod_list` that was asked for at `asked`.
-    pub fn remove_gone_members(
+    /// Writes off the members that have ended, going by `pods`, which was requested at `listed_at`.
+    pub fn write_off_gone(
         &mut self,
         now: Instant,
-        asked: Instant,
-        pod_list: &[MemberStatus],
+        listed_at: Instant,
+        pods: &[MemberStatus],
     ) -> Vec<Name> {
         let is_gone = |(name, peer): &(&Name, &Peer)| {
-            let Some(heard) = peer.heard.filter(|_| !peer.linked) else { return false };
-            match pod_list.iter().find(|pod| pod.name == **name) {
-                None => heard < asked,
-                Some(pod) => !pod.ready && asked >= heard + WRITE_OFF,
+            let Some(heard) = peer.heard.filter(|_| !peer.connected) else { return false };
+            match pods.iter().find(|pod| pod.name == **name) {
+                None => heard < listed_at,
+                Some(pod) => !pod.ready && listed_at >= heard + WRITE_OFF_AFTER,
             }
         };
         let gone: Vec<_> = self.peers.iter().filter(is_gone).map(|(n, _)| n.clone()).collect();
@@ -87,31 +54,30 @@ impl Leader {
         self.opening.insert(name.clone(), BTreeMap::new());
     }
 
-    /// The member keeps what it holds.
+    /// The member keeps its shares, because it may still be using them.
     pub fn disconnect(&mut self, name: &Name) {
         self.opening.remove(name);
         if let Some(peer) = self.peers.get_mut(name) {
-            peer.linked = false;
+            peer.connected = false;
         }
     }
 
-    pub fn hear(&mut self, now: Instant, from: &Name, message: MemberMessage) {
-        match (self.opening.get_mut(from), &message) {
-            (Some(reports), MemberMessage::Report(key, report)) => {
-                reports.insert(key.clone(), (**report).clone());
+    pub fn receive(&mut self, now: Instant, from: &Name, message: MemberMessage) {
+        if let Some(reports) = self.opening.get_mut(from) {
+            if let MemberMessage::Report(key, report) = message {
+                reports.insert(key, *report);
                 return;
             }
-            (Some(_), _) => self.join(now, from),
-            (None, _) => {}
+            self.join(now, from);
         }
-        let Some(peer) = self.peers.get_mut(from).filter(|peer| peer.linked) else { return };
+        let Some(peer) = self.peers.get_mut(from).filter(|peer| peer.connected) else { return };
         peer.heard = peer.heard.map(|_| now);
         match message {
             MemberMessage::Heartbeat { stopping } => peer.stopping = stopping,
             MemberMessage::Leave => self.write_off(now, from),
             MemberMessage::Report(key, report) => {
-                self.accounts.entry(key.clone()).or_default().report(now, from, *report);
-                self.review(now, &key, false);
+                self.revisions.entry(key.clone()).or_default().report(now, from, *report);
+                self.rebalance(now, &key, false);
                 if *from != self.name {
                     self.changes.insert(key);
                 }
@@ -119,12 +85,13 @@ impl Leader {
         }
     }
 
-    /// What is to be sent to a member now.
-    pub fn say(&mut self, to: &Name) -> Vec<LeaderMessage> {
+    pub fn take_messages(&mut self, to: &Name) -> Vec<LeaderMessage> {
         let settled = self.is_settled();
-        let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.linked) else { return vec![] };
+        let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.connected) else {
+            return vec![];
+        };
         let assignments = std::mem::take(&mut peer.unsent).into_iter().map(|key| {
-            let assignment = self.accounts.get(&key).map(|account| account.assignment(to));
+            let assignment = self.revisions.get(&key).map(|revision| revision.assignment(to));
             LeaderMessage::Assignment(key, assignment.unwrap_or_default())
         });
         let heartbeat =
@@ -132,119 +99,98 @@ impl Leader {
         assignments.chain(heartbeat).collect()
     }
 
-    pub fn has_to_say(&self, to: &Name) -> bool {
-        let owed = |peer: &Peer| peer.heartbeat_due || !peer.unsent.is_empty();
-        self.peers.get(to).is_some_and(|peer| peer.linked && owed(peer))
-    }
-
-    pub fn tick(&mut self, now: Instant) {
-        self.peers.values_mut().for_each(|peer| peer.heartbeat_due = true);
-        self.keys().iter().for_each(|key| self.review(now, key, true));
-    }
-
-    /// Comes before each verdict that was reached on `pods`.
+    /// This must be called before each decision that was reached on `pods` is published.
     pub fn note_departures(&mut self, key: &Key, pods: &[Pod]) {
-        if self.accounts.get_mut(key).is_some_and(|account| account.note_departures(pods)) {
-            tell_all(&mut self.peers, key);
+        if self.revisions.get_mut(key).is_some_and(|revision| revision.note_departures(pods)) {
+            send_to_all(&mut self.peers, key);
         }
     }
 
     pub fn publish_decision(&mut self, now: Instant, key: &Key, decision: Option<ScaleDecision>) {
-        if decision.is_none() && !self.accounts.contains_key(key) {
+        if decision.is_none() && !self.revisions.contains_key(key) {
             return;
         }
         self.seq += 1;
-        let account = self.accounts.entry(key.clone()).or_default();
-        if account.publish_decision(now, &self.peers, decision, self.seq) {
-            tell_all(&mut self.peers, key);
+        let revision = self.revisions.entry(key.clone()).or_default();
+        if revision.set_decision(now, &self.peers, decision, self.seq) {
+            send_to_all(&mut self.peers, key);
         }
-        if account.tidy() {
-            self.accounts.remove(key);
-        }
-    }
-
-    pub fn group_load(&self, now: Instant, key: &Key, group_load: &mut GroupLoad) {
-        if let Some(account) = self.accounts.get(key) {
-            account.group_load(now, &self.name, group_load);
+        if revision.prune() {
+            self.revisions.remove(key);
         }
     }
 
-    /// The members that are not being heard.
+    /// Returns the members that are not being heard.
     pub fn missing(&self, now: Instant) -> impl Iterator<Item = &Name> {
-        self.peers.iter().filter(move |(_, peer)| !peer.is_present(now)).map(|(name, _)| name)
+        self.peers.iter().filter(move |(_, peer)| !peer.is_responsive(now)).map(|(name, _)| name)
     }
 
-    pub fn members(&self) -> usize {
-        self.peers.len()
-    }
-
-    /// Whether another member could take over, and stay.
+    /// Returns whether another member could take over and is not itself stopping.
     pub fn has_successor(&self, now: Instant) -> bool {
-        let fit = |peer: &Peer| peer.heard.is_some() && peer.is_present(now) && !peer.stopping;
+        let fit = |peer: &Peer| peer.heard.is_some() && peer.is_responsive(now) && !peer.stopping;
         self.peers.values().any(fit)
     }
 
+    /// A leader has settled once every member has said what it holds. Until then it grants nothing.
     fn is_settled(&self) -> bool {
-        self.peers.values().all(|peer| peer.reported)
-    }
-
-    fn keys(&self) -> Vec<Key> {
-        self.accounts.keys().cloned().collect()
+        self.peers.values().all(|peer| peer.has_reported)
     }
 
     fn join(&mut self, now: Instant, name: &Name) {
         let mut reports = self.opening.remove(name).unwrap_or_default();
-        // Only a member that was waited for can have shares that no other has been given since.
+        // A member keeps shares from an earlier leader only if this leader was still waiting for
+        // it. Otherwise they may have been granted to another member since.
         let adopt = !self.is_settled() && self.peers.contains_key(name);
-        let mut peer = Peer::new((*name != self.name).then_some(now), true);
+        let heard = (*name != self.name).then_some(now);
+        let mut peer = Peer { heard, has_reported: true, connected: true, ..Peer::default() };
         for key in reports.keys() {
-            self.accounts.entry(key.clone()).or_default();
+            self.revisions.entry(key.clone()).or_default();
         }
         self.seq += 1;
-        for (key, account) in &mut self.accounts {
-            account.rejoin(now, name, reports.remove(key), adopt);
-            if account.reissue(now, name, self.seq) {
+        for (key, revision) in &mut self.revisions {
+            if revision.rejoin(now, name, reports.remove(key), adopt, self.seq) {
                 peer.unsent.insert(key.clone());
             }
         }
         self.peers.insert(name.clone(), peer);
-        self.review_all(now);
+        self.changes.extend(self.revisions.keys().cloned());
+        self.rebalance_all(now, false);
     }
 
     fn write_off(&mut self, now: Instant, name: &Name) {
         self.peers.remove(name);
-        self.accounts.values_mut().for_each(|account| account.write_off(name));
-        self.review_all(now);
+        self.revisions.values_mut().for_each(|revision| revision.write_off(name));
+        self.changes.extend(self.revisions.keys().cloned());
+        self.rebalance_all(now, false);
     }
 
-    /// After a change of members, which may have settled this leader.
-    fn review_all(&mut self, now: Instant) {
+    /// Rebalances every revision and sends each member a heartbeat, which says whether the leader
+    /// has settled. With `even_out`, it also evens out the spare permits.
+    pub fn rebalance_all(&mut self, now: Instant, even_out: bool) {
         self.peers.values_mut().for_each(|peer| peer.heartbeat_due = true);
-        for key in self.keys() {
-            self.review(now, &key, false);
-            self.changes.insert(key);
-        }
+        let keys: Vec<_> = self.revisions.keys().cloned().collect();
+        keys.iter().for_each(|key| self.rebalance(now, key, even_out));
     }
 
-    fn review(&mut self, now: Instant, key: &Key, level: bool) {
+    fn rebalance(&mut self, now: Instant, key: &Key, even_out: bool) {
         let settled = self.is_settled();
-        let Some(account) = self.accounts.get_mut(key) else { return };
-        if account.forget_departed() {
-            tell_all(&mut self.peers, key);
+        let Some(revision) = self.revisions.get_mut(key) else { return };
+        if revision.forget_departed() {
+            send_to_all(&mut self.peers, key);
         }
         if settled {
             self.seq += 1;
-            for name in account.allot(now, &self.peers, level, self.seq) {
+            for name in revision.rebalance(now, &self.peers, even_out, self.seq) {
                 self.peers.get_mut(&name).map(|peer| peer.unsent.insert(key.clone()));
             }
         }
-        if account.tidy() {
-            self.accounts.remove(key);
+        if revision.prune() {
+            self.revisions.remove(key);
         }
     }
 }
 
-fn tell_all(peers: &mut Peers, key: &Key) {
+fn send_to_all(peers: &mut Peers, key: &Key) {
     for peer in peers.values_mut() {
         peer.unsent.insert(key.clone());
     }

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 use crate::app::{Load, PodId, Sample, Scaling, WorkloadState};
 use crate::autoscaler::Plan;
 
-/// A replica: the name of its pod.
+/// A replica is known by the name of its pod.
 pub type Name = Arc<str>;
 
-/// One set of pods, by a name that every replica gives it.
+/// The name by which every replica knows one set of pods.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key(pub Arc<str>);
 
-/// From a member. A session opens with a report on everything it has, and then a beat.
+/// A member opens a session with a report on every revision that it has, and then a heartbeat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MemberMessage {
     Report(Key, Box<Report>),
@@ -27,43 +27,43 @@ pub enum MemberMessage {
     Heartbeat {
         stopping: bool,
     },
-    /// It has no request open and will take no other.
+    /// The member has no request open and will take no more.
     #[serde(rename = "Farewell")]
     Leave,
 }
 
-/// From the leader. A session opens with an order on everything that needs one, and then a beat.
+/// The leader opens a session with every assignment that the member needs, and then a heartbeat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LeaderMessage {
     #[serde(rename = "Order")]
     Assignment(Key, Assignment),
-    /// `settled` once the leader has heard every member, and so can give out shares.
+    /// `settled` is true once the leader has heard every member, and so can give out shares.
     #[serde(rename = "Beat")]
     Heartbeat { settled: bool },
 }
 
-/// One revision on one replica. It stands until the next.
+/// The state of one revision on one replica. It holds until the next report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// Read after the gate was given the order `acked`.
+    /// The load was read after the gate had been given the assignment `acked`.
     pub load: Load,
-    /// The latest, if any has been taken since the revision woke.
+    /// This is the latest sample, if one has been taken since the revision woke.
     pub sample: Option<Sample>,
-    /// The hard limit as this replica knows it; 0 is none.
+    /// This is the hard limit as the replica knows it, or 0 if there is none.
     pub limit: u32,
-    /// Under a limit, the pods that it would send to.
+    /// The replica would send to these pods. The list is empty if there is no limit.
     pub usable: Vec<PodId>,
-    /// It is raising the scale from zero, or has just done so.
+    /// The replica is raising the scale from zero, or has just done so.
     pub waking: bool,
-    /// The shares that its gate has.
+    /// The replica's gate has these shares, which came with the assignment whose `seq` is `acked`.
     pub shares: Vec<(PodId, u32)>,
     #[serde(rename = "seen")]
     pub acked: u64,
 }
 
 impl Report {
-    /// For a gate that has been given `workload` and `draining`, and has then been found to have `load`.
+    /// `load` must have been read after the gate was given `workload` and `draining`.
     pub fn new(
         load: Load,
         scaling: &Scaling,
@@ -78,14 +78,14 @@ impl Report {
         Self { load, limit, usable, ..Self::default() }
     }
 
-    /// Whether it says no more than having no report would.
+    /// Returns whether the report says no more than having no report would.
     pub(super) fn is_blank(&self) -> bool {
         let Self { load, waking, shares, .. } = self;
         load.pods.is_empty() && !load.calls_for_pods() && !waking && shares.is_empty()
     }
 
-    /// Without what changes by the mere passing of time.
-    pub(super) fn timeless(&self) -> Self {
+    /// Returns a copy without the values that change as time passes, for comparing two reports.
+    pub(super) fn without_ages(&self) -> Self {
         let mut report = self.clone();
         (report.load.idle_for, report.load.oldest_wait) = (Duration::ZERO, Duration::ZERO);
         report.sample = self.sample.map(|sample| match sample.concurrency {
@@ -96,16 +96,16 @@ impl Report {
     }
 }
 
-/// What one replica may do with one revision. It stands until the next.
+/// What one replica may do with one revision. It holds until the next assignment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Assignment {
-    /// Rises with each change of `shares` or of the draining pods, which must be acknowledged.
+    /// This rises with each change of `shares` or of the draining pods, which must be acknowledged.
     pub seq: u64,
     pub shares: Vec<(PodId, u32)>,
-    /// Drained pods that the leader has seen go, and that some replica's watch still shows.
+    /// The leader has seen these drained pods go, but some replica's watch still shows them.
     pub departed: Vec<PodId>,
-    /// `None` while the revision sleeps.
+    /// This is `None` while the revision sleeps.
     #[serde(rename = "verdict")]
     pub decision: Option<ScaleDecision>,
 }
@@ -121,7 +121,8 @@ pub struct ScaleDecision {
 }
 
 impl ScaleDecision {
-    /// `None` for a revision that sleeps or is never scaled, which every replica can see for itself.
+    /// Returns `None` for a revision that sleeps or is never scaled, which every replica can see
+    /// for itself.
     pub fn of(plan: &Plan) -> Option<Self> {
         let Plan { desired, explanation, failed, draining, .. } = plan;
         (plan.next.is_some() || !draining.is_empty()).then(|| Self {

@@ -1,4 +1,4 @@
-//! One replica: always a member, and at times the leader too, which it then follows without a wire.
+//! A replica is always a member. When it also leads, its two sides exchange messages in memory.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -12,49 +12,38 @@ use super::{
 use super::{LEASE, SESSION_TIMEOUT};
 use crate::app::{Load, Pod, Sample};
 
-/// The revisions that need a step.
+/// The revisions that need a reconcile.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// Every one does.
     pub all: bool,
-    /// Their terms have changed.
+    /// These revisions have a new assignment.
     pub assigned: BTreeSet<Key>,
-    /// Another member has reported on them.
+    /// Another member has reported on these revisions.
     pub reported: BTreeSet<Key>,
 }
 
+#[derive(Default)]
 pub struct Replica {
     name: Name,
-    /// The highest that it knows of. `None` until the Lease has been read.
+    /// This is the highest known epoch, or `None` until the Lease has been read.
     epoch: Option<u64>,
     member: Member,
     leader: Option<Leader>,
-    /// Until when no other replica can have taken the Lease. `None` where there is none.
+    /// No other replica can have taken the Lease before this time. A lone replica has no Lease.
     lease_valid_until: Option<Instant>,
-    /// Numbers the sessions with a leader, so that the messages of a former one are ignored.
+    /// Sessions with a leader are numbered, so that the messages of a former one are ignored.
     session: u64,
-    /// The other end of the last one.
-    followed: Name,
+    leader_name: Name,
     unready: bool,
     ticked: Option<Instant>,
 }
 
 impl Replica {
     pub fn new(name: Name) -> Self {
-        Self {
-            followed: name.clone(),
-            name,
-            epoch: None,
-            member: Member::default(),
-            leader: None,
-            lease_valid_until: None,
-            session: 0,
-            unready: false,
-            ticked: None,
-        }
+        Self { name, ..Self::default() }
     }
 
-    /// A leader with one member.
+    /// Makes a replica that leads a group of one.
     pub fn alone(now: Instant) -> Self {
         let mut replica = Self::new("".into());
         replica.lead(now, 0, &[]);
@@ -65,21 +54,21 @@ impl Replica {
         &self.name
     }
 
-    /// The leader, while it is being heard.
+    /// Returns the leader's name while the leader is being heard.
     pub fn leader(&self) -> Option<&Name> {
-        self.member.connected.then_some(&self.followed)
+        self.member.connected.then_some(&self.leader_name)
     }
 
     pub fn epoch(&self) -> Option<u64> {
         self.epoch
     }
 
-    /// The epoch in which it leads, if it does.
+    /// Returns the epoch in which this replica leads, if it does.
     pub fn leader_epoch(&self) -> Option<u64> {
         self.leader.as_ref().and(self.epoch)
     }
 
-    /// Whether it has been in a position to get shares. This is never taken back.
+    /// Returns whether this replica has ever heard a leader that could give it shares.
     pub fn has_joined(&self) -> bool {
         self.member.joined
     }
@@ -88,22 +77,22 @@ impl Replica {
         self.member.stopping
     }
 
-    /// Whether it leads, and no other replica can have taken the Lease.
+    /// Returns whether this replica leads and no other can have taken the Lease.
     pub fn holds_lease(&self, now: Instant) -> bool {
         self.leader.is_some() && self.lease_valid_until.is_none_or(|until| now < until)
     }
 
-    /// The members that it leads and does not hear.
+    /// Returns the members that this replica leads and does not hear.
     pub fn missing(&self, now: Instant) -> Vec<Name> {
         self.leader.iter().flat_map(|leader| leader.missing(now)).cloned().collect()
     }
 
-    /// Whether it should let go of the Lease: it is stopping, and someone can take over.
+    /// Returns whether this replica is stopping and another can take the Lease from it.
     pub fn should_hand_over(&self, now: Instant) -> bool {
         self.is_stopping() && self.leader.as_ref().is_some_and(|leader| leader.has_successor(now))
     }
 
-    /// Takes note of the epoch in the Lease, or in a call.
+    /// Takes note of an epoch from the Lease or from a leader, and resigns if it is a later one.
     pub fn observe_epoch(&mut self, epoch: u64) {
         if Some(epoch) > self.epoch {
             self.resign();
@@ -111,11 +100,11 @@ impl Replica {
         }
     }
 
-    /// Starts a term. `pod_list` must have been read after the Lease was taken.
-    pub fn lead(&mut self, now: Instant, epoch: u64, pod_list: &[MemberStatus]) {
+    /// Starts to lead. `pods` must have been listed after the Lease was taken.
+    pub fn lead(&mut self, now: Instant, epoch: u64, pods: &[MemberStatus]) {
         self.observe_epoch(epoch);
         if self.epoch == Some(epoch) && self.leader.is_none() {
-            let mut leader = Leader::new(now, self.name.clone(), pod_list);
+            let mut leader = Leader::new(now, self.name.clone(), pods);
             leader.connect(&self.name);
             self.leader = Some(leader);
             self.open_session(now, epoch, self.name.clone());
@@ -124,17 +113,16 @@ impl Replica {
         }
     }
 
-    /// Takes a `pod_list` that was asked for at `asked`, after which the Lease was found to be this
-    /// replica's until `until`. Gives the members that are written off.
+    /// Records that the Lease was renewed until `until`, after `pods` had been requested at
+    /// `listed_at`. Returns the members that are written off.
     pub fn renew(
         &mut self,
         now: Instant,
-        (asked, until): (Instant, Instant),
-        pod_list: &[MemberStatus],
+        (listed_at, until): (Instant, Instant),
+        pods: &[MemberStatus],
     ) -> Vec<Name> {
         self.lease_valid_until = Some(until);
-        let gone =
-            self.leader.as_mut().map(|leader| leader.remove_gone_members(now, asked, pod_list));
+        let gone = self.leader.as_mut().map(|leader| leader.write_off_gone(now, listed_at, pods));
         self.exchange(now);
         gone.unwrap_or_default()
     }
@@ -146,18 +134,18 @@ impl Replica {
         }
     }
 
-    /// Takes whether Kubernetes is known to call this replica not Ready.
+    /// Records whether Kubernetes is known to show this replica as not Ready.
     pub fn set_unready(&mut self, unready: bool) {
         self.unready = unready;
     }
 
-    /// To be called every [`HEARTBEAT`](super::HEARTBEAT).
+    /// This must be called every [`HEARTBEAT`](super::HEARTBEAT).
     pub fn tick(&mut self, now: Instant) {
-        self.notice_stall(now);
+        self.detect_freeze(now);
         self.ticked = Some(now);
-        self.member.heartbeat();
+        self.member.heartbeat_due = true;
         match &mut self.leader {
-            Some(leader) => leader.tick(now),
+            Some(leader) => leader.rebalance_all(now, true),
             None if (self.unready || self.member.stopping) && self.member.fence(now) => {
                 self.session += 1;
             }
@@ -168,18 +156,19 @@ impl Replica {
 
     pub fn stop(&mut self) {
         self.member.stopping = true;
-        self.member.heartbeat();
+        self.member.heartbeat_due = true;
     }
 
-    /// To be called once no request is open and none can come.
+    /// Gives back all shares. No request may be open, and none may come.
     pub fn leave(&mut self) {
         self.member.leaving = true;
-        self.member.heartbeat();
+        self.member.heartbeat_due = true;
     }
 
-    /// Takes a leader's call unless a later leader is known, and gives the session's number.
+    /// Accepts a leader unless a later one is known, and returns the session's number.
     pub fn accept_session(&mut self, now: Instant, epoch: u64, from: &Name) -> Option<u64> {
-        self.notice_stall(now);
+        self.detect_freeze(now);
+        // A replica that has not read the Lease cannot tell whether this leader is current.
         self.epoch?;
         self.observe_epoch(epoch);
         if self.epoch != Some(epoch) || self.leader.is_some() {
@@ -189,17 +178,16 @@ impl Replica {
         Some(self.session)
     }
 
-    /// The member's end of a session, until another has taken its place.
     pub fn receive_from_leader(&mut self, now: Instant, session: u64, message: LeaderMessage) {
-        self.notice_stall(now);
+        self.detect_freeze(now);
         if session == self.session {
-            self.member.hear(now, message);
+            self.member.receive(now, message);
         }
     }
 
-    /// `None` once the session is over.
+    /// Returns `None` once the session is over.
     pub fn messages_for_leader(&mut self, session: u64) -> Option<Vec<MemberMessage>> {
-        (session == self.session).then(|| self.member.say())
+        (session == self.session).then(|| self.member.take_messages())
     }
 
     pub fn close_session(&mut self, session: u64) {
@@ -209,9 +197,9 @@ impl Replica {
         }
     }
 
-    /// The leader's end of a session with `name`, which must be the only one.
-    pub fn connect(&mut self, term: u64, name: &Name) {
-        if let Some(leader) = self.leading(term) {
+    /// Opens the leader's end of a session with `name`. There must be no other session with it.
+    pub fn connect(&mut self, epoch: u64, name: &Name) {
+        if let Some(leader) = self.leading(epoch) {
             leader.connect(name);
         }
     }
@@ -219,52 +207,49 @@ impl Replica {
     pub fn receive_from_member(
         &mut self,
         now: Instant,
-        term: u64,
+        epoch: u64,
         name: &Name,
         message: MemberMessage,
     ) {
-        self.notice_stall(now);
-        if let Some(leader) = self.leading(term) {
-            leader.hear(now, name, message);
+        self.detect_freeze(now);
+        if let Some(leader) = self.leading(epoch) {
+            leader.receive(now, name, message);
         }
         self.exchange(now);
     }
 
-    /// `None` once the term is over.
-    pub fn messages_for_member(&mut self, term: u64, name: &Name) -> Option<Vec<LeaderMessage>> {
-        self.leading(term).map(|leader| leader.say(name))
+    /// Returns `None` once this replica no longer leads in `epoch`.
+    pub fn messages_for_member(&mut self, epoch: u64, name: &Name) -> Option<Vec<LeaderMessage>> {
+        self.leading(epoch).map(|leader| leader.take_messages(name))
     }
 
-    pub fn disconnect(&mut self, term: u64, name: &Name) {
-        if let Some(leader) = self.leading(term) {
+    pub fn disconnect(&mut self, epoch: u64, name: &Name) {
+        if let Some(leader) = self.leading(epoch) {
             leader.disconnect(name);
         }
     }
 
-    /// What a revision's gate is to be given now. A report must be posted straight after.
+    /// Returns what a revision's gate must be given now. A report must be submitted straight after.
     pub fn effective_assignment(&mut self, now: Instant, key: &Key) -> EffectiveAssignment {
-        self.notice_stall(now);
+        self.detect_freeze(now);
         self.member.effective_assignment(now, key)
     }
 
     pub fn submit_report(&mut self, now: Instant, key: &Key, report: Report) -> NextReport {
-        let posted = self.member.submit_report(now, key, report);
+        let report = self.member.submit_report(now, key, report);
         self.exchange(now);
-        let has_company = self.leader.as_ref().is_none_or(|leader| leader.members() > 1);
-        NextReport {
-            next: posted.next.filter(|_| has_company),
-            urgent: posted.urgent && has_company,
-        }
+        let has_peers = self.leader.as_ref().is_none_or(|leader| leader.peers.len() > 1);
+        NextReport { next: report.next.filter(|_| has_peers), urgent: report.urgent && has_peers }
     }
 
-    /// Answers for a revision that has no gate here, or has none any more.
+    /// Gives up the shares of a revision that has no gate here.
     pub fn withdraw(&mut self, now: Instant, key: &Key) {
         self.publish_decision(now, key, None);
         self.member.withdraw(now, key);
         self.exchange(now);
     }
 
-    /// Adds the load and traffic of the members that it leads to its own.
+    /// Adds the load and traffic of the members that this replica leads to its own.
     pub fn group_load(
         &mut self,
         now: Instant,
@@ -272,14 +257,16 @@ impl Replica {
         load: &Load,
         sample: Option<Sample>,
     ) -> GroupLoad {
-        let mut group_load = GroupLoad { load: load.clone(), sample, ..GroupLoad::default() };
-        let sure = self.holds_lease(now);
+        let mut total = GroupLoad { load: load.clone(), sample, ..GroupLoad::default() };
+        let holds_lease = self.holds_lease(now);
         if let Some(leader) = &mut self.leader {
-            group_load.all_heard = sure && leader.missing(now).next().is_none();
-            leader.group_load(now, key, &mut group_load);
+            total.all_heard = holds_lease && leader.missing(now).next().is_none();
+            if let Some(revision) = leader.revisions.get(key) {
+                revision.add_load(now, &self.name, &mut total);
+            }
             leader.changes.remove(key);
         }
-        group_load
+        total
     }
 
     pub fn note_departures(&mut self, key: &Key, pods: &[Pod]) {
@@ -309,30 +296,31 @@ impl Replica {
 
     fn open_session(&mut self, now: Instant, epoch: u64, leader: Name) {
         self.session += 1;
-        self.followed = leader;
+        self.leader_name = leader;
         self.member.connect(now, epoch);
     }
 
-    fn leading(&mut self, term: u64) -> Option<&mut Leader> {
-        self.leader.as_mut().filter(|_| self.epoch == Some(term))
+    fn leading(&mut self, epoch: u64) -> Option<&mut Leader> {
+        self.leader.as_mut().filter(|_| self.epoch == Some(epoch))
     }
 
+    /// Passes messages between the two sides of a replica that leads.
     fn exchange(&mut self, now: Instant) {
         let Some(leader) = &mut self.leader else { return };
-        if self.member.has_to_say() {
-            self.member.say().into_iter().for_each(|up| leader.hear(now, &self.name, up));
+        for message in self.member.take_messages() {
+            leader.receive(now, &self.name, message);
         }
-        if leader.has_to_say(&self.name) {
-            leader.say(&self.name).into_iter().for_each(|down| self.member.hear(now, down));
+        for message in leader.take_messages(&self.name) {
+            self.member.receive(now, message);
         }
     }
 
     /// A process that was frozen has lost its session, whatever its socket still holds, and has
-    /// failed its probes. A leader has by then lost its Lease.
-    fn notice_stall(&mut self, now: Instant) {
+    /// failed its probes. A leader that was frozen for longer than the Lease has lost that too.
+    fn detect_freeze(&mut self, now: Instant) {
         let Some(ticked) = self.ticked.take_if(|at| now >= *at + SESSION_TIMEOUT) else { return };
         if let Some(leader) = &self.leader
-            && (leader.members() == 1 || now < ticked + LEASE)
+            && (leader.peers.len() == 1 || now < ticked + LEASE)
         {
             return;
         }

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The faults that a test can inject.
 
 use std::time::Duration;
 
@@ -6,7 +6,8 @@ use crate::network::Side;
 use crate::world::{World, ms};
 
 impl World {
-    /// Loses what is on its way over one of a process's connections. Each end finds out by itself.
+    /// Loses the messages in transit on one of a process's connections. Each end finds out by
+    /// itself.
     pub fn cut(&mut self, node: usize) {
         let Some((index, _)) = self.rng.choice(self.open_ends(node)) else { return };
         self.sessions[index].cut = true;
@@ -23,7 +24,8 @@ impl World {
         end.arrival = end.arrival.max(self.now + by);
     }
 
-    /// Parts a process from the other replicas, but not from its clients, its pods or the Lease.
+    /// Partitions a process from the other replicas, but not from its clients, its pods or the
+    /// Lease.
     pub fn isolate(&mut self, node: usize, span: Duration) {
         self.nodes[node].isolated_until = self.now + span;
         self.after(span, move |world| {
@@ -38,7 +40,8 @@ impl World {
         });
     }
 
-    /// On thawing, the control loop runs before any request moves. That is not promised for real.
+    /// After the freeze the control loop runs before any request moves. The product does not
+    /// promise that order.
     pub fn freeze(&mut self, node: usize, span: Duration) {
         if self.nodes[node].frozen.is_some() {
             return;
@@ -47,7 +50,7 @@ impl World {
         self.nodes[node].unready = (self.now + ms(6000), self.now + span + ms(1000));
         self.after(span, move |world| {
             let backlog = world.nodes[node].frozen.take().unwrap_or_default();
-            world.act(node, move |world| world.step(node));
+            world.act(node, move |world| world.reconcile(node));
             backlog.into_iter().for_each(|action| world.act(node, action));
         });
     }

@@ -1,5 +1,6 @@
-//! Random requests and random faults. In every history no pod gets more than its limit, no pod is
-//! removed under a request, and every request is served although another client never lets up.
+//! Runs random requests with random faults. In every history no pod gets more than its limit, no
+//! pod is removed under a request, and every request is served although another client never
+//! pauses.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -7,19 +8,20 @@ use wakegate::app::{ScalingSpec, Span};
 
 use crate::world::{World, ms};
 
-/// How a history is drawn, in milliseconds.
+/// The parameters from which a history is generated. Times are in milliseconds.
 #[derive(Clone, Copy)]
-struct Weather {
+struct Profile {
     length: u64,
     longest_fault: u64,
     faults: usize,
     requests: usize,
 }
 
-/// Many races in little time.
-const SQUALL: Weather = Weather { length: 500, longest_fault: 200, faults: 4, requests: 10 };
-/// Long enough for Leases to run out and members to be written off.
-const WINTER: Weather = Weather { length: 40_000, longest_fault: 55_000, faults: 4, requests: 24 };
+/// This profile produces many races in little time.
+const SHORT_FAULTS: Profile = Profile { length: 500, longest_fault: 200, faults: 4, requests: 10 };
+/// This profile is long enough for Leases to expire and members to be written off.
+const LONG_FAULTS: Profile =
+    Profile { length: 40_000, longest_fault: 55_000, faults: 4, requests: 24 };
 
 fn any_node(world: &mut World, fits: impl Fn(&World, usize) -> bool) -> Option<usize> {
     let nodes: Vec<_> = world.living().filter(|node| fits(world, *node)).collect();
@@ -36,9 +38,9 @@ fn send(world: &mut World, takes: u64, loops: bool) {
     }
 }
 
-fn strike(world: &mut World, weather: Weather) {
+fn inject_fault(world: &mut World, profile: Profile) {
     let Some(node) = any_node(world, |_, _| true) else { return };
-    let span = world.span(0..=weather.longest_fault);
+    let span = world.span(0..=profile.longest_fault);
     match world.rng.u8(..9) {
         0 => world.cut(node),
         1 => world.delay(node, span.min(ms(4000))),
@@ -47,7 +49,8 @@ fn strike(world: &mut World, weather: Weather) {
         4 => world.restart(node, span.min(ms(3000))),
         5 => world.replace(node),
         6 => world.api_down_until = world.api_down_until.max(world.now + span),
-        // At any moment, whatever the Lease says: the limit must not rest on it.
+        // A replica takes over at any moment, whatever the Lease says, since the limit must not
+        // depend on it.
         _ => world.act(node, move |world| {
             if world.is_api_up() {
                 world.elect(node);
@@ -56,33 +59,33 @@ fn strike(world: &mut World, weather: Weather) {
     }
 }
 
-fn live_through(seed: u64, weather: Weather) -> World {
+fn run_history(seed: u64, profile: Profile) -> World {
     let mut rng = fastrand::Rng::with_seed(!seed);
     let scaling = ScalingSpec {
         concurrency_limit: rng.choice([0, 1, 1, 1, 2, 5]),
         max_scale: Some(rng.u32(1..=3)),
         window: Some(Span::secs(1)),
-        scale_to_zero_after: Some(Span(ms(rng.u64(1..weather.length / 5)))),
+        scale_to_zero_after: Some(Span(ms(rng.u64(1..profile.length / 5)))),
         ..ScalingSpec::default()
     };
     let mut world = World::new(seed, rng.usize(2..=4), scaling.with_defaults());
     world.latency = 100..=rng.choice([500, 5000, 20_000]).unwrap();
     world.run(ms(300));
-    for _ in 0..weather.requests {
+    for _ in 0..profile.requests {
         let (when, takes) =
-            (world.span(0..=weather.length), rng.u64(1..=weather.length.min(8000) / 6));
+            (world.span(0..=profile.length), rng.u64(1..=profile.length.min(8000) / 6));
         world.after(when, move |world| send(world, takes, false));
     }
-    for _ in 0..weather.faults {
-        let when = world.span(0..=weather.length);
-        world.after(when, move |world| strike(world, weather));
+    for _ in 0..profile.faults {
+        let when = world.span(0..=profile.length);
+        world.after(when, move |world| inject_fault(world, profile));
     }
     if rng.bool() {
-        // Enough to keep every permit of a small limit busy, and to have more waiting.
-        let (when, takes) = (world.span(0..=weather.length), (weather.length / 8).min(1500));
+        // Three clients keep every permit of a small limit busy, with more requests waiting.
+        let (when, takes) = (world.span(0..=profile.length), (profile.length / 8).min(1500));
         world.after(when, move |world| (0..3).for_each(|_| send(world, takes, true)));
     }
-    world.run(ms(weather.length));
+    world.run(ms(profile.length));
 
     let all_served = |world: &World| {
         let is_clear = |node: usize| {
@@ -91,23 +94,23 @@ fn live_through(seed: u64, weather: Weather) -> World {
         };
         world.living().all(is_clear)
     };
-    let patience = ms(weather.longest_fault + 60_000);
-    assert!(world.run_until(patience, all_served), "a request was left waiting");
+    let timeout = ms(profile.longest_fault + 60_000);
+    assert!(world.run_until(timeout, all_served), "a request was left waiting");
     world.nodes.iter_mut().for_each(|node| node.looping = false);
     let at_rest = |world: &World| {
         world.workload.scale == 0 && world.living().all(|node| world.nodes[node].held.is_empty())
     };
-    assert!(world.run_until(patience, at_rest), "it never went to sleep");
+    assert!(world.run_until(timeout, at_rest), "it never went to sleep");
     world.run(ms(50));
     world
 }
 
-/// Lives through every `lane`th history, and gives the sums of `count`.
-fn explore(weather: Weather, histories: u64, lane: u64, count: fn(&World) -> usize) -> usize {
+/// Runs the histories with even or with odd seeds, and returns the sum of `count` over them.
+fn explore(profile: Profile, histories: u64, parity: u64, count: fn(&World) -> usize) -> usize {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let all = (0..histories * number("WAKEGATE_HISTORIES").unwrap_or(1)).map(|n| n * 2 + lane);
+    let all = (0..histories * number("WAKEGATE_HISTORIES").unwrap_or(1)).map(|n| n * 2 + parity);
     let seeds: Vec<_> = number("WAKEGATE_SEED").map_or_else(|| all.collect(), |seed| vec![seed]);
-    let live = |seed| match catch_unwind(AssertUnwindSafe(|| live_through(seed, weather))) {
+    let live = |seed| match catch_unwind(AssertUnwindSafe(|| run_history(seed, profile))) {
         Ok(world) => count(&world),
         Err(_) => panic!("in the history WAKEGATE_SEED={seed}"),
     };
@@ -116,15 +119,15 @@ fn explore(weather: Weather, histories: u64, lane: u64, count: fn(&World) -> usi
 
 #[test]
 fn short_faults_break_no_request() {
-    assert!(explore(SQUALL, 1000, 0, |world| world.workload.removed) > 1000);
+    assert!(explore(SHORT_FAULTS, 1000, 0, |world| world.workload.removed) > 1000);
 }
 
 #[test]
 fn short_faults_lose_no_request() {
-    assert!(explore(SQUALL, 1000, 1, |world| world.served.len()) > 8000);
+    assert!(explore(SHORT_FAULTS, 1000, 1, |world| world.served.len()) > 8000);
 }
 
 #[test]
 fn long_faults_end_in_write_offs_that_break_no_limit() {
-    assert!(explore(WINTER, 50, 0, |world| world.write_offs) > 5);
+    assert!(explore(LONG_FAULTS, 50, 0, |world| world.write_offs) > 5);
 }

@@ -1,10 +1,11 @@
-//! Several replicas in simulated time: the real gate, scaler and shares, over a made-up network.
+//! Runs several replicas in simulated time, with the real gate, reconciler and shares, over a
+//! simulated network.
 //!
 //! `WAKEGATE_HISTORIES=N` multiplies the number of random histories, and `WAKEGATE_SEED=N` runs one.
 
 #![cfg(test)]
 
-mod absurd;
+mod extreme_values;
 mod faults;
 mod histories;
 mod network;

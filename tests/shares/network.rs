@@ -1,4 +1,4 @@
-//! The Lease, and the connections that a leader makes.
+//! Simulates the Lease and the connections that a leader makes.
 
 use std::time::{Duration, Instant};
 
@@ -22,14 +22,14 @@ pub struct End {
     pub node: usize,
     pub open: bool,
     heard: Instant,
-    /// When the last message on its way here arrives. Later ones cannot overtake it.
+    /// The last message in transit arrives here at this time. Later ones cannot overtake it.
     pub arrival: Instant,
 }
 
 pub struct Session {
-    term: u64,
+    epoch: u64,
     name: Name,
-    /// The member's number for it, once it has answered.
+    /// The member gives the session this number when it accepts.
     number: u64,
     pub ends: [End; 2],
     /// Nothing more gets through, not even what is on its way.
@@ -38,12 +38,12 @@ pub struct Session {
 
 impl World {
     fn pod_list(&self) -> Vec<MemberStatus> {
-        let standing = |node: usize| {
+        let status = |node: usize| {
             let (replica, (from, to)) = (&self.nodes[node].replica, self.nodes[node].unready);
             let ready = !replica.is_stopping() && !(from..to).contains(&self.now);
             MemberStatus { name: replica.name().clone(), ready }
         };
-        self.living().map(standing).collect()
+        self.living().map(status).collect()
     }
 
     pub fn poll_soon(&mut self, node: usize) {
@@ -51,7 +51,7 @@ impl World {
         self.at(when, Some(node), move |world| world.poll(node));
     }
 
-    /// One round of the election.
+    /// Runs one round of the election.
     pub fn poll(&mut self, node: usize) {
         self.expire(node);
         if self.is_api_up() {
@@ -90,23 +90,23 @@ impl World {
     }
 
     fn dial(&mut self, leader: usize) {
-        let Some(term) = self.nodes[leader].replica.leader_epoch() else { return };
+        let Some(epoch) = self.nodes[leader].replica.leader_epoch() else { return };
         for member in self.living().filter(|node| *node != leader).collect::<Vec<_>>() {
             let name = self.nodes[member].replica.name().clone();
-            let in_use = |s: &Session| s.term == term && s.name == name && s.ends[0].open;
+            let in_use = |s: &Session| s.epoch == epoch && s.name == name && s.ends[0].open;
             let unreachable = self.nodes[member].frozen.is_some() || self.is_parted(leader, member);
             if unreachable || self.sessions.iter().any(in_use) {
                 continue;
             }
-            self.nodes[leader].replica.connect(term, &name);
+            self.nodes[leader].replica.connect(epoch, &name);
             let end = |node, open| End { node, open, heard: self.now, arrival: self.now };
             let ends = [end(leader, true), end(member, false)];
-            self.sessions.push(Session { term, name, number: 0, ends, cut: false });
+            self.sessions.push(Session { epoch, name, number: 0, ends, cut: false });
             let (index, from) =
                 (self.sessions.len() - 1, self.nodes[leader].replica.name().clone());
             self.send(index, Side::Member, move |world| {
                 let Some(number) =
-                    world.nodes[member].replica.accept_session(world.now, term, &from)
+                    world.nodes[member].replica.accept_session(world.now, epoch, &from)
                 else {
                     return world.send(index, Side::Leader, move |w| w.close(index, Side::Leader));
                 };
@@ -135,15 +135,15 @@ impl World {
         });
     }
 
-    /// Sends what a process has to say, on each of its connections.
+    /// Sends a process's pending messages on each of its connections.
     pub fn transmit(&mut self, node: usize) {
         for (index, side) in self.open_ends(node) {
-            let Session { term, name, number, ends, .. } = &self.sessions[index];
-            let (term, name, number) = (*term, name.clone(), *number);
+            let Session { epoch, name, number, ends, .. } = &self.sessions[index];
+            let (epoch, name, number) = (*epoch, name.clone(), *number);
             let [leader, member] = ends.each_ref().map(|end| end.node);
             let replica = &mut self.nodes[node].replica;
             if side == Side::Leader {
-                let Some(messages) = replica.messages_for_member(term, &name) else {
+                let Some(messages) = replica.messages_for_member(epoch, &name) else {
                     self.close(index, side);
                     continue;
                 };
@@ -167,7 +167,7 @@ impl World {
                     if world.sessions[index].ends[0].open {
                         world.nodes[leader]
                             .replica
-                            .receive_from_member(world.now, term, &name, message);
+                            .receive_from_member(world.now, epoch, &name, message);
                     }
                 });
             }
@@ -194,7 +194,8 @@ impl World {
         }
     }
 
-    /// Closes one end. The other finds out after what was already sent, unless the line is cut.
+    /// Closes one end. The other finds out after what was already sent, unless the connection is
+    /// cut.
     pub fn close(&mut self, index: usize, side: Side) {
         let session = &mut self.sessions[index];
         let End { node, open, .. } = &mut session.ends[side as usize];
@@ -204,7 +205,7 @@ impl World {
         }
         let replica = &mut self.nodes[node].replica;
         let other = if side == Side::Leader {
-            replica.disconnect(session.term, &session.name);
+            replica.disconnect(session.epoch, &session.name);
             Side::Member
         } else {
             replica.close_session(session.number);

@@ -17,7 +17,7 @@ use crate::world::{Action, Request, World, ms};
 pub struct Node {
     pub replica: Replica,
     reconciler: Reconciler,
-    /// Numbers its writes of the scale, since only the result of the latest is passed on.
+    /// Writes of the scale are numbered, since only the result of the latest is passed on.
     pub writes: u32,
     pub last_write: Option<WriteResult>,
     pub gate: Arc<Gate>,
@@ -26,17 +26,17 @@ pub struct Node {
     due: Option<Instant>,
     asleep: bool,
     pub held: VecDeque<(Request, PendingPermit)>,
-    /// Its view of the workload, and that view's version.
+    /// This is its view of the workload, and that view's version.
     pub observed: (WorkloadState, u64),
     pub desired: u32,
     pub events: Vec<Event>,
     pub alive: bool,
-    /// What has piled up while it is frozen.
+    /// While the process is frozen, its actions pile up here.
     pub frozen: Option<Vec<Action>>,
     pub isolated_until: Instant,
     /// Its probes fail from the first moment to the second.
     pub unready: (Instant, Instant),
-    /// From when a Service sends it requests.
+    /// A Service sends it requests from this time.
     pub in_service: Option<Instant>,
     pub looping: bool,
 }
@@ -79,7 +79,8 @@ impl World {
         self.at(self.now + HEARTBEAT, Some(node), move |world| world.tick(node));
     }
 
-    /// Does what the last action has left to do.
+    /// Forwards the requests, schedules the reconcile and sends the messages that the last action
+    /// has caused.
     pub fn follow_up(&mut self, index: usize) {
         while let Some((_, pending)) = self.nodes[index].held.front_mut()
             && let Some(decision) = pending.try_take()
@@ -92,30 +93,30 @@ impl World {
             node.in_service.get_or_insert(now + ms(300));
         }
         let changes = node.replica.take_changes().unwrap_or_default();
-        let called = node.notify.swap(false, Relaxed);
+        let notified = node.notify.swap(false, Relaxed);
         let pause = [
             (changes.all || !changes.assigned.is_empty()).then_some(0),
-            (called && (node.urgent || node.asleep)).then_some(0),
-            (called || !changes.reported.is_empty()).then_some(20),
+            (notified && (node.urgent || node.asleep)).then_some(0),
+            (notified || !changes.reported.is_empty()).then_some(20),
         ];
         if let Some(pause) = pause.into_iter().flatten().min() {
-            self.step_by(index, now + ms(pause));
+            self.reconcile_by(index, now + ms(pause));
         }
         self.transmit(index);
     }
 
-    pub fn step_by(&mut self, node: usize, when: Instant) {
+    pub fn reconcile_by(&mut self, node: usize, when: Instant) {
         if self.nodes[node].due.is_none_or(|due| when < due) {
             self.nodes[node].due = Some(when);
             self.at(when, Some(node), move |world| {
                 if world.nodes[node].due.take_if(|due| *due == when).is_some() {
-                    world.step(node);
+                    world.reconcile(node);
                 }
             });
         }
     }
 
-    pub fn step(&mut self, index: usize) {
+    pub fn reconcile(&mut self, index: usize) {
         let (now, node) = (self.now, &mut self.nodes[index]);
         let (key, hold) = (Key("shop".into()), Hold::default());
         let traffic = node.reconciler.read_gate(now, &node.gate);
@@ -131,7 +132,7 @@ impl World {
         node.events.extend(outputs.events);
         let write = outputs.write;
         if let Some(next) = applied.next {
-            self.step_by(index, next.max(now));
+            self.reconcile_by(index, next.max(now));
         }
         if let Some(change) = write {
             self.write(index, change);

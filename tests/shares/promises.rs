@@ -1,4 +1,4 @@
-//! One promise at a time, on a network that takes 1 ms each way.
+//! Each test checks one documented promise, on a network that takes 1 ms each way.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ fn asleep(spec: ScalingSpec) -> World {
     World::new(1, 3, spec.with_defaults())
 }
 
-/// Three replicas with `pods` ready pods.
+/// Starts three replicas with `pods` ready pods.
 fn awake(limit: u32, pods: u32) -> World {
     let (concurrency_limit, min_scale, max_scale) = (Some(limit), Some(pods), Some(pods));
     let mut world =
@@ -21,13 +21,12 @@ fn awake(limit: u32, pods: u32) -> World {
     world
 }
 
-/// The leader, then the others.
-fn cast(world: &World) -> [usize; 3] {
+fn leader_first(world: &World) -> [usize; 3] {
     let leader = world.lease.holder.unwrap();
     [leader, (leader + 1) % 3, (leader + 2) % 3]
 }
 
-/// How long one request waits for its pod.
+/// Sends one request, and returns how long it waited for its pod.
 fn wait(world: &mut World, node: usize, takes: u64) -> Duration {
     let (start, before) = (world.now, world.served.len());
     world.request(node, ms(takes), false);
@@ -36,7 +35,7 @@ fn wait(world: &mut World, node: usize, takes: u64) -> Duration {
     world.now - start
 }
 
-/// The part of `permits` that looping clients keep busy for 5 s.
+/// Runs looping clients for 5 s, and returns the fraction of `permits` that they kept busy.
 fn busy_with(world: &mut World, clients: [usize; 3], takes: u64, permits: u32) -> f64 {
     for (node, clients) in clients.into_iter().enumerate() {
         (0..clients).for_each(|_| world.request(node, ms(takes), true));
@@ -49,7 +48,7 @@ fn busy_with(world: &mut World, clients: [usize; 3], takes: u64, permits: u32) -
 }
 
 #[test]
-fn scarce_slots_stay_busy_and_go_round_in_order_of_arrival() {
+fn scarce_permits_stay_busy_and_go_round_in_order_of_arrival() {
     for clients in [[1, 1, 1], [2, 2, 2], [10, 1, 1], [0, 1, 6]] {
         let mut world = awake(1, 2);
         let busy = busy_with(&mut world, clients, 100, 2);
@@ -74,7 +73,7 @@ fn short_requests_take_turns_in_batches() {
 }
 
 #[test]
-fn a_large_limit_follows_a_lopsided_load() {
+fn a_large_limit_follows_an_uneven_load() {
     let mut world = awake(20, 2);
     let busy = busy_with(&mut world, [1, 60, 1], 200, 40);
     assert!(busy > 0.95, "{busy}");
@@ -85,7 +84,8 @@ fn a_limit_that_is_lowered_or_raised_takes_hold_under_load() {
     let mut world = awake(6, 2);
     busy_with(&mut world, [5, 5, 5], 100, 12);
     for limit in [1, 4] {
-        // Replicas take a round trip to agree on it, in which no request starts here.
+        // Replicas take a round trip to agree on a new limit, so the test starts no request
+        // meanwhile.
         world.nodes.iter_mut().for_each(|node| node.looping = false);
         world.run(ms(200));
         assert!(world.run_until(ms(5000), |w| w.nodes.iter().all(|n| n.gate.counts() == (0, 0))));
@@ -93,7 +93,7 @@ fn a_limit_that_is_lowered_or_raised_takes_hold_under_load() {
             wait(&mut world, node, 300);
         }
         world.scaling.concurrency_limit = limit;
-        (0..3).for_each(|node| world.step_by(node, world.now));
+        (0..3).for_each(|node| world.reconcile_by(node, world.now));
         world.run(2 * ROUND_TRIP);
         world.nodes.iter_mut().for_each(|node| node.looping = true);
         assert!(busy_with(&mut world, [5, 5, 5], 100, 2 * limit) > 0.9);
@@ -101,7 +101,7 @@ fn a_limit_that_is_lowered_or_raised_takes_hold_under_load() {
 }
 
 #[test]
-fn with_slots_to_spare_a_request_asks_nobody() {
+fn with_permits_to_spare_a_request_asks_nobody() {
     let mut world = awake(9, 2);
     world.run(ms(3000));
     for node in 0..3 {
@@ -112,7 +112,7 @@ fn with_slots_to_spare_a_request_asks_nobody() {
 }
 
 #[test]
-fn a_lone_request_gets_the_only_slot_in_two_round_trips() {
+fn a_lone_request_gets_the_only_permit_in_two_round_trips() {
     let mut world = awake(1, 1);
     for node in [0, 1, 2, 1, 0, 2, 0] {
         assert!(wait(&mut world, node, 5) <= 2 * ROUND_TRIP);
@@ -139,7 +139,7 @@ fn a_long_request_leaves_the_other_pod_to_any_replica() {
 fn a_waiter_gets_whichever_pod_comes_free_first() {
     for takes in [[300, 10_000], [10_000, 300]] {
         let mut world = awake(1, 2);
-        let [_, busy, waiter] = cast(&world);
+        let [_, busy, waiter] = leader_first(&world);
         for takes in takes {
             wait(&mut world, busy, takes);
         }
@@ -165,7 +165,7 @@ fn split_load_gives_the_scale_of_the_same_load_in_one_place() {
 #[test]
 fn a_replica_wakes_by_itself_while_the_leader_is_frozen() {
     let mut world = asleep(ScalingSpec::default());
-    let [leader, member, _] = cast(&world);
+    let [leader, member, _] = leader_first(&world);
     world.freeze(leader, ms(60_000));
     assert!(wait(&mut world, member, 5) < ms(200));
 }
@@ -173,7 +173,7 @@ fn a_replica_wakes_by_itself_while_the_leader_is_frozen() {
 #[test]
 fn a_wake_by_a_member_is_no_rival_and_outlasts_an_outage() {
     let mut world = asleep(ScalingSpec { concurrency_limit: Some(1), ..Default::default() });
-    let [leader, member, _] = cast(&world);
+    let [leader, member, _] = leader_first(&world);
     world.api_down_until = world.now + ms(120_000);
     let waited = wait(&mut world, member, 5);
     assert!((ms(120_000)..ms(125_000)).contains(&waited), "{waited:?}");
@@ -181,7 +181,7 @@ fn a_wake_by_a_member_is_no_rival_and_outlasts_an_outage() {
 }
 
 #[test]
-fn slots_go_on_changing_hands_without_the_api_server() {
+fn permits_go_on_changing_hands_without_the_api_server() {
     let mut world = awake(1, 2);
     world.api_down_until = world.now + ms(120_000);
     world.run(ms(100_000));
@@ -190,9 +190,9 @@ fn slots_go_on_changing_hands_without_the_api_server() {
 }
 
 #[test]
-fn a_frozen_member_keeps_its_slot_and_its_load_until_it_is_written_off() {
+fn a_frozen_member_keeps_its_permit_and_its_load_until_it_is_written_off() {
     let mut world = awake(1, 1);
-    let [_, frozen, other] = cast(&world);
+    let [_, frozen, other] = leader_first(&world);
     wait(&mut world, frozen, 5);
     world.freeze(frozen, ms(60_000));
     let waited = wait(&mut world, other, 5);
@@ -202,7 +202,7 @@ fn a_frozen_member_keeps_its_slot_and_its_load_until_it_is_written_off() {
     let idle = Some(Span::secs(1));
     let mut world =
         asleep(ScalingSpec { target, window, scale_to_zero_after: idle, ..Default::default() });
-    let [leader, frozen, _] = cast(&world);
+    let [leader, frozen, _] = leader_first(&world);
     (0..3).for_each(|_| world.request(frozen, ms(5000), false));
     world.run(ms(3000));
     world.freeze(frozen, ms(60_000));
@@ -211,9 +211,9 @@ fn a_frozen_member_keeps_its_slot_and_its_load_until_it_is_written_off() {
 }
 
 #[test]
-fn a_frozen_member_with_a_queue_does_not_soak_up_the_slots() {
+fn a_frozen_member_with_a_queue_does_not_soak_up_the_permits() {
     let mut world = awake(1, 4);
-    let [_, frozen, _] = cast(&world);
+    let [_, frozen, _] = leader_first(&world);
     busy_with(&mut world, [6, 6, 6], 100, 4);
     world.run_until(ms(1000), |world| world.workload.open.iter().all(|open| open.1 != frozen));
     world.freeze(frozen, ms(60_000));
@@ -224,7 +224,7 @@ fn a_frozen_member_with_a_queue_does_not_soak_up_the_slots() {
 fn nothing_is_removed_while_a_ready_member_is_unheard() {
     let idle = Some(Span::secs(1));
     let mut world = asleep(ScalingSpec { scale_to_zero_after: idle, ..Default::default() });
-    let [_, member, _] = cast(&world);
+    let [_, member, _] = leader_first(&world);
     wait(&mut world, member, 5);
     world.isolate(member, ms(100_000));
     assert!(!world.run_until(ms(99_000), |world| world.workload.scale == 0));
@@ -235,7 +235,7 @@ fn nothing_is_removed_while_a_ready_member_is_unheard() {
 #[test]
 fn a_stopping_member_that_is_cut_off_stops_routing_before_it_is_written_off() {
     let mut world = awake(1, 1);
-    let [_, stopping, other] = cast(&world);
+    let [_, stopping, other] = leader_first(&world);
     wait(&mut world, stopping, 5);
     world.nodes[stopping].replica.stop();
     world.isolate(stopping, ms(60_000));
@@ -246,9 +246,9 @@ fn a_stopping_member_that_is_cut_off_stops_routing_before_it_is_written_off() {
 }
 
 #[test]
-fn a_newcomer_is_not_welcomed_until_it_can_get_shares() {
+fn a_new_replica_has_not_joined_until_it_can_get_shares() {
     let mut world = awake(1, 1);
-    let [leader, ..] = cast(&world);
+    let [leader, ..] = leader_first(&world);
     world.freeze(leader, ms(100_000));
     world.launch("new".into());
     assert!(!world.run_until(ms(35_000), |world| world.nodes[3].replica.has_joined()));
@@ -259,7 +259,7 @@ fn a_newcomer_is_not_welcomed_until_it_can_get_shares() {
 #[test]
 fn a_stopping_leader_hands_over_and_has_its_queue_served() {
     let mut world = awake(1, 1);
-    let [leader, ..] = cast(&world);
+    let [leader, ..] = leader_first(&world);
     (0..10).for_each(|_| world.request(leader, ms(100), false));
     world.replace(leader);
     assert!(world.run_until(ms(300), |world| world.lease.holder.is_some_and(|new| new != leader)));

@@ -1,4 +1,5 @@
-//! The Deployment. It is here that a broken limit or a broken request would show.
+//! Simulates the Deployment, and asserts that no pod exceeds its limit or is removed under a
+//! request.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -12,9 +13,9 @@ use crate::world::World;
 pub struct Workload {
     pub scale: u32,
     pub pods: Vec<Pod>,
-    /// Pods that a lower scale is about to remove.
-    doomed: BTreeSet<PodId>,
-    /// Each open request's pod, and the process that sent it.
+    /// A lower scale is about to remove these pods.
+    to_remove: BTreeSet<PodId>,
+    /// Each open request is listed with its pod and the process that sent it.
     pub open: Vec<(PodId, usize)>,
     version: u64,
     created: u32,
@@ -64,7 +65,7 @@ impl World {
                 if process.writes == number {
                     process.last_write = Some(result);
                 }
-                world.step_by(node, now);
+                world.reconcile_by(node, now);
             });
         });
     }
@@ -72,7 +73,7 @@ impl World {
     fn rescale(&mut self, change: ScaleChange) {
         self.workload.scale = change.to;
         for victim in change.victims {
-            self.workload.doomed.insert(victim.clone());
+            self.workload.to_remove.insert(victim.clone());
             let lag = self.span(0..=40);
             self.after(lag, move |world| {
                 let open = &world.workload.open;
@@ -85,8 +86,8 @@ impl World {
                 world.publish();
             });
         }
-        let Workload { pods, doomed, .. } = &self.workload;
-        for _ in pods.iter().filter(|pod| !doomed.contains(&pod.id)).count() as u32..change.to {
+        let Workload { pods, to_remove, .. } = &self.workload;
+        for _ in pods.iter().filter(|pod| !to_remove.contains(&pod.id)).count() as u32..change.to {
             self.create();
         }
         self.publish();
@@ -119,7 +120,7 @@ impl World {
             self.at(when, Some(node), move |world| {
                 if view.1 > world.nodes[node].observed.1 {
                     world.nodes[node].observed = view;
-                    world.step_by(node, world.now);
+                    world.reconcile_by(node, world.now);
                 }
             });
         }

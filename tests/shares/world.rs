@@ -1,4 +1,4 @@
-//! The clock, the agenda, and the requests.
+//! The simulated clock, the schedule of actions, and the requests.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -21,7 +21,7 @@ pub struct Request {
     pub node: usize,
     pub arrived: Instant,
     pub takes: Duration,
-    /// Its client sends the next as soon as it is answered.
+    /// The client sends its next request as soon as it has the response.
     pub loops: bool,
 }
 
@@ -34,34 +34,35 @@ pub struct Served {
 pub struct World {
     pub rng: fastrand::Rng,
     pub now: Instant,
-    /// Each action may belong to a process, and then waits while that is frozen and dies with it.
-    agenda: BTreeMap<(Instant, u64), (Option<usize>, Action)>,
+    /// An action that belongs to a process waits while that is frozen, and is dropped if it is
+    /// killed.
+    schedule: BTreeMap<(Instant, u64), (Option<usize>, Action)>,
     issued: u64,
     pub scaling: Scaling,
-    /// Every process that there has been.
+    /// This lists every process that was ever started, including those that have ended.
     pub nodes: Vec<Node>,
     pub sessions: Vec<Session>,
     pub lease: Lease,
     pub workload: Workload,
-    /// In microseconds, one way.
+    /// This is the one-way latency in microseconds.
     pub latency: RangeInclusive<u64>,
     pub api_down_until: Instant,
     pub served: Vec<Served>,
-    /// Reports and orders, as against beats.
+    /// This counts reports and assignments, but not heartbeats.
     pub messages: usize,
     pub write_offs: usize,
 }
 
 impl World {
-    /// `replicas` that have found each other.
+    /// Starts `replicas` processes, and runs until they have all joined.
     pub fn new(seed: u64, replicas: usize, scaling: Scaling) -> Self {
-        // The gate breaks its ties with this.
+        // The gate breaks its ties with the thread's generator.
         fastrand::seed(seed);
         let now = Instant::now();
         let mut world = Self {
             rng: fastrand::Rng::with_seed(seed),
             now,
-            agenda: BTreeMap::new(),
+            schedule: BTreeMap::new(),
             issued: 0,
             scaling,
             nodes: Vec::new(),
@@ -91,7 +92,7 @@ impl World {
         act: impl FnOnce(&mut Self) + 'static,
     ) {
         self.issued += 1;
-        self.agenda.insert((when, self.issued), (owner, Box::new(act)));
+        self.schedule.insert((when, self.issued), (owner, Box::new(act)));
     }
 
     pub fn after(&mut self, delay: Duration, act: impl FnOnce(&mut Self) + 'static) {
@@ -102,12 +103,12 @@ impl World {
         self.run_until(span, |_| false);
     }
 
-    /// Gives whether `done` came true within `span`.
+    /// Returns whether `done` came true within `span`.
     pub fn run_until(&mut self, span: Duration, done: impl Fn(&Self) -> bool) -> bool {
         let end = self.now + span;
         let mut at_this_instant = 0;
         while !done(self) {
-            let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) else {
+            let Some(next) = self.schedule.first_entry().filter(|next| next.key().0 <= end) else {
                 self.now = end;
                 return false;
             };
@@ -123,7 +124,7 @@ impl World {
         true
     }
 
-    /// Has a process do something, now or when it thaws.
+    /// Runs an action of a process now, or when its freeze ends.
     pub fn act(&mut self, node: usize, action: impl FnOnce(&mut Self) + 'static) {
         if let Some(backlog) = &mut self.nodes[node].frozen {
             backlog.push(Box::new(action));

@@ -1,4 +1,4 @@
-//! Figures that no sound replica would report.
+//! The leader must cope with values that no working replica would report.
 
 use std::time::{Duration, Instant};
 
@@ -11,18 +11,18 @@ fn the_leader_answers_a_report_of_the_largest_queue_and_wait() {
     let names: [Name; 2] = ["leader".into(), "member".into()];
     let mut leader = Replica::new(names[0].clone());
     leader.lead(now, 1, &names.clone().map(|name| MemberStatus { name, ready: true }));
-    let term = leader.leader_epoch().unwrap();
-    leader.connect(term, &names[1]);
-    leader.receive_from_member(now, term, &names[1], MemberMessage::Heartbeat { stopping: false });
+    let epoch = leader.leader_epoch().unwrap();
+    leader.connect(epoch, &names[1]);
+    leader.receive_from_member(now, epoch, &names[1], MemberMessage::Heartbeat { stopping: false });
 
     let load = Load { held: u32::MAX, oldest_wait: Duration::MAX, ..Load::default() };
     let usable = vec![PodId("pod".into())];
     let report = Report { load, limit: u32::MAX, usable, ..Report::default() };
     let line =
         serde_json::to_string(&MemberMessage::Report(Key("shop".into()), report.into())).unwrap();
-    leader.receive_from_member(now, term, &names[1], serde_json::from_str(&line).unwrap());
+    leader.receive_from_member(now, epoch, &names[1], serde_json::from_str(&line).unwrap());
 
-    let said = leader.messages_for_member(term, &names[1]).unwrap();
-    let grants = |down: &LeaderMessage| matches!(down, LeaderMessage::Assignment(_, assignment) if !assignment.shares.is_empty());
-    assert!(said.iter().any(grants), "{said:?}");
+    let messages = leader.messages_for_member(epoch, &names[1]).unwrap();
+    let grants = |message: &LeaderMessage| matches!(message, LeaderMessage::Assignment(_, assignment) if !assignment.shares.is_empty());
+    assert!(messages.iter().any(grants), "{messages:?}");
 }

@@ -1,20 +1,21 @@
-//! Dividing one revision's permits among the replicas.
+//! Divides one revision's permits among the replicas.
 //!
-//! While there are enough, each replica keeps some to spare on every pod, so that a request asks
-//! nobody. When one runs short it gets free permits, then idle ones, then the next to come free.
+//! While there are enough, each replica keeps some to spare on every pod, so that a request does
+//! not wait for the leader. A replica that runs short gets free permits first, then other replicas'
+//! idle ones, and then the next ones to be released.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-/// A replica keeps its busy permits unless another's waiter is older than its own by this much. So
-/// short requests take turns in batches, rather than pay for a handover each.
+/// A replica keeps its busy permits unless another's oldest request has waited this much longer
+/// than its own. Short requests thus take turns in batches, rather than pay for a handover each.
 const TOLERANCE: Duration = Duration::from_millis(20);
 
-/// One replica on one pod.
+/// The permits of one replica on one pod.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cell {
     pub share: u64,
-    /// The most that it may have open, given the orders that it has not acknowledged.
+    /// The replica may have this many open, given the assignments that it has not acknowledged.
     pub bound: u64,
     pub in_flight: u64,
     pub usable: bool,
@@ -25,7 +26,7 @@ impl Cell {
         self.share.saturating_sub(self.in_flight)
     }
 
-    /// What it will have once it has obeyed.
+    /// Returns how many permits the replica will have once it has applied its assignment.
     fn taken(self) -> u64 {
         self.share.max(self.in_flight)
     }
@@ -35,19 +36,19 @@ impl Cell {
     }
 }
 
-/// One replica's queue.
+/// The state of one replica's queue.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Demand {
     pub held: u64,
     pub oldest_wait: Duration,
-    /// It answers, so there is a point in changing its shares.
-    pub present: bool,
+    /// The replica acknowledges its assignments, so there is a point in changing its shares.
+    pub responsive: bool,
 }
 
 pub(super) struct ShareTable {
     pub limit: u64,
     pub demands: Vec<Demand>,
-    /// For each pod, a cell for each claim.
+    /// Each pod has a row, with one cell for each replica in `demands`.
     pub pods: Vec<Vec<Cell>>,
 }
 
@@ -56,36 +57,37 @@ fn reserved(pod: &[Cell]) -> u64 {
 }
 
 impl Demand {
-    /// How long the first request that `permits` leave over has waited, had all come evenly spaced.
+    /// Estimates how long the first request that `permits` do not cover has waited, assuming that
+    /// the requests arrived evenly spaced.
     fn wait_beyond(&self, permits: u64) -> Option<Duration> {
-        let left = self.held.checked_sub(permits).filter(|left| *left > 0 && self.present)?;
+        let left = self.held.checked_sub(permits).filter(|left| *left > 0 && self.responsive)?;
         Some(self.oldest_wait.mul_f64(left as f64 / self.held as f64))
     }
 }
 
 impl ShareTable {
-    /// Changes the shares. Gives whether any replica was short of them.
-    pub fn allot(&mut self) -> bool {
-        self.withdraw();
+    /// Changes the shares, and returns whether any replica was short of permits.
+    pub fn rebalance(&mut self) -> bool {
+        self.revoke_unusable();
         let mut idle = self.idle();
-        let was_short = !self.needy(&idle).is_empty();
-        self.serve(&mut idle);
-        let mut needy = self.needy(&idle);
-        let is_short = !needy.is_empty();
-        self.recall_idle(&mut needy, &idle);
-        self.settle_busy(&needy, &idle);
+        let was_short = !self.waiting(&idle).is_empty();
+        self.grant_free(&mut idle);
+        let mut waiting = self.waiting(&idle);
+        let is_short = !waiting.is_empty();
+        self.recall_idle(&mut waiting, &idle);
+        self.recall_busy(&waiting, &idle);
         if !is_short {
-            self.spread(&mut idle);
+            self.spread_spare(&mut idle);
         }
         was_short
     }
 
-    /// Recalls spare permits from replicas that have far more than others, to be spread anew.
-    pub fn level(&mut self) {
+    /// Recalls spare permits from replicas that have far more than others, to be spread again.
+    pub fn even_out(&mut self) {
         for pod in &mut self.pods {
             let users = users(&self.demands, pod);
             let idle = || users.iter().map(|user| pod[*user].idle());
-            if is_lopsided(idle().max().unwrap_or(0), idle().min().unwrap_or(0)) {
+            if is_uneven(idle().max().unwrap_or(0), idle().min().unwrap_or(0)) {
                 let even = idle().sum::<u64>().div_ceil(users.len() as u64);
                 for user in users {
                     pod[user].share -= pod[user].idle().saturating_sub(even);
@@ -98,7 +100,7 @@ impl ShareTable {
             self.pods.iter().flat_map(|pod| users(&self.demands, pod)).collect();
         users.sort_by_key(|user| idle[*user]);
         if let [poor, .., rich] = users[..]
-            && is_lopsided(idle[rich], idle[poor])
+            && is_uneven(idle[rich], idle[poor])
         {
             let pods = self.pods.iter_mut();
             let uneven = pods.filter(|pod| pod[poor].usable && pod[rich].idle() > pod[poor].idle());
@@ -112,38 +114,38 @@ impl ShareTable {
         (0..self.demands.len()).map(of).collect()
     }
 
-    /// The replicas that could use more permits and how many, the oldest waiter's first.
-    fn needy(&self, idle: &[u64]) -> Vec<(usize, u64)> {
+    /// Returns the replicas that need more permits and how many, with the longest wait first.
+    fn waiting(&self, idle: &[u64]) -> Vec<(usize, u64)> {
         let wait = |replica: usize| self.demands[replica].wait_beyond(idle[replica]);
-        let mut needy: Vec<_> = (0..self.demands.len())
+        let mut waiting: Vec<_> = (0..self.demands.len())
             .filter(|replica| wait(*replica).is_some())
             .filter(|replica| self.pods.iter().any(|pod| pod[*replica].usable))
             .map(|replica| (replica, self.demands[replica].held - idle[replica]))
             .collect();
-        needy.sort_by_key(|(replica, _)| Reverse(wait(*replica)));
-        needy
+        waiting.sort_by_key(|(replica, _)| Reverse(wait(*replica)));
+        waiting
     }
 
-    /// Takes back shares that cannot be used, and all on a pod that is over a lowered limit.
-    fn withdraw(&mut self) {
+    /// Takes back shares that cannot be used, and all shares on a pod that is over a lowered limit.
+    fn revoke_unusable(&mut self) {
         for pod in &mut self.pods {
             let overbooked = pod.iter().map(|cell| cell.taken()).sum::<u64>() > self.limit;
             for (cell, demand) in pod.iter_mut().zip(&self.demands) {
-                if demand.present && (overbooked || !cell.usable) {
+                if demand.responsive && (overbooked || !cell.usable) {
                     cell.share = 0;
                 }
             }
         }
     }
 
-    /// Deals free permits to the oldest waiters, going round the pods.
-    fn serve(&mut self, idle: &mut [u64]) {
+    /// Grants free permits to the oldest waiters, going round the pods.
+    fn grant_free(&mut self, idle: &mut [u64]) {
         let mut pods: Vec<_> = self.pods.iter_mut().collect();
         while !pods.is_empty() {
             pods.retain_mut(|pod| {
                 let wait = |replica: usize| self.demands[replica].wait_beyond(idle[replica]);
-                let waiting = (0..pod.len()).filter(|r| pod[*r].usable && wait(*r).is_some());
-                let oldest = waiting.max_by_key(|replica| wait(*replica));
+                let queued = (0..pod.len()).filter(|r| pod[*r].usable && wait(*r).is_some());
+                let oldest = queued.max_by_key(|replica| wait(*replica));
                 let Some(oldest) = oldest.filter(|_| reserved(pod) < self.limit) else {
                     return false;
                 };
@@ -154,35 +156,35 @@ impl ShareTable {
         }
     }
 
-    /// Recalls idle permits for the needy, and leaves them with what they will need after that.
-    fn recall_idle(&mut self, needy: &mut [(usize, u64)], idle: &[u64]) {
-        let of_use = self.pods.iter().filter(|pod| needy.iter().any(|(r, _)| pod[*r].usable));
+    /// Recalls idle permits for the waiting replicas, and lowers their needs by what is on its way.
+    fn recall_idle(&mut self, waiting: &mut [(usize, u64)], idle: &[u64]) {
+        let of_use = self.pods.iter().filter(|pod| waiting.iter().any(|(r, _)| pod[*r].usable));
         let cells = of_use.flat_map(|pod| pod.iter().zip(&self.demands));
-        let answering = cells.filter(|(_, demand)| demand.present);
+        let answering = cells.filter(|(_, demand)| demand.responsive);
         let mut coming: u64 = answering.map(|(cell, _)| cell.reserved() - cell.taken()).sum();
 
-        let spare_of = |(demand, idle): (&Demand, &u64)| match demand.present {
+        let spare_of = |(demand, idle): (&Demand, &u64)| match demand.responsive {
             true => idle.saturating_sub(demand.held),
             false => 0,
         };
         let mut spare: Vec<u64> = self.demands.iter().zip(idle).map(spare_of).collect();
-        for (replica, need) in needy {
-            let mut givers: Vec<_> = (0..spare.len()).filter(|giver| spare[*giver] > 0).collect();
-            givers.sort_by_key(|giver| Reverse(spare[*giver]));
-            for giver in givers {
+        for (replica, need) in waiting {
+            let mut donors: Vec<_> = (0..spare.len()).filter(|donor| spare[*donor] > 0).collect();
+            donors.sort_by_key(|donor| Reverse(spare[*donor]));
+            for donor in donors {
                 if coming >= *need {
                     break;
                 }
-                // More than is asked for, so that rising load need not ask for each request.
-                let wanted = (*need - coming).max(spare[giver] / 2).min(spare[giver]);
+                // Extra permits are recalled, so that rising load need not ask for each request.
+                let wanted = (*need - coming).max(spare[donor] / 2).min(spare[donor]);
                 let mut left = wanted;
                 for pod in self.pods.iter_mut().filter(|pod| pod[*replica].usable) {
-                    let part = pod[giver].idle().saturating_mul(wanted).div_ceil(spare[giver]);
-                    let part = part.min(left).min(pod[giver].idle());
-                    pod[giver].share -= part;
+                    let part = pod[donor].idle().saturating_mul(wanted).div_ceil(spare[donor]);
+                    let part = part.min(left).min(pod[donor].idle());
+                    pod[donor].share -= part;
                     left -= part;
                 }
-                spare[giver] -= wanted - left;
+                spare[donor] -= wanted - left;
                 coming += wanted - left;
             }
             let met = coming.min(*need);
@@ -190,15 +192,15 @@ impl ShareTable {
         }
     }
 
-    /// Decides whether each busy permit may be used again by its holder. An older waiter has a part
-    /// of them cut on every pod, since nobody knows which request will end first.
-    fn settle_busy(&mut self, needy: &[(usize, u64)], idle: &[u64]) {
+    /// Decides whether each busy permit may be used again by its holder. For an older waiter, some
+    /// are recalled on every pod, since nobody knows which request will end first.
+    fn recall_busy(&mut self, waiting: &[(usize, u64)], idle: &[u64]) {
         let waits: Vec<_> = self.demands.iter().zip(idle).map(|(c, n)| c.wait_beyond(*n)).collect();
         for pod in &mut self.pods {
             let fits = reserved(pod) <= self.limit;
             for holder in users(&self.demands, pod) {
                 let to_beat = waits[holder].map(|wait| wait + TOLERANCE);
-                let older = needy.iter().filter(|(r, _)| pod[*r].usable && waits[*r] > to_beat);
+                let older = waiting.iter().filter(|(r, _)| pod[*r].usable && waits[*r] > to_beat);
                 let cut = older.map(|(_, need)| *need).sum::<u64>().min(self.limit.div_ceil(4));
                 let cell = &mut pod[holder];
                 if cell.idle() == 0 && fits {
@@ -209,7 +211,7 @@ impl ShareTable {
     }
 
     /// Shares out the permits that nobody is waiting for, evenly on each pod and over all.
-    fn spread(&mut self, idle: &mut [u64]) {
+    fn spread_spare(&mut self, idle: &mut [u64]) {
         for pod in &mut self.pods {
             let users = users(&self.demands, pod);
             let mut free = self.limit.saturating_sub(reserved(pod));
@@ -225,11 +227,11 @@ impl ShareTable {
     }
 }
 
-/// The replicas that answer and would send to `pod`.
+/// Returns the responsive replicas that would send to `pod`.
 fn users(demands: &[Demand], pod: &[Cell]) -> Vec<usize> {
-    (0..pod.len()).filter(|replica| demands[*replica].present && pod[*replica].usable).collect()
+    (0..pod.len()).filter(|replica| demands[*replica].responsive && pod[*replica].usable).collect()
 }
 
-fn is_lopsided(most: u64, least: u64) -> bool {
+fn is_uneven(most: u64, least: u64) -> bool {
     most > 2 * least + 1
 }

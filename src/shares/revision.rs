@@ -1,31 +1,34 @@
-//! The leader's books for one revision: what each member has said, and what it may still do.
+//! The leader's state for one revision: what each member has reported, and what it has been
+//! granted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::allot::{Cell, Demand, ShareTable};
-use super::leader::Peers;
+use super::allocator::{Cell, Demand, ShareTable};
 use super::message::Assignment;
+use super::peer::Peers;
 use super::{Name, Report, ScaleDecision};
 use crate::app::{Load, Pod, PodId, PodState, Sample};
 
-/// Nobody waits on a member that has left an order unanswered for this long.
-const OVERDUE: Duration = Duration::from_millis(100);
-/// Spare permits stay where the load has drawn them for this long after a shortage.
-const CALM: Duration = Duration::from_secs(10);
-/// Slots are dealt one by one, so a longer queue asks again once these have left it.
-const MOST_CLAIMED: u32 = 10_000;
+/// A member that has not acknowledged an assignment within this time is left out of rebalancing.
+const ACK_TIMEOUT: Duration = Duration::from_millis(100);
+/// After a shortage, spare permits stay for this long with the members that needed them.
+const EVEN_OUT_AFTER: Duration = Duration::from_secs(10);
+/// Permits are granted one by one, so this bounds the work. A longer queue gets more in later
+/// rounds.
+const MAX_DEMAND: u32 = 10_000;
 
 type Counts = BTreeMap<PodId, u32>;
 
-/// One revision over all replicas.
+/// One revision's load, summed over all replicas.
 #[derive(Debug, Default)]
 pub struct GroupLoad {
     pub load: Load,
     pub sample: Option<Sample>,
-    /// Every member has been heard lately, and this leader's term is sure.
+    /// Every member has been heard lately and this leader holds the Lease, so the scale may be
+    /// lowered.
     pub all_heard: bool,
-    /// Draining pods that some member may still send to.
+    /// Some member may still send to these draining pods.
     pub unconfirmed: Vec<PodId>,
     /// Another member is raising the scale from zero.
     pub waking: bool,
@@ -35,33 +38,32 @@ pub struct GroupLoad {
 pub(super) struct RevisionShares {
     members: BTreeMap<Name, MemberShares>,
     decision: Option<ScaleDecision>,
-    /// The draining pods, each with the first order that said so.
+    /// These are the draining pods, each with the `seq` of the first assignment that named it.
     closed: BTreeMap<PodId, u64>,
     departed: BTreeSet<PodId>,
-    last_short: Option<Instant>,
+    last_shortage: Option<Instant>,
 }
 
 struct MemberShares {
     report: Report,
     received: Instant,
     granted: Counts,
-    /// The most that the member may have open on each pod from now on.
+    /// The member may have at most this many requests open on each pod from now on.
     bound: Counts,
-    /// The last order, and the last that raised a share.
+    /// These number the last assignment, and the last one that raised a share.
     seq: u64,
     raised: u64,
-    /// Since when an answer has been owed.
-    asked: Option<Instant>,
+    unacked_since: Option<Instant>,
 }
 
 impl MemberShares {
     fn new(now: Instant) -> Self {
         let (report, granted, bound) = Default::default();
-        Self { report, received: now, granted, bound, seq: 0, raised: 0, asked: None }
+        Self { report, received: now, granted, bound, seq: 0, raised: 0, unacked_since: None }
     }
 
-    fn take(&mut self, now: Instant, report: Report) {
-        // With no raise on its way, the member's counts can only fall from what it says.
+    fn record_report(&mut self, now: Instant, report: Report) {
+        // With no raise on its way, the member's counts can only fall from what it reports.
         if report.acked >= self.raised {
             self.bound.clone_from(&self.granted);
         }
@@ -69,22 +71,23 @@ impl MemberShares {
         let shares = report.shares.iter().map(|(pod, share)| (pod, *share));
         in_flight.chain(shares).for_each(|(pod, count)| raise(&mut self.bound, pod, count));
         if report.acked >= self.seq {
-            self.asked = None;
+            self.unacked_since = None;
         } else if report.acked > self.report.acked {
-            self.asked = Some(now);
+            self.unacked_since = Some(now);
         }
         (self.report, self.received) = (report, now);
     }
 
     fn reissue(&mut self, now: Instant, seq: u64) {
         self.seq = seq;
-        self.asked.get_or_insert(now);
+        self.unacked_since.get_or_insert(now);
     }
 
-    /// Gives whether that is a new order.
+    /// Returns whether the shares have changed, so that the member needs a new assignment.
     fn grant(&mut self, now: Instant, mut shares: Counts, seq: u64) -> bool {
         let had = |pod: &PodId| self.granted.get(pod).copied().unwrap_or(0);
-        // One raise at a time, or a member that has just frozen would soak up every free permit.
+        // A member gets one raise at a time, or one that has just frozen would take every free
+        // permit.
         if self.report.acked < self.raised {
             shares.iter_mut().for_each(|(pod, share)| *share = had(pod).min(*share));
             shares.retain(|_, share| *share > 0);
@@ -110,15 +113,23 @@ fn raise(counts: &mut Counts, pod: &PodId, to: u32) {
 
 impl RevisionShares {
     pub fn report(&mut self, now: Instant, from: &Name, report: Report) {
-        self.member(now, from).take(now, report);
+        self.member(now, from).record_report(now, report);
     }
 
-    /// Starts a member's books anew from the report that opens a session, if there was one. It may
-    /// keep the shares that it has been granted, or, with `adopt`, all that it has.
-    pub fn rejoin(&mut self, now: Instant, from: &Name, report: Option<Report>, adopt: bool) {
+    /// Resets a member's state from the report that opens a session, if there was one. The member
+    /// keeps the shares that it was granted or, with `adopt`, all that it has. Returns whether it
+    /// needs an assignment.
+    pub fn rejoin(
+        &mut self,
+        now: Instant,
+        from: &Name,
+        report: Option<Report>,
+        adopt: bool,
+        seq: u64,
+    ) -> bool {
         let before = self.members.remove(from).map(|member| member.granted).unwrap_or_default();
         if report.is_none() && self.decision.is_none() {
-            return;
+            return false;
         }
         let report = report.unwrap_or_default();
         let member = self.member(now, from);
@@ -126,12 +137,9 @@ impl RevisionShares {
             let most = if adopt { *share } else { before.get(pod).copied().unwrap_or(0) };
             raise(&mut member.granted, pod, most.min(*share));
         }
-        member.take(now, report);
-    }
-
-    /// Has a member's order sent again, as a new one.
-    pub fn reissue(&mut self, now: Instant, to: &Name, seq: u64) -> bool {
-        self.members.get_mut(to).map(|member| member.reissue(now, seq)).is_some()
+        member.record_report(now, report);
+        member.reissue(now, seq);
+        true
     }
 
     pub fn write_off(&mut self, name: &Name) {
@@ -139,7 +147,7 @@ impl RevisionShares {
     }
 
     /// Keeps draining pods closed once they are no longer among the leader's `pods`, since its next
-    /// verdict will not name them. Gives whether that is news.
+    /// decision will not name them. Returns whether that set has changed.
     pub fn note_departures(&mut self, pods: &[Pod]) -> bool {
         if self.closed.is_empty() && self.departed.is_empty() {
             return false;
@@ -147,11 +155,13 @@ impl RevisionShares {
         let staying = pods.iter().filter(|pod| pod.state != PodState::Terminating);
         let staying: BTreeSet<_> = staying.map(|pod| &pod.id).collect();
         let out = self.closed.keys().chain(&self.departed).filter(|pod| !staying.contains(pod));
-        let departed = out.cloned().collect();
-        std::mem::replace(&mut self.departed, departed) != self.departed
+        let departed: BTreeSet<_> = out.cloned().collect();
+        let changed = departed != self.departed;
+        self.departed = departed;
+        changed
     }
 
-    /// Gives whether any were forgotten.
+    /// Forgets the departed pods that no member shows any more, and returns whether there were any.
     pub fn forget_departed(&mut self) -> bool {
         let before = self.departed.len();
         if before > 0 {
@@ -162,8 +172,8 @@ impl RevisionShares {
         self.departed.len() < before
     }
 
-    /// Gives whether the verdict is news, which every member is then to be sent.
-    pub fn publish_decision(
+    /// Returns whether the decision has changed, so that every member must be sent it.
+    pub fn set_decision(
         &mut self,
         now: Instant,
         to: &Peers,
@@ -193,19 +203,24 @@ impl RevisionShares {
         }
     }
 
-    /// Moves the shares after the demand, and gives the members that have a new order. With
-    /// `level`, it also evens out the spare permits.
-    pub fn allot(&mut self, now: Instant, peers: &Peers, level: bool, seq: u64) -> Vec<Name> {
+    /// Moves the shares to where the demand is, and returns the members whose shares have changed.
+    pub fn rebalance(
+        &mut self,
+        now: Instant,
+        peers: &Peers,
+        even_out: bool,
+        seq: u64,
+    ) -> Vec<Name> {
         let limits = self.members.values().map(|member| member.report.limit);
         let limit = limits.filter(|limit| *limit > 0).min().unwrap_or(0);
         if limit == 0 && self.members.values().all(|member| member.granted.is_empty()) {
             return Vec::new();
         }
         let (pods, mut table) = self.table(now, peers, limit);
-        if table.allot() {
-            self.last_short = Some(now);
-        } else if level && self.last_short.is_none_or(|short| now >= short + CALM) {
-            table.level();
+        if table.rebalance() {
+            self.last_shortage = Some(now);
+        } else if even_out && self.last_shortage.is_none_or(|short| now >= short + EVEN_OUT_AFTER) {
+            table.even_out();
         }
         let mut changed = Vec::new();
         for (index, (name, member)) in self.members.iter_mut().enumerate() {
@@ -225,10 +240,12 @@ impl RevisionShares {
         for (index, (name, member)) in self.members.iter().enumerate() {
             let Report { load, usable, .. } = &member.report;
             demands.push(Demand {
-                held: load.held.min(MOST_CLAIMED).into(),
+                held: load.held.min(MAX_DEMAND).into(),
                 oldest_wait: load.oldest_wait + (now - member.received),
-                present: peers.get(name).is_some_and(|peer| peer.is_present(now))
-                    && member.asked.is_none_or(|asked| now < asked + OVERDUE),
+                responsive: peers.get(name).is_some_and(|peer| peer.is_responsive(now))
+                    && member
+                        .unacked_since
+                        .is_none_or(|unacked_since| now < unacked_since + ACK_TIMEOUT),
             });
             for (pod, bound) in &member.bound {
                 let cell = &mut pods.entry(pod).or_insert_with(row)[index];
@@ -246,30 +263,32 @@ impl RevisionShares {
         (ids, ShareTable { limit: limit.into(), demands, pods })
     }
 
-    /// Adds the members other than `own` to `group_load`. A silent one counts as it was last heard.
-    pub fn group_load(&self, now: Instant, own: &Name, group_load: &mut GroupLoad) {
+    /// Adds the load of the members other than `own`. A silent member counts as it last reported.
+    pub fn add_load(&self, now: Instant, own: &Name, total: &mut GroupLoad) {
         for (_, member) in self.members.iter().filter(|(name, _)| *name != own) {
             let Report { load, sample, waking, .. } = &member.report;
             if member.report.is_blank() {
                 continue;
             }
-            group_load.load.merge(load, now - member.received);
-            group_load.waking |= waking;
-            if let Some(sum) = &mut group_load.sample {
+            total.load.merge(load, now - member.received);
+            total.waking |= waking;
+            if let Some(sum) = &mut total.sample {
                 let concurrency = f64::from(load.active());
                 sum.merge(&sample.unwrap_or(Sample { concurrency, ..Sample::default() }));
             }
         }
         let acked = self.members.values().map(|member| member.report.acked).min().unwrap_or(0);
         let unconfirmed = self.closed.iter().filter(|(_, since)| **since > acked);
-        group_load.unconfirmed = unconfirmed.map(|(pod, _)| pod.clone()).collect();
+        total.unconfirmed = unconfirmed.map(|(pod, _)| pod.clone()).collect();
     }
 
-    /// Forgets what no longer matters, and gives whether that was all.
-    pub fn tidy(&mut self) -> bool {
+    /// Forgets members that hold nothing, and returns whether the whole revision can be forgotten.
+    pub fn prune(&mut self) -> bool {
         if self.decision.is_none() {
             self.members.retain(|_, member| {
-                member.asked.is_some() || !member.bound.is_empty() || !member.report.is_blank()
+                member.unacked_since.is_some()
+                    || !member.bound.is_empty()
+                    || !member.report.is_blank()
             });
         }
         self.decision.is_none() && self.members.is_empty()
