@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use wakegate::shares::{LeaderMessage, Key, Name, Replica, Report, MemberStatus, MemberMessage};
+use wakegate::shares::{Key, LeaderMessage, MemberMessage, MemberStatus, Name, Replica, Report};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut now = Instant::now();
@@ -30,7 +30,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             replica.effective_assignment(now, &key);
             replica.submit_report(now, &key, Report { limit: 2, ..Report::default() });
         }
-        let (down, up) = (leader.messages_for_member(term, &second), member.messages_for_leader(session));
+        let (down, up) =
+            (leader.messages_for_member(term, &second), member.messages_for_leader(session));
         serde_json::from_value::<Option<Vec<LeaderMessage>>>(serde_json::json!(down)).unwrap();
         serde_json::from_value::<Option<Vec<MemberMessage>>>(serde_json::json!(up)).unwrap();
     }
