@@ -97,10 +97,10 @@ impl ControlLoop {
         loop {
             tokio::select! {
                 biased;
-                update = self.source.next() => {
-                    update.into_iter().for_each(|update| self.reload(update));
-                    self.publish();
-                }
+                update = self.source.next() => match update {
+                    Some(update) => self.reload(update),
+                    None => self.publish(),
+                },
                 () = self.republish.notified() => self.publish(),
                 () = self.registry.queue.wait() => {}
                 () = self.statuses.heartbeat.requested() => {}
@@ -115,6 +115,8 @@ impl ControlLoop {
     fn reload(&mut self, update: AppChanges) {
         let (changed, deleted) = (update.accepted.len(), update.deleted.len());
         self.apply(update);
+        // The log line comes last, so that whoever waits for it finds the new routes in use.
+        self.publish();
         // Someone who has saved a file wants to hear that it was read, even if nothing changed.
         if changed + deleted > 0 || self.source.operator().is_none() {
             info!(changed, deleted, refused = self.refused.len(), "reloaded");
