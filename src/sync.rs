@@ -1,5 +1,6 @@
 //! The little that several parts add to locks and tasks.
 
+use std::rc::Rc;
 use std::sync::{MutexGuard, PoisonError};
 
 use tokio_util::task::AbortOnDropHandle;
@@ -13,6 +14,9 @@ pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// A callback that tells its owner to read some state again.
+pub type OnChange = Rc<dyn Fn()>;
 
 /// A task that ends when this is dropped.
 pub type Task = AbortOnDropHandle<()>;

@@ -5,12 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
 use tokio::task::JoinSet;
 
 use super::readiness::Tracked;
-use super::{Backend, OnChange, ScaleError};
-use crate::app::{PodId, PodState, Port, Removal, Revision, ScaleChange, WorkloadState};
+use crate::app::{PodId, PodState, Port, Removal, Revision, WorkloadState};
+use crate::sync::OnChange;
 use crate::upstream::probe::{Check, Probe};
 
 /// A name is looked up at most this often, however fast its endpoint is probed.
@@ -23,7 +22,7 @@ pub struct Fixed {
 }
 
 impl Fixed {
-    pub fn new(revision: &Revision, on_change: OnChange) -> Self {
+    pub fn new(revision: &Revision, endpoints: &[String], on_change: OnChange) -> Self {
         let protocol = revision.protocol.unwrap_or_default();
         let mut tasks = JoinSet::new();
         let track = |endpoint: &String| {
@@ -42,13 +41,10 @@ impl Fixed {
             });
             tracked
         };
-        let endpoints = revision.endpoints.iter().flatten().map(track).collect();
-        Self { endpoints, _tasks: tasks }
+        Self { endpoints: endpoints.iter().map(track).collect(), _tasks: tasks }
     }
-}
 
-impl Backend for Fixed {
-    fn workload_state(&self) -> Arc<WorkloadState> {
+    pub fn workload_state(&self) -> Arc<WorkloadState> {
         let pods: Vec<_> = self.endpoints.iter().map(|endpoint| endpoint.pod()).collect();
         let looked_at = |e: &Rc<Tracked>| e.pod().admissions > 0 || e.trouble().is_some();
         let trouble = self.endpoints.iter().find_map(|endpoint| endpoint.trouble());
@@ -65,11 +61,7 @@ impl Backend for Fixed {
         })
     }
 
-    fn scale(&self, _: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>> {
-        Box::pin(async { Err(ScaleError::Refused("fixed endpoints are never scaled".into())) })
-    }
-
-    fn recheck(&self, pod: &PodId) {
+    pub fn recheck(&self, pod: &PodId) {
         if let Some(endpoint) = self.endpoints.iter().find(|endpoint| endpoint.id == *pod) {
             endpoint.recheck();
         }

@@ -1,50 +1,126 @@
-//! Where pods come from: Kubernetes, local processes or fixed addresses, behind one trait.
+//! Where a revision's pods come from: a Kubernetes workload, local processes or fixed addresses.
+//!
+//! To add a kind of backend, give it a module here and a variant in both [`BackendSpec`] and
+//! [`Backend`]. The compiler then points to each question that the new kind has to answer.
 //!
 //! Backends live on the control runtime, which has one thread.
 
-pub mod fixed;
-pub mod kubernetes;
+mod fixed;
+mod kubernetes;
 pub mod process;
 mod readiness;
+mod spec;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{FutureExt, LocalBoxFuture, err, ready};
 
-use crate::app::{PodId, Revision, ScaleChange, WorkloadState};
+use crate::app::{PodId, Revision, RevisionId, ScaleChange, WorkloadState};
+use crate::cluster::Cluster;
 pub use crate::revision::{Authority, ScaleError};
+pub use crate::sync::OnChange;
+use fixed::Fixed;
+use kubernetes::Kubernetes;
+use process::Processes;
+pub use spec::{BackendSpec, same_backend, same_workload};
 
-/// Called whenever [`Backend::workload_state`] or [`Backend::template`] would give a new answer. It only
-/// leaves a note, so it may be called at any time.
-pub type OnChange = Rc<dyn Fn()>;
+/// One revision's pods. Dropping a backend ends local processes, and leaves a workload as it is.
+pub enum Backend {
+    Kubernetes(Rc<Kubernetes>),
+    Processes(Processes),
+    Fixed(Box<Fixed>),
+    /// The revision can never have pods, and the state says why.
+    Unusable(Arc<WorkloadState>),
+}
 
-/// One revision's pods. Dropping it ends local processes and leaves a workload as it is.
-pub trait Backend {
-    /// The present view, without waiting.
-    fn workload_state(&self) -> Arc<WorkloadState>;
-
-    /// Changes whenever the pod template does, and is the same on every replica. It is no part of
-    /// the fleet, so that sleeping revisions can share one.
-    fn template(&self) -> u64 {
-        0
+impl Backend {
+    /// The backend calls `on_change` whenever [`Self::workload_state`] or [`Self::template`] changes.
+    pub fn new(
+        cluster: &Rc<Cluster>,
+        id: &RevisionId,
+        revision: &Arc<Revision>,
+        on_change: OnChange,
+    ) -> Self {
+        match BackendSpec::of(revision) {
+            BackendSpec::Workload(spec) => match cluster.admit(&id.app.namespace) {
+                Ok(()) => {
+                    Self::Kubernetes(Kubernetes::new(cluster, &id.app, revision, spec, on_change))
+                }
+                Err(problem) => Self::Unusable(Arc::new(WorkloadState {
+                    synced: true,
+                    problem: Some(problem),
+                    ..WorkloadState::default()
+                })),
+            },
+            BackendSpec::Process(_) => Self::Processes(Processes::new(id, revision, on_change)),
+            BackendSpec::Endpoints(endpoints) => {
+                Self::Fixed(Box::new(Fixed::new(revision, endpoints, on_change)))
+            }
+        }
     }
 
-    /// Takes on an edit of its revision that leaves the pods running.
-    fn update(&self, _revision: &Revision) {}
+    pub fn workload_state(&self) -> Arc<WorkloadState> {
+        match self {
+            Self::Kubernetes(backend) => backend.observer.workload_state(),
+            Self::Processes(backend) => backend.workload_state(),
+            Self::Fixed(backend) => backend.workload_state(),
+            Self::Unusable(state) => state.clone(),
+        }
+    }
 
-    /// Sets the scale, provided that it is still `change.from`. The future always ends within a
-    /// few seconds, and by then `fleet` shows the scale that was written or found.
-    fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>>;
+    /// Returns a hash of the pod template, which is the same on every replica. It is kept out of
+    /// the [`WorkloadState`], so that sleeping revisions can share one state.
+    pub fn template(&self) -> u64 {
+        match self {
+            Self::Kubernetes(backend) => backend.observer.scale.template(),
+            Self::Processes(backend) => backend.template(),
+            Self::Fixed(_) | Self::Unusable(_) => 0,
+        }
+    }
 
-    /// Says what this replica may do to the workload, as of its latest plan. A lower scale takes
-    /// a moment to prepare, and is given up if this no longer allows it.
-    fn set_authority(&self, _: Authority) {}
+    /// Sets the scale, provided that it is still `change.from`. The future ends within a few
+    /// seconds, and by then the state shows the scale that was written or found.
+    pub fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>> {
+        let refuse = |why| err(ScaleError::Refused(why)).boxed_local();
+        match self {
+            Self::Kubernetes(backend) => backend.writer.clone().write(change).boxed_local(),
+            Self::Processes(backend) => ready(backend.write(&change)).boxed_local(),
+            Self::Fixed(_) => refuse("fixed endpoints are never scaled".into()),
+            Self::Unusable(state) => refuse(state.problem.clone().unwrap_or_default()),
+        }
+    }
 
-    /// Voids any write of the scale that is still on its way, such as a former leader's.
-    fn void_writes(&self) {}
-
-    /// Takes note that a pod refused a connection. It is unready until its port accepts and its
+    /// Records that a pod refused a connection. The pod is unready until its port accepts and its
     /// probe passes, and then its `admissions` rises.
-    fn recheck(&self, pod: &PodId);
+    pub fn recheck(&self, pod: &PodId) {
+        match self {
+            Self::Kubernetes(backend) => backend.observer.note_refused_connection(pod),
+            Self::Processes(backend) => backend.recheck(pod),
+            Self::Fixed(backend) => backend.recheck(pod),
+            Self::Unusable(_) => {}
+        }
+    }
+
+    /// Applies an edit of the revision that leaves the pods running.
+    pub fn update(&self, revision: &Revision) {
+        if let Self::Processes(backend) = self {
+            backend.update(revision);
+        }
+    }
+
+    /// Sets what the latest reconcile allows this replica to do to the workload. A scale-down takes
+    /// a moment to prepare, and is cancelled if the authority no longer allows it.
+    pub fn set_authority(&self, authority: Authority) {
+        if let Self::Kubernetes(backend) = self {
+            backend.writer.set_authority(authority);
+        }
+    }
+
+    /// Makes any write of the scale fail that is still in flight, such as a former leader's.
+    pub fn void_writes(&self) {
+        if let Self::Kubernetes(backend) = self {
+            backend.observer.void_writes();
+        }
+    }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube::Client;
+use kube::core::ApiResource;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -48,9 +49,39 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    /// `None` if the server has no such API version. Only a name that the server itself has listed
-    /// becomes part of a path.
-    pub async fn resources(
+    /// Returns the plural of a kind, provided that wakegate can scale it. That condition also keeps
+    /// an App from starting a watch of, say, every Secret.
+    pub async fn scalable_plural(
+        &self,
+        api: &Api,
+        wanted: &ApiResource,
+    ) -> Result<String, ApiError> {
+        let ApiResource { api_version, kind, .. } = wanted;
+        let list = self.resources(api, api_version).await?;
+        let all = list.as_ref().map_or(&[][..], |list| &list.resources);
+        let Some(found) = all.iter().find(|r| r.kind == *kind && !r.name.contains('/')) else {
+            return Err(ApiError::Unusable(format!(
+                "the cluster has no kind {kind} in {api_version}; correct the workload's kind and \
+                 apiVersion, or install its CustomResourceDefinition"
+            )));
+        };
+        let scale = format!("{}/scale", found.name);
+        let lack = if !all.iter().any(|resource| resource.name == scale) {
+            "has no scale subresource"
+        } else if !found.namespaced {
+            "is not namespaced"
+        } else {
+            return Ok(found.name.clone());
+        };
+        Err(ApiError::Unusable(format!(
+            "kind {kind} of {api_version} {lack}; use a Deployment, a StatefulSet, or a namespaced \
+             custom kind whose definition has subresources.scale"
+        )))
+    }
+
+    /// Returns `None` if the server has no such API version. Only a name that the server itself has
+    /// listed becomes part of a path.
+    async fn resources(
         &self,
         api: &Api,
         api_version: &str,

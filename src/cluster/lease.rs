@@ -5,12 +5,11 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::Resource;
 use kube::api::GetParams;
 use kube::core::Request;
 use serde_json::json;
 
-use super::{Api, ApiError, Priority, Write};
+use super::{Api, ApiError, Priority, Write, requests, resource};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
@@ -43,7 +42,7 @@ pub struct Leases {
 
 impl Leases {
     pub fn new(namespace: &str, name: &str, duration: Duration) -> Self {
-        let leases = Request::new(v1::Lease::url_path(&(), Some(namespace)));
+        let leases = requests(&resource("coordination.k8s.io/v1", "Lease"), Some(namespace));
         Self { api: Api::default(), leases, name: name.into(), duration }
     }
 

@@ -5,14 +5,12 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1;
-use kube::Resource;
 use kube::api::ListParams;
 use kube::core::Request;
-use serde::Deserialize;
 
+use super::client::Page;
 use super::objects::{Container, Object, Pod, Role, Run};
-use super::{Api, ApiError, Priority};
+use super::{Api, ApiError, Priority, requests, resource};
 
 /// The container that is wakegate, in a pod that has several.
 const CONTAINER: &str = "wakegate";
@@ -46,16 +44,12 @@ impl Members {
     pub fn new(namespace: &str, selector: &str) -> Self {
         let mut params = ListParams::default().labels(selector);
         params.field_selector = Pod::FIELDS.map(Into::into);
-        let pods = Request::new(v1::Pod::url_path(&(), Some(namespace)));
+        let pods = requests(&resource("v1", "Pod"), Some(namespace));
         Self { api: Api::default(), pods, params }
     }
 
     pub async fn list(&self) -> Result<Vec<Member>, ApiError> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Option<Vec<Pod>>,
-        }
-        let list: List = self.api.call(Priority::Normal, self.pods.list(&self.params)).await?;
+        let list: Page<Pod> = self.api.call(Priority::Normal, self.pods.list(&self.params)).await?;
         Ok(list.items.iter().flatten().filter_map(Member::of).collect())
     }
 }

@@ -4,25 +4,14 @@ use std::collections::BTreeMap;
 
 use super::{Health, Secret, Subscription};
 
-pub struct SecretWatch {
-    subscription: Result<Subscription<Secret>, String>,
-    missing: String,
-}
+/// Holds an error instead of a subscription if the Secret's namespace may not be watched.
+pub struct SecretWatch(pub(super) Result<Subscription<Secret>, String>);
 
 impl SecretWatch {
-    pub(super) fn new(
-        namespace: &str,
-        name: &str,
-        subscription: Result<Subscription<Secret>, String>,
-    ) -> Self {
-        let missing = format!("Secret {name} does not exist in namespace {namespace}; create it");
-        Self { subscription, missing }
-    }
-
     /// The Secret's `tls.crt`, `tls.key` and `ca.crt`, or why it cannot be had. `None` until the
     /// first list has ended. During an outage this is the last version seen.
     pub fn get(&self) -> Option<Result<BTreeMap<String, Vec<u8>>, String>> {
-        let subscription = match &self.subscription {
+        let subscription = match &self.0 {
             Ok(subscription) => subscription,
             Err(problem) => return Some(Err(problem.clone())),
         };
@@ -30,7 +19,11 @@ impl SecretWatch {
             (Some(secret), _) => Some(Ok(secret.data.clone())),
             (None, Health::Starting) => None,
             (None, Health::Down { why, .. }) => Some(Err(why)),
-            (None, Health::Live | Health::Behind) => Some(Err(self.missing.clone())),
+            (None, Health::Live | Health::Behind) => Some(Err(format!(
+                "Secret {} does not exist in namespace {}; create it",
+                subscription.key(),
+                subscription.namespace()
+            ))),
         }
     }
 }

@@ -89,8 +89,7 @@ impl ControlLoop {
     pub fn nothing_can_start(&self) -> bool {
         let mut targets = self.registry.controllers().flat_map(|c| c.targets()).peekable();
         targets.peek().is_some()
-            && targets
-                .all(|t| t.spec.revision().process.is_some() && t.workload().problem.is_some())
+            && targets.all(|t| t.spec.backend().is_local() && t.workload().problem.is_some())
     }
 
     pub async fn run(&mut self) -> Infallible {

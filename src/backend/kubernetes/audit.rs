@@ -8,9 +8,9 @@ use kube::api::ListParams;
 
 use super::marks;
 use super::observer::Observer;
-use super::target::{Target, WorkloadKind};
+use super::target::Target;
 use super::writer::ScaleWriter;
-use crate::cluster::{Object, Priority, RateLimit, Scale};
+use crate::cluster::{Object, Priority, RateLimit, Scale, WorkloadKind};
 
 const PERIOD: Duration = Duration::from_secs(3);
 

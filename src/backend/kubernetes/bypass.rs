@@ -33,7 +33,6 @@ impl BypassCheck {
         pods: &[Rc<Pod>],
     ) -> Vec<Blocker> {
         let (cluster, namespace) = (&target.cluster, target.namespace());
-        let refresh = || target.refresh.clone();
         let running = scale.is_some();
         self.note_labels(pods, scale.map_or(0, |scale| scale.replicas as usize));
         let of_pods = &self.pod_labels;
@@ -42,7 +41,7 @@ impl BypassCheck {
         resubscribe(
             &mut self.services,
             labels.chain(running.then_some(NO_SELECTOR)).collect(),
-            |key| cluster.direct_services(namespace, key, refresh()),
+            |key| Subscription::new(&cluster.direct_services, namespace, key, &target.refresh),
         );
 
         let (no_selector, by_label): (Vec<_>, Vec<_>) =
@@ -51,7 +50,7 @@ impl BypassCheck {
         let ips = pods.iter().filter(|_| !no_selector.is_empty()).filter_map(|pod| pod.ip);
         let ips: Vec<_> = ips.map(|ip| ip.to_string()).collect();
         resubscribe(&mut self.slices, ips.iter().map(String::as_str).collect(), |ip| {
-            cluster.direct_slices(namespace, ip, refresh())
+            Subscription::new(&cluster.direct_slices, namespace, ip, &target.refresh)
         });
 
         let slices = self.slices.iter().flat_map(Subscription::objects);

@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use super::observer::Observer;
 use crate::app::PodId;
-use crate::backend::ScaleError;
 use crate::cluster::{DELETION_COST, EARLIER_COST, Pod};
+use crate::revision::ScaleError;
 
 /// The lowest cost that Kubernetes documents.
 const VICTIM_COST: i32 = -2_147_483_647;

@@ -11,14 +11,15 @@ use super::bypass::BypassCheck;
 use super::owners::OwnerLookups;
 use super::pod::WatchedPod;
 use super::scale::ScaleClient;
-use super::target::{Target, WorkloadKind};
+use super::target::Target;
 use super::voiding::Voiding;
 use super::volume_claims::VolumeClaimCheck;
 use crate::app::{Blocker, Interner, PodId, Removal, WorkloadState};
-use crate::backend::OnChange;
 use crate::cluster::{
-    Autoscaler, Confirmation, Health, Object, Pod, Scale, Selector, Subscription, Workload, latest,
+    Autoscaler, Confirmation, Health, Object, Pod, Scale, Selector, Subscription, Workload,
+    WorkloadKind, latest,
 };
+use crate::sync::OnChange;
 
 /// Nearly all sleeping revisions have the same state.
 static STATES: Interner<WorkloadState> = Interner::empty();
@@ -62,8 +63,9 @@ impl Findings {
 impl Observer {
     pub fn new(target: Rc<Target>, on_change: OnChange) -> Self {
         let Target { cluster, spec, refresh, .. } = &*target;
+        let key = Autoscaler::key(&spec.kind, &spec.name);
         Self {
-            autoscalers: cluster.autoscalers(target.namespace(), spec, refresh.clone()),
+            autoscalers: Subscription::new(&cluster.autoscalers, target.namespace(), &key, refresh),
             pod_watch: RefCell::new(cluster.pods(target.namespace(), refresh.clone())),
             scale: Rc::new(ScaleClient::new(target)),
             on_change,
@@ -150,7 +152,7 @@ impl Observer {
         let running = scale.as_ref().filter(|scale| scale.replicas > 0);
         self.track_pods(findings, scale.as_ref());
         findings.has_slept |= scale.is_some() && running.is_none();
-        findings.voiding.take_if(|voiding| voiding.has_ended());
+        findings.voiding.take_if(|voiding| !voiding.write_can_land(&self.scale));
         if running.is_none() && findings.pods.is_empty() {
             findings.create_error = None;
         }
@@ -168,7 +170,7 @@ impl Observer {
             scale: scale.as_ref().map(|scale| scale.replicas),
             synced: (listed && !pending) || problem.is_some() || self.state.borrow().synced,
             stale: stale || findings.selector.is_none(),
-            unsettled: findings.voiding.as_ref().is_some_and(|v| v.write_can_land(&self.scale)),
+            unsettled: findings.voiding.is_some(),
             problem,
             blockers: blockers.unwrap_or_default(),
             ..WorkloadState::default()
@@ -176,7 +178,7 @@ impl Observer {
         let Some(workload) = workload else { return state };
 
         let owners = || findings.active().filter_map(|pod| pod.object.meta.controller());
-        let mut kinds = owners().map(WorkloadKind::of).chain([target.kind]);
+        let mut kinds = owners().map(|owner| owner.workload_kind()).chain([target.kind]);
         let ordered = kinds.any(|kind| kind == WorkloadKind::StatefulSet);
         let first_ordinal = ordered.then_some(workload.first_ordinal);
         state.pods = findings.pods.values().map(|pod| pod.report(first_ordinal)).collect();

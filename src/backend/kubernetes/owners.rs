@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kube::api::GetParams;
 
-use super::target::{Target, WorkloadKind};
+use super::target::Target;
 use crate::app::Blocker;
-use crate::cluster::{ApiError, Kind, Meta, Owner, Pod, Priority, RateLimit, Workload, requests};
+use crate::cluster::{
+    ApiError, Meta, Owner, Pod, Priority, Workload, WorkloadKind, requests, resource,
+};
 use crate::sync::{Task, spawn_scoped};
 
 const RIGHTS: &str = "get Deployments, ReplicaSets and StatefulSets";
-const RETRY: Duration = Duration::from_secs(2);
 /// A pod's ReplicaSet, its Deployment, and the object that owns that.
 const LONGEST_CHAIN: usize = 3;
 
@@ -59,12 +59,8 @@ impl OwnerLookups {
             let lookup = self.0.entry(owner.uid.clone()).or_insert_with(|| {
                 before.remove(&owner.uid).unwrap_or_else(|| {
                     let outcome = Outcome::default();
-                    let task = look_up(
-                        target.clone(),
-                        workload.uid.clone(),
-                        owner.clone(),
-                        outcome.clone(),
-                    );
+                    let (target, workload) = (target.clone(), workload.uid.clone());
+                    let task = look_up(target, workload, owner.clone(), outcome.clone());
                     Lookup { outcome, _task: spawn_scoped(task) }
                 })
             });
@@ -75,7 +71,7 @@ impl OwnerLookups {
 
 /// Whether `pod` belongs to `workload`, if that can be told without asking the API server.
 fn is_own_by_name(target: &Target, workload: &Meta, pod: &Pod, owner: &Owner) -> Option<bool> {
-    match (target.kind, WorkloadKind::of(owner)) {
+    match (target.kind, owner.workload_kind()) {
         _ if owner.uid == workload.uid => Some(true),
         (WorkloadKind::Deployment, WorkloadKind::ReplicaSet) => {
             // That is how a Deployment names the ReplicaSets it creates. It may also adopt others.
@@ -98,7 +94,7 @@ async fn look_up(target: Rc<Target>, workload: Arc<str>, owner: Owner, outcome: 
     loop {
         let result = leads_to(&target, &workload, owner.clone()).await;
         if result.as_ref().is_err_and(|error| !error.is_refusal()) {
-            tokio::time::sleep(RETRY).await;
+            target.wait_to_retry(false).await;
             continue;
         }
         let blocker = result.as_ref().err().map(|error| match error.code() {
@@ -114,8 +110,7 @@ async fn look_up(target: Rc<Target>, workload: Arc<str>, owner: Owner, outcome: 
         if is_settled {
             return;
         }
-        tokio::time::sleep(RETRY).await;
-        target.throttle(RateLimit::Retries).await;
+        target.wait_to_retry(true).await;
     }
 }
 
@@ -126,7 +121,10 @@ async fn leads_to(
     mut owner: Owner,
 ) -> Result<Option<bool>, ApiError> {
     for _ in 0..LONGEST_CHAIN {
-        let Some(resource) = Kind::new(&owner.api_version, &owner.kind).built_in() else { break };
+        if owner.workload_kind() == WorkloadKind::Custom {
+            break;
+        }
+        let resource = resource(&owner.api_version, &owner.kind);
         let request =
             requests(&resource, Some(target.namespace())).get(&owner.name, &GetParams::default());
         let object: Workload = target.api().call(Priority::Normal, request).await?;

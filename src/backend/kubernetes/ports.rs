@@ -55,10 +55,7 @@ fn only(pod: &Pod) -> Result<u16, PortError> {
 
 /// The container behind `port`: the one that declares it, or else the only main one.
 pub(super) fn server(pod: &Pod, port: u16) -> Option<&Container> {
-    long_running(pod).find(|container| container.ports.iter().any(|(_, n)| *n == port)).or_else(
-        || {
-            let mut main = pod.containers.iter().filter(|container| container.role == Role::Main);
-            main.next().filter(|_| main.next().is_none())
-        },
-    )
+    let mut main = pod.containers.iter().filter(|container| container.role == Role::Main);
+    let only_main = main.next().filter(|_| main.next().is_none());
+    long_running(pod).find(|c| c.ports.iter().any(|(_, number)| *number == port)).or(only_main)
 }

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use kube::api::{Patch, PatchParams};
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::target::{Target, WorkloadKind};
-use crate::cluster::{ApiError, Object, Priority, RateLimit, Scale, Workload};
+use super::target::Target;
+use crate::cluster::{ApiError, Object, Priority, Scale, Workload, WorkloadKind};
 use crate::sync::{Task, spawn_scoped};
 
 /// How long someone else who changed the scale is named in the status.
 const WRITER_MEMORY: Duration = Duration::from_secs(600);
-const READ_RETRY: Duration = Duration::from_secs(2);
 
 pub struct ScaleClient {
     pub target: Rc<Target>,
@@ -179,11 +178,7 @@ impl ScaleClient {
             self.known.borrow_mut().problem = Some(problem.into());
             self.known.borrow_mut().outdated = true;
             (self.target.refresh)();
-            sleep(READ_RETRY).await;
-            // An outage is not throttled, or thousands of workloads would be queued when it ends.
-            if error.is_refusal() || error.code() == Some(500) {
-                self.target.throttle(RateLimit::Retries).await;
-            }
+            self.target.wait_to_retry(error.is_refusal() || error.code() == Some(500)).await;
         }
         self.known.borrow_mut().reader = None;
     }

@@ -3,10 +3,15 @@
 use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::app::{self, AppId, Blocker, Revision};
-use crate::backend::OnChange;
-use crate::cluster::{Api, Cluster, Health, Object, Owner, RateLimit, Subscription, Workload};
+use crate::app::{self, Blocker, Revision};
+use crate::cluster::{
+    Api, Cluster, Health, Object, RateLimit, Subscription, Workload, WorkloadKind,
+};
+use crate::sync::OnChange;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Displayed as "Deployment shop".
 pub struct Target {
@@ -23,24 +28,6 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(
-        cluster: &Rc<Cluster>,
-        app: &AppId,
-        revision: &Arc<Revision>,
-        spec: Arc<app::Workload>,
-        refresh: OnChange,
-    ) -> Self {
-        Self {
-            cluster: cluster.clone(),
-            app: app.name.clone(),
-            revision: revision.clone(),
-            kind: WorkloadKind::new(&spec.api_version, &spec.kind),
-            watch: cluster.workload(&app.namespace, &spec, refresh.clone()),
-            spec,
-            refresh,
-        }
-    }
-
     pub fn api(&self) -> &Api {
         self.cluster.api()
     }
@@ -53,34 +40,20 @@ impl Target {
     pub async fn throttle(&self, limit: RateLimit) {
         self.api().throttle(limit, &[self.namespace(), &self.app]).await;
     }
+
+    /// Waits before a failed read is repeated. Only a read that was `refused` is rate limited, or
+    /// else thousands of workloads would be queued when an outage ends.
+    pub async fn wait_to_retry(&self, refused: bool) {
+        tokio::time::sleep(RETRY_INTERVAL).await;
+        if refused {
+            self.throttle(RateLimit::Retries).await;
+        }
+    }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.spec.kind, self.spec.name)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WorkloadKind {
-    Deployment,
-    ReplicaSet,
-    StatefulSet,
-    Custom,
-}
-
-impl WorkloadKind {
-    fn new(api_version: &str, kind: &str) -> Self {
-        match (api_version, kind) {
-            ("apps/v1", "Deployment") => Self::Deployment,
-            ("apps/v1", "ReplicaSet") => Self::ReplicaSet,
-            ("apps/v1", "StatefulSet") => Self::StatefulSet,
-            _ => Self::Custom,
-        }
-    }
-
-    pub fn of(owner: &Owner) -> Self {
-        Self::new(&owner.api_version, &owner.kind)
     }
 }
 

@@ -5,13 +5,12 @@
 //! apply under a new field manager does, by adding that manager; the next change of the scale
 //! removes it again.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use kube::api::Patch;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::scale::ScaleClient;
 use crate::cluster::{MANAGER, Priority, RateLimit, Scale};
@@ -25,7 +24,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Voiding {
     /// The latest version that the write can depend on.
     version: Box<str>,
-    ended: Rc<Cell<bool>>,
+    deadline: Instant,
     _task: Task,
 }
 
@@ -33,22 +32,18 @@ impl Voiding {
     /// `None` at zero, where no write can lower the scale.
     pub fn start(client: &Rc<ScaleClient>) -> Option<Self> {
         let scale = client.get().filter(|scale| scale.replicas > 0)?;
-        let (version, ended) = (scale.meta.resource_version.clone(), Rc::new(Cell::new(false)));
-        let (client, has_ended) = (client.clone(), ended.clone());
+        let (version, client) = (scale.meta.resource_version.clone(), client.clone());
+        let deadline = Instant::now() + TIMEOUT;
         let _task = spawn_scoped(async move {
-            let _either_way = timeout(TIMEOUT, change_version(&client, scale)).await;
-            has_ended.set(true);
-            (client.target.refresh)();
+            if timeout_at(deadline, change_version(&client, scale)).await.is_err() {
+                (client.target.refresh)();
+            }
         });
-        Some(Self { version, ended, _task })
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended.get()
+        Some(Self { version, deadline, _task })
     }
 
     pub fn write_can_land(&self, client: &ScaleClient) -> bool {
-        client.version().as_ref() == Some(&self.version)
+        client.version().as_ref() == Some(&self.version) && Instant::now() < self.deadline
     }
 }
 

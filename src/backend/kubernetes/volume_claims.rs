@@ -5,9 +5,11 @@
 
 use std::rc::Rc;
 
-use super::target::{Target, WorkloadKind, watch_blocker};
+use super::target::{Target, watch_blocker};
 use crate::app::Blocker;
-use crate::cluster::{Confirmation, Object, Pod, Scale, Subscription, Workload};
+use crate::cluster::{
+    Confirmation, EVERYTHING, Object, Owner, Pod, Scale, Subscription, Workload, WorkloadKind,
+};
 
 #[derive(Default)]
 pub struct VolumeClaimCheck {
@@ -35,7 +37,8 @@ impl VolumeClaimCheck {
             return None;
         }
         let all = self.stateful_sets.get_or_insert_with(|| {
-            Box::new(target.cluster.stateful_sets(target.namespace(), target.refresh.clone()))
+            let informer = target.cluster.workloads("apps/v1", "StatefulSet");
+            Box::new(Subscription::new(&informer, target.namespace(), EVERYTHING, &target.refresh))
         });
         let mut sets = all.objects();
         sets.retain(|set| may_belong(set, scale, pods));
@@ -66,15 +69,11 @@ fn may_belong(set: &Workload, scale: &Scale, pods: &[Rc<Pod>]) -> bool {
 
 /// The blocker for a pod whose claims are not known to be kept. `sets` all keep theirs.
 fn pod_blocker(pod: &Pod, sets: &[Rc<Workload>]) -> Option<Blocker> {
-    let controller = pod.meta.controller().map(WorkloadKind::of);
-    match controller {
+    let is_in_a_set = sets.iter().any(|set| set.meta().controls(&pod.meta));
+    match pod.meta.controller().map(Owner::workload_kind) {
         _ if !pod.has_claims => None,
         Some(WorkloadKind::ReplicaSet) => None,
-        Some(WorkloadKind::StatefulSet)
-            if sets.iter().any(|set| set.meta().controls(&pod.meta)) =>
-        {
-            None
-        }
+        Some(WorkloadKind::StatefulSet) if is_in_a_set => None,
         Some(WorkloadKind::StatefulSet) => Some(Blocker::Stale),
         _ => Some(Blocker::UnknownClaims(pod.meta.name.clone())),
     }

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::marks;
 use super::observer::Observer;
 use crate::app::{PodId, Removal, ScaleChange};
-use crate::backend::{Authority, ScaleError};
 use crate::cluster::{ApiError, MANAGER, Priority, RateLimit, Scale};
+use crate::revision::{Authority, ScaleError};
 use crate::sync::{Task, spawn_scoped};
 
 /// Nothing tells when the controller's cache has the marks, so it gets this long after ours has.
@@ -41,7 +41,7 @@ pub struct ScaleWriter {
 struct ThrottledWrite {
     raising: bool,
     error: ScaleError,
-    _wait: Task,
+    wait: Task,
 }
 
 impl ScaleWriter {
@@ -70,17 +70,18 @@ impl ScaleWriter {
         self.throttled.take();
     }
 
-    pub async fn write(self: &Rc<Self>, change: &ScaleChange) -> Result<(), ScaleError> {
+    pub async fn write(self: Rc<Self>, change: ScaleChange) -> Result<(), ScaleError> {
         let raising = change.to >= change.from;
+        self.throttled.borrow_mut().take_if(|throttled| throttled.wait.is_finished());
         if let Some(throttled) = &*self.throttled.borrow()
             && throttled.raising == raising
         {
             return Err(throttled.error.clone());
         }
         if raising {
-            return self.write_if(change, async || true).await;
+            return self.write_if(&change, async || true).await;
         }
-        let result = self.lower(change).await;
+        let result = self.lower(&change).await;
         match &result {
             Err(ScaleError::Unanswered(_)) => self.observer.void_writes(),
             Err(error @ ScaleError::Refused(_)) => self.throttle(false, error),
@@ -89,20 +90,15 @@ impl ScaleWriter {
         result
     }
 
-    fn throttle(self: &Rc<Self>, raising: bool, error: &ScaleError) {
-        let (this, target) = (Rc::downgrade(self), self.observer.target().clone());
-        let _wait = spawn_scoped(async move {
-            let limit = if raising { RateLimit::RefusedRaises } else { RateLimit::Retries };
-            target.throttle(limit).await;
-            if let Some(this) = this.upgrade() {
-                this.throttled.take();
-            }
-        });
-        let throttled = ThrottledWrite { raising, error: error.clone(), _wait };
+    fn throttle(&self, raising: bool, error: &ScaleError) {
+        let limit = if raising { RateLimit::RefusedRaises } else { RateLimit::Retries };
+        let target = self.observer.target().clone();
+        let wait = spawn_scoped(async move { target.throttle(limit).await });
+        let throttled = ThrottledWrite { raising, error: error.clone(), wait };
         self.throttled.replace(Some(Box::new(throttled)));
     }
 
-    async fn lower(self: &Rc<Self>, change: &ScaleChange) -> Result<(), ScaleError> {
+    async fn lower(&self, change: &ScaleChange) -> Result<(), ScaleError> {
         let observer = &*self.observer;
         // The workload has gone, or the backend has been dropped.
         if observer.scale.get().is_none() {
@@ -176,7 +172,7 @@ impl ScaleWriter {
 
     /// Writes with the version already known, so that a wake is one round trip.
     async fn write_if(
-        self: &Rc<Self>,
+        &self,
         change: &ScaleChange,
         still_safe: impl AsyncFn() -> bool,
     ) -> Result<(), ScaleError> {

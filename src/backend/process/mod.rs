@@ -14,14 +14,13 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
 use tokio::sync::watch;
 
 pub use self::program::{FindError, find, remember_startup};
 use self::stop::Killed;
 use self::version::{Instance, Version};
 pub use self::watchdog::{WatchdogState, stop_orphaned_program};
-use super::{Backend, OnChange, ScaleError};
+use super::{OnChange, ScaleError};
 use crate::app::{PodId, PodState, Revision, RevisionId, ScaleChange, WorkloadState};
 
 thread_local! {
@@ -48,7 +47,7 @@ impl Processes {
         self.0.instances.borrow().iter().filter(|one| !one.is_stopped()).cloned().collect()
     }
 
-    fn write(&self, change: &ScaleChange) -> Result<(), ScaleError> {
+    pub fn write(&self, change: &ScaleChange) -> Result<(), ScaleError> {
         let mut live = self.live();
         if live.len() != change.from as usize {
             return Err(ScaleError::Conflict);
@@ -79,10 +78,8 @@ impl Processes {
             drop(running);
         });
     }
-}
 
-impl Backend for Processes {
-    fn workload_state(&self) -> Arc<WorkloadState> {
+    pub fn workload_state(&self) -> Arc<WorkloadState> {
         Arc::new(WorkloadState {
             scale: Some(self.live().len() as u32),
             pods: self.0.instances.borrow().iter().map(|one| one.pod().pod()).collect(),
@@ -95,21 +92,17 @@ impl Backend for Processes {
         })
     }
 
-    fn template(&self) -> u64 {
+    pub fn template(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.0.process)
     }
 
-    fn update(&self, revision: &Revision) {
+    pub fn update(&self, revision: &Revision) {
         if let Some(process) = &revision.process {
             self.0.share_stop_policy(process);
         }
     }
 
-    fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>> {
-        Box::pin(std::future::ready(self.write(&change)))
-    }
-
-    fn recheck(&self, pod: &PodId) {
+    pub fn recheck(&self, pod: &PodId) {
         let refusing = self.0.instances.borrow().iter().map(|one| one.pod()).find(|p| p.id == *pod);
         if let Some(refusing) = refusing {
             refusing.recheck();

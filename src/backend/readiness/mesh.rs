@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Pace;
+use super::pace::Pace;
 use crate::upstream::probe::{Probe, ProbeError};
 
 /// A proxy that relays bytes has hung up by then, if the app has refused it.

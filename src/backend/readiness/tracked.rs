@@ -7,9 +7,10 @@ use std::slice;
 
 use tokio::sync::Notify;
 
-use super::{Pace, until_failing};
+use super::pace::Pace;
+use super::probing::until_failing;
 use crate::app::{Address, Pod, PodId, PodState, Protocol};
-use crate::backend::OnChange;
+use crate::sync::OnChange;
 use crate::upstream::probe::{Check, Probe, ProbeError};
 
 pub struct Tracked {
@@ -77,7 +78,9 @@ impl Tracked {
         let mut pace = Pace::new();
         loop {
             let passing = async { first_passing(ips().await?, probe).await }.await;
-            if self.trouble.replace(passing.clone().err()) != *self.trouble.borrow() {
+            let error = passing.clone().err();
+            if error != self.trouble() {
+                self.trouble.replace(error);
                 (self.on_change)();
             }
             if let Ok(ip) = passing {

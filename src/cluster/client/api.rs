@@ -2,27 +2,27 @@
 
 use std::cell::OnceCell;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
+use kube::client::ClientBuilder;
 use kube::core::{Request, request};
 use kube::{Client, Config};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
+use tower::layer::layer_fn;
 
+use super::call_metrics::{CountCalls, namespace_in};
 use super::fair::{FairSemaphore, RateLimiter};
-use super::layers::{ConcurrencyLimits, Priority, build_client, namespace_in};
 use super::{ApiError, Write};
-use crate::cluster::{MANAGER, Meta, Object};
+use crate::cluster::{MANAGER, Meta};
 
 /// For a call about one object, and for opening a watch. It includes the time spent in a queue.
 pub const DEADLINE: Duration = Duration::from_secs(5);
-const METADATA_LISTS_AT_ONCE: usize = 8;
 const PAGE_SIZE: u32 = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -30,9 +30,18 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Deserialize)]
-struct Page<T> {
+pub struct Page<T> {
     metadata: ListMeta,
-    items: Option<Vec<T>>,
+    pub items: Option<Vec<T>>,
+}
+
+/// Each priority has its own concurrency limit. The limits are not tower's, which wait in
+/// `poll_ready` and so cannot tell one namespace from another.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    /// Writes of a scale are urgent, so that no other call can delay a wake.
+    Urgent,
+    Normal,
 }
 
 /// The kinds of call that repeat by themselves. Each has a rate of its own, so that one never waits
@@ -53,7 +62,8 @@ pub struct Api {
     /// Read once: a later `kubectl config use-context` must not move wakegate to another cluster.
     config: OnceCell<Config>,
     client: Mutex<Option<Client>>,
-    concurrency: Arc<ConcurrencyLimits>,
+    /// This is indexed by [`Priority`].
+    concurrency: [FairSemaphore; 2],
     metadata_lists: FairSemaphore,
     /// One for each [`RateLimit`], in order.
     rates: [RateLimiter; 4],
@@ -64,8 +74,9 @@ impl Default for Api {
         Self {
             config: OnceCell::new(),
             client: Mutex::default(),
-            concurrency: Arc::default(),
-            metadata_lists: FairSemaphore::new(METADATA_LISTS_AT_ONCE, METADATA_LISTS_AT_ONCE / 2),
+            // A namespace whose admission webhook hangs must leave room for the others.
+            concurrency: [FairSemaphore::new(32, 16), FairSemaphore::new(32, 16)],
+            metadata_lists: FairSemaphore::new(8, 4),
             rates: [
                 RateLimiter::new(5, 1),
                 RateLimiter::new(1, 5),
@@ -83,13 +94,6 @@ impl Api {
         self.rates[limit as usize].wait(tenant).await;
     }
 
-    /// Returns the objects, and the version from which a watch can follow them.
-    pub async fn list<T: Object>(&self, objects: &Request) -> Result<(Vec<T>, String), ApiError> {
-        let params =
-            ListParams { field_selector: T::FIELDS.map(Into::into), ..ListParams::default() };
-        self.pages(params, |params| objects.list(params)).await
-    }
-
     /// The current metadata of the objects that `params` selects. When thousands of Apps go to
     /// sleep at once, these lists queue behind each other, with no deadline.
     pub async fn list_metadata(
@@ -101,19 +105,21 @@ impl Api {
         struct Item {
             metadata: Meta,
         }
-        let _permits = self.metadata_lists.acquire(&[namespace_in(&objects.url_path)]).await;
-        let (items, _) = self.pages::<Item>(params, |params| objects.list_metadata(params)).await?;
+        let namespace = namespace_in(&objects.url_path);
+        let list = self.list::<Item>(params, |params| objects.list_metadata(params));
+        let (items, _) = self.metadata_lists.run(&[namespace], list).await?;
         Ok(items.into_iter().map(|item| item.metadata).collect())
     }
 
-    async fn pages<T: DeserializeOwned>(
+    /// Reads every page of a list. Returns the objects, and the version at which a watch can start.
+    pub async fn list<T: DeserializeOwned>(
         &self,
         params: ListParams,
         request: impl Fn(&ListParams) -> BuiltRequest,
     ) -> Result<(Vec<T>, String), ApiError> {
         let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
-            let request = Self::prioritize(Priority::Exempt, request(&params))?;
+            let request = request(&params)?;
             let page: Page<T> =
                 self.within(PAGE_DEADLINE, async |client| client.request(request).await).await?;
             objects.extend(page.items.unwrap_or_default());
@@ -145,17 +151,10 @@ impl Api {
         priority: Priority,
         request: BuiltRequest,
     ) -> Result<T, ApiError> {
-        let request = Self::prioritize(priority, request)?;
-        self.with_client(async |client| client.request(request).await).await
-    }
-
-    pub fn prioritize(
-        priority: Priority,
-        request: BuiltRequest,
-    ) -> Result<http::Request<Vec<u8>>, ApiError> {
-        let mut request = request.map_err(|error| ApiError::Unusable(error.to_string()))?;
-        request.extensions_mut().insert(priority);
-        Ok(request)
+        let (request, limit) = (request?, &self.concurrency[priority as usize]);
+        let namespace = namespace_in(request.uri().path()).to_owned();
+        self.with_client(async |client| limit.run(&[&namespace], client.request(request)).await)
+            .await
     }
 
     /// Runs one call, such as a method of [`kube::Api`], under the usual deadline.
@@ -197,10 +196,13 @@ impl Api {
                 self.config.get_or_init(|| config).clone()
             }
         };
-        let limits = self.concurrency.clone();
-        let built = tokio::task::spawn_blocking(move || build_client(config, limits)).await;
+        // Building a client blocks while a credential plugin runs.
+        let build =
+            || Ok(ClientBuilder::try_from(config)?.with_layer(&layer_fn(CountCalls)).build());
+        let built = tokio::task::spawn_blocking(build).await;
         let built = built.map_err(|error| ApiError::Config(error.to_string()))?;
-        Ok(cached.insert(built.map_err(ApiError::Config)?).clone())
+        let client = built.map_err(|error: kube::Error| ApiError::Config(error.to_string()))?;
+        Ok(cached.insert(client).clone())
     }
 
     pub fn explain(&self, error: kube::Error) -> ApiError {

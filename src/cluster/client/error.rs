@@ -24,6 +24,12 @@ pub enum ApiError {
     Unusable(String),
 }
 
+impl From<kube::core::request::Error> for ApiError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Unusable(error.to_string())
+    }
+}
+
 impl ApiError {
     pub fn code(&self) -> Option<u16> {
         match self {

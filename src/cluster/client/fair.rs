@@ -1,49 +1,39 @@
 //! Limits on API calls that are shared fairly by namespace, and then by App.
 
 use std::cell::Cell;
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use crate::sync::lock;
+use crate::weak_map::WeakMap;
 
 /// Bounds how many calls run at once, in all and for each tenant.
 ///
 /// A call takes a permit from its tenant's semaphore before it queues for the common one.
 /// Semaphores serve in order of arrival, so tenants alternate however many calls each has waiting.
 pub struct FairSemaphore {
-    total: Arc<Semaphore>,
+    total: Semaphore,
     per_tenant: usize,
-    tenants: Mutex<HashMap<String, Arc<Semaphore>>>,
+    tenants: WeakMap<String, Semaphore>,
 }
 
 impl FairSemaphore {
     pub fn new(total: usize, per_tenant: usize) -> Self {
-        Self { total: Arc::new(Semaphore::new(total)), per_tenant, tenants: Mutex::default() }
+        Self { total: Semaphore::new(total), per_tenant, tenants: WeakMap::default() }
     }
 
-    /// `tenant` goes from the widest to the narrowest: a namespace, and perhaps an App in it.
-    pub async fn acquire(&self, tenant: &[&str]) -> Vec<OwnedSemaphorePermit> {
-        let own = (1..=tenant.len()).rev().map(|depth| self.semaphore(tenant[..depth].join("/")));
+    /// Runs `call` once there is room for it. `tenant` is a namespace, and perhaps an App in it.
+    pub async fn run<T>(&self, tenant: &[&str], call: impl Future<Output = T>) -> T {
+        let make = || Rc::new(Semaphore::new(self.per_tenant));
+        let semaphore = |depth| self.tenants.get_or_make(tenant[..depth].join("/"), make);
+        let own: Vec<_> = (1..=tenant.len()).rev().map(semaphore).collect();
         let mut permits = Vec::new();
-        for semaphore in own.chain([self.total.clone()]) {
-            permits.extend(semaphore.acquire_owned().await);
+        for semaphore in own.iter().map(Rc::as_ref).chain([&self.total]) {
+            permits.extend(semaphore.acquire().await);
         }
-        permits
-    }
-
-    fn semaphore(&self, tenant: String) -> Arc<Semaphore> {
-        let mut tenants = lock(&self.tenants);
-        // Sweeping only when the map is full, and leaving it half empty, keeps this cheap.
-        if tenants.len() == tenants.capacity() {
-            tenants.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
-            let in_use = tenants.len();
-            tenants.reserve(in_use + 1);
-        }
-        tenants.entry(tenant).or_insert_with(|| Arc::new(Semaphore::new(self.per_tenant))).clone()
+        call.await
     }
 }
 
@@ -67,7 +57,10 @@ impl RateLimiter {
     }
 
     pub async fn wait(&self, tenant: &[&str]) {
-        let _first_in_queue = self.queue.acquire(tenant).await;
+        self.queue.run(tenant, self.wait_for_next_call()).await;
+    }
+
+    async fn wait_for_next_call(&self) {
         let now = Instant::now();
         let end = self.booked_until.get().max(now) + self.interval;
         let ahead = (end - now).saturating_sub(self.interval * self.burst);
@@ -102,15 +95,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_namespace_whose_calls_hang_leaves_room_for_others() {
         let queue = FairSemaphore::new(4, 2);
-        let hanging = (0..10).map(|_| async {
-            let _permits = queue.acquire(&["stuck"]).await;
-            std::future::pending::<()>().await;
-        });
-        let other = tokio::time::timeout(Duration::from_secs(1), queue.acquire(&["other"]));
+        let hanging = (0..10).map(|_| queue.run(&["stuck"], std::future::pending::<()>()));
+        let other = tokio::time::timeout(Duration::from_secs(1), queue.run(&["other"], async {}));
         tokio::select! {
             biased;
             _ = join_all(hanging) => unreachable!(),
-            outcome = other => drop(outcome.unwrap()),
+            outcome = other => outcome.unwrap(),
         }
     }
 }

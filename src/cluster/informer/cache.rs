@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use kube::core::{ApiResource, Request};
 
-use super::index::{EVERYTHING, Handler, HandlerId, NamespaceIndex};
+use super::index::{EVERYTHING, HandlerId, NamespaceIndex};
 use crate::app::AppId;
-use crate::cluster::{Kind, Object, requests};
+use crate::cluster::{Object, requests};
+use crate::sync::OnChange;
 
 /// What one watch covers: one namespace, or all of them.
 pub type Scope = Option<String>;
@@ -28,31 +29,36 @@ pub enum Health {
 }
 
 pub struct Cache<T> {
-    pub kind: Kind,
-    /// Set by the first list, before any object is cached.
-    pub resource: RefCell<Option<ApiResource>>,
+    pub resource: RefCell<ApiResource>,
     pub indexes: RefCell<HashMap<String, NamespaceIndex<T>>>,
     /// Of each watch that runs.
     pub health: RefCell<HashMap<Scope, Health>>,
     /// Set if a feed reads this cache. It is called for every change, in any namespace.
-    pub feed_handler: OnceCell<Handler>,
+    pub feed_handler: OnceCell<OnChange>,
     /// The names of the objects that have changed since the feed was last read.
     pub unread: RefCell<BTreeSet<AppId>>,
 }
 
 impl<T: Object> Cache<T> {
-    pub fn new(kind: Kind) -> Self {
-        let (resource, indexes, health, feed_handler, unread) = Default::default();
-        Self { kind, resource, indexes, health, feed_handler, unread }
+    pub fn new(resource: ApiResource) -> Self {
+        let (indexes, health, feed_handler, unread) = Default::default();
+        Self { resource: resource.into(), indexes, health, feed_handler, unread }
     }
 
     pub fn objects(&self, namespace: &str, key: &str) -> Vec<Rc<T>> {
         self.with_index(namespace, |index| index.objects.get(key).cloned().unwrap_or_default())
     }
 
-    /// `None` until the kind has been found.
-    pub fn requests(&self, namespace: &str) -> Option<Request> {
-        Some(requests(self.resource.borrow().as_ref()?, Some(namespace)))
+    pub fn requests(&self, namespace: Option<&str>) -> Request {
+        requests(&self.resource.borrow(), namespace)
+    }
+
+    pub fn kind(&self) -> String {
+        self.resource.borrow().kind.clone()
+    }
+
+    pub fn has_feed(&self) -> bool {
+        self.feed_handler.get().is_some()
     }
 
     pub fn with_index<R>(
@@ -67,10 +73,6 @@ impl<T: Object> Cache<T> {
             indexes.remove(namespace);
         }
         result
-    }
-
-    pub fn has_unread_change(&self, namespace: &str, name: &str) -> bool {
-        self.unread.borrow().contains(&AppId::new(namespace, name))
     }
 
     fn tell_feed(&self, object: &T) {
@@ -136,6 +138,6 @@ impl<T: Object> Cache<T> {
 }
 
 /// Handlers read the cache, so they must be called after its borrow has ended.
-fn cloned<'a>(handlers: impl IntoIterator<Item = (&'a HandlerId, &'a Handler)>) -> Vec<Handler> {
+fn cloned<'a>(handlers: impl IntoIterator<Item = (&'a HandlerId, &'a OnChange)>) -> Vec<OnChange> {
     handlers.into_iter().map(|(_, handler)| handler.clone()).collect()
 }

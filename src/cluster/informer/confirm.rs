@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::index::EVERYTHING;
 use super::shared::Informer;
+use crate::app::AppId;
 use crate::cluster::{ApiError, Object};
 
 /// An event that takes longer than this to arrive counts as lost.
@@ -29,11 +30,8 @@ pub async fn confirm<T: Object>(
     known: Vec<Rc<T>>,
 ) -> Result<(), ApiError> {
     let cache = &informer.cache;
-    let behind =
-        || ApiError::Unusable(format!("the watch of every {} has fallen behind", cache.kind.name));
     params.field_selector = params.field_selector.or(T::FIELDS.map(Into::into));
-    let requests = cache.requests(namespace).ok_or_else(behind)?;
-    let listed = informer.api.list_metadata(&requests, params).await?;
+    let listed = informer.api.list_metadata(&cache.requests(Some(namespace)), params).await?;
     let mut unlisted: HashMap<_, _> =
         known.iter().map(|old| (&old.meta().uid, old.meta())).collect();
     // An object that the cache had, and has no longer, was deleted after it was listed.
@@ -55,7 +53,8 @@ pub async fn confirm<T: Object>(
         }
         if Instant::now() >= deadline {
             informer.relist(namespace);
-            return Err(behind());
+            let why = format!("the watch of every {} has fallen behind", cache.kind());
+            return Err(ApiError::Unusable(why));
         }
         sleep(POLL).await;
     }
@@ -73,7 +72,7 @@ pub fn confirm_key<T: Object>(
     Box::pin(async move {
         let cache = &informer.cache;
         confirm(&informer, &namespace, params, cache.objects(&namespace, &key)).await?;
-        while cache.has_unread_change(&namespace, &key) {
+        while cache.unread.borrow().contains(&AppId::new(&namespace, &key)) {
             sleep(POLL).await;
         }
         Ok(())

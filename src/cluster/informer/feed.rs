@@ -3,27 +3,23 @@
 use std::rc::Rc;
 
 use super::cache::{Health, Scope};
-use super::index::Handler;
 use super::shared::Informer;
 use crate::app::AppId;
 use crate::cluster::{Object, latest};
+use crate::sync::OnChange;
 
 /// Its watches run for as long as the control thread does.
 pub struct Feed<T>(Rc<Informer<T>>);
 
 impl<T: Object> Feed<T> {
     /// Watches `namespaces`, or the whole cluster if there are none.
-    pub(in crate::cluster) fn new(
-        informer: Rc<Informer<T>>,
-        namespaces: &[String],
-        handler: Handler,
-    ) -> Self {
+    pub fn new(informer: Rc<Informer<T>>, namespaces: &[String], handler: OnChange) -> Self {
         informer.cache.feed_handler.get_or_init(|| handler);
         if namespaces.is_empty() {
-            informer.add_readers(None, 1);
+            informer.ensure_watch(None);
         }
         for namespace in namespaces {
-            informer.add_readers(Some(namespace.clone()), 1);
+            informer.ensure_watch(Some(namespace.clone()));
         }
         Self(informer)
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use crate::cluster::objects::Object;
+use crate::sync::OnChange;
 
 /// The key that every object in a namespace has.
 pub const EVERYTHING: &str = "";
@@ -13,15 +14,13 @@ pub const NOTHING: &str = " ";
 /// A key with this many handlers is taken to be as crowded as any, which bounds the time to count them.
 const MOST_COUNTED: usize = 64;
 
-/// Called after an event. It reads the cache to find what has changed.
-pub type Handler = Rc<dyn Fn()>;
 /// A key, and a number that tells its handlers apart.
 pub type HandlerId = (Rc<str>, u64);
 
 pub struct NamespaceIndex<T> {
     /// In order of UID. Most keys have one object, for which a map would be ten times as large.
     pub objects: HashMap<Box<str>, Vec<Rc<T>>>,
-    pub handlers: BTreeMap<HandlerId, Handler>,
+    pub handlers: BTreeMap<HandlerId, OnChange>,
 }
 
 impl<T> Default for NamespaceIndex<T> {
@@ -77,16 +76,20 @@ impl<T: Object> NamespaceIndex<T> {
     }
 
     /// The handlers of one key share its allocation.
-    pub fn add_handler(&mut self, key: &str, handler: Handler) -> HandlerId {
+    pub fn add_handler(&mut self, key: &str, handler: OnChange) -> HandlerId {
         let last = self.handlers_of(key).next_back();
         let id = last.map_or_else(|| (key.into(), 0), |((key, n), _)| (key.clone(), n + 1));
         self.handlers.insert(id.clone(), handler);
         id
     }
 
-    pub fn handlers_of(&self, key: &str) -> Range<'_, HandlerId, Handler> {
+    pub fn handlers_of(&self, key: &str) -> Range<'_, HandlerId, OnChange> {
         let key = Rc::<str>::from(key);
         self.handlers.range((key.clone(), 0)..=(key, u64::MAX))
+    }
+
+    pub fn has_handlers(&self) -> bool {
+        !self.handlers.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {

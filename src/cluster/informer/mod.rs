@@ -14,6 +14,6 @@ mod watcher;
 pub use cache::Health;
 pub use confirm::{Confirmation, confirm_key};
 pub use feed::Feed;
-pub use index::{EVERYTHING, Handler, NOTHING};
+pub use index::{EVERYTHING, NOTHING};
 pub use shared::Informer;
 pub use subscription::Subscription;

@@ -4,13 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use kube::core::ApiResource;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 
 use super::cache::{Cache, Health, Scope};
 use super::watcher::Watcher;
 use crate::cluster::discovery::Discovery;
-use crate::cluster::{Api, ApiError, Kind, Object};
+use crate::cluster::{Api, ApiError, Object};
 use crate::sync::{Task, spawn_scoped};
 use crate::weak_map::WeakMap;
 
@@ -19,7 +20,7 @@ type LastConfirmation = Mutex<Option<(Instant, Result<(), ApiError>)>>;
 
 pub struct Informer<T> {
     pub api: Rc<Api>,
-    pub cache: Rc<Cache<T>>,
+    pub cache: Cache<T>,
     /// By namespace, while a confirmation of it is under way.
     pub(super) confirmations: WeakMap<String, LastConfirmation>,
     discovery: Rc<Discovery>,
@@ -28,16 +29,20 @@ pub struct Informer<T> {
 }
 
 struct Watch {
-    readers: usize,
     relist: Rc<Notify>,
     _task: Task,
 }
 
 impl<T: Object> Informer<T> {
-    pub fn new(api: &Rc<Api>, discovery: &Rc<Discovery>, kind: Kind, wide: bool) -> Rc<Self> {
+    pub fn new(
+        api: &Rc<Api>,
+        discovery: &Rc<Discovery>,
+        resource: ApiResource,
+        wide: bool,
+    ) -> Rc<Self> {
         Rc::new(Self {
             api: api.clone(),
-            cache: Rc::new(Cache::new(kind)),
+            cache: Cache::new(resource),
             confirmations: WeakMap::default(),
             discovery: discovery.clone(),
             cluster_wide: Cell::new(wide),
@@ -61,32 +66,29 @@ impl<T: Object> Informer<T> {
         }
     }
 
-    pub fn add_readers(self: &Rc<Self>, scope: Scope, readers: usize) {
-        let mut watches = self.watches.borrow_mut();
-        watches.entry(scope.clone()).or_insert_with(|| self.start_watch(scope)).readers += readers;
-    }
-
-    pub fn remove_reader(&self, scope: &Scope) {
-        let mut watches = self.watches.borrow_mut();
-        let Some(watch) = watches.get_mut(scope) else { return };
-        watch.readers -= 1;
-        if watch.readers == 0 {
-            watches.remove(scope);
-            self.cache.health.borrow_mut().remove(scope);
-            self.cache.replace(scope, Vec::new());
-        }
-    }
-
-    fn start_watch(self: &Rc<Self>, scope: Scope) -> Watch {
-        self.cache.health.borrow_mut().insert(scope.clone(), Health::Starting);
-        let watcher = Watcher::new(&self.api, &self.discovery, &self.cache, scope);
-        let (this, relist) = (self.clone(), Rc::new(Notify::new()));
-        let requested = relist.clone();
-        let _task = spawn_scoped(async move {
-            watcher.run(&requested).await;
-            this.watch_by_namespace();
+    pub fn ensure_watch(self: &Rc<Self>, scope: Scope) {
+        self.watches.borrow_mut().entry(scope.clone()).or_insert_with(|| {
+            self.cache.health.borrow_mut().insert(scope.clone(), Health::Starting);
+            let (this, relist) = (self.clone(), Rc::new(Notify::new()));
+            let requested = relist.clone();
+            let _task = spawn_scoped(async move {
+                Watcher::new(&this.api, &this.discovery, &this.cache, scope).run(&requested).await;
+                this.watch_by_namespace();
+            });
+            Watch { relist, _task }
         });
-        Watch { readers: 0, relist, _task }
+    }
+
+    /// Ends the watch that covers `namespace` if it has no subscription left.
+    pub fn stop_watch_if_unused(&self, namespace: &str) {
+        let scope = self.scope(namespace);
+        let is_used = self.cache.with_index(namespace, |index| index.has_handlers())
+            || (scope.is_none() && self.cache.indexes.borrow().values().any(|i| i.has_handlers()));
+        if !is_used {
+            self.watches.borrow_mut().remove(&scope);
+            self.cache.health.borrow_mut().remove(&scope);
+            self.cache.replace(&scope, Vec::new());
+        }
     }
 
     /// Replaces the watch of the whole cluster with one for each namespace that is in use.
@@ -95,9 +97,7 @@ impl<T: Object> Informer<T> {
         self.watches.borrow_mut().clear();
         self.cache.health.borrow_mut().clear();
         let mut indexes = self.cache.indexes.borrow_mut();
-        indexes.retain(|_, index| !index.handlers.is_empty());
-        for (namespace, index) in indexes.iter() {
-            self.add_readers(Some(namespace.clone()), index.handlers.len());
-        }
+        indexes.retain(|_, index| index.has_handlers());
+        indexes.keys().for_each(|namespace| self.ensure_watch(Some(namespace.clone())));
     }
 }

@@ -8,10 +8,11 @@ use kube::core::Request;
 
 use super::cache::Health;
 use super::confirm::{Confirmation, confirm, confirm_namespace};
-use super::index::{EVERYTHING, Handler, HandlerId};
+use super::index::{EVERYTHING, HandlerId};
 use super::shared::Informer;
 use crate::app::NAMESPACES;
 use crate::cluster::{Object, Pod, Selector};
+use crate::sync::OnChange;
 
 /// A watch lasts as long as its subscriptions.
 pub struct Subscription<T: Object> {
@@ -21,14 +22,15 @@ pub struct Subscription<T: Object> {
 }
 
 impl<T: Object> Subscription<T> {
-    pub(in crate::cluster) fn new(
+    pub fn new(
         informer: &Rc<Informer<T>>,
         namespace: &str,
         key: &str,
-        handler: Handler,
+        on_change: &OnChange,
     ) -> Self {
-        let id = informer.cache.with_index(namespace, |index| index.add_handler(key, handler));
-        informer.add_readers(informer.scope(namespace), 1);
+        let id =
+            informer.cache.with_index(namespace, |index| index.add_handler(key, on_change.clone()));
+        informer.ensure_watch(informer.scope(namespace));
         Self { informer: informer.clone(), namespace: NAMESPACES.intern(namespace), id }
     }
 
@@ -48,14 +50,10 @@ impl<T: Object> Subscription<T> {
         self.informer.health(&self.namespace)
     }
 
-    /// The path of this kind's objects in this namespace, once the kind has been found.
-    pub fn collection(&self) -> Option<String> {
-        Some(self.informer.cache.requests(&self.namespace)?.url_path)
-    }
-
-    /// Builds requests about these objects. Call it only once one of them has been seen.
+    /// Builds requests about this kind's objects in this namespace. The path of a custom kind is
+    /// known only once one of its objects has been seen.
     pub fn requests(&self) -> Request {
-        Request::new(self.collection().unwrap_or_default())
+        self.informer.cache.requests(Some(&self.namespace))
     }
 
     /// Has the objects listed again, because the watch seems to have missed an event.
@@ -93,6 +91,6 @@ impl Subscription<Pod> {
 impl<T: Object> Drop for Subscription<T> {
     fn drop(&mut self) {
         self.informer.cache.with_index(&self.namespace, |index| index.handlers.remove(&self.id));
-        self.informer.remove_reader(&self.informer.scope(&self.namespace));
+        self.informer.stop_watch_if_unused(&self.namespace);
     }
 }

@@ -4,12 +4,10 @@
 //! scale-down needs to know whether the cache is current.
 
 use std::pin::pin;
-use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use kube::api::{WatchEvent, WatchParams};
-use kube::core::Request;
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -17,7 +15,7 @@ use super::cache::{Cache, Health, Scope};
 use crate::backoff::Backoff;
 use crate::cluster::client::DEADLINE;
 use crate::cluster::discovery::Discovery;
-use crate::cluster::{Api, ApiError, Object, Priority, RateLimit, requests};
+use crate::cluster::{Api, ApiError, Object, RateLimit, WorkloadKind};
 use crate::deadlines::Deadline;
 
 /// The server ends each watch after this long, so one that outlives it is dead.
@@ -32,27 +30,21 @@ const RELIST_INTERVAL: Duration = Duration::from_secs(30);
 /// A list and the watch after it have hung if they take longer than this.
 const HANG_LIMIT: Duration = Duration::from_secs(900);
 
-pub struct Watcher<T> {
-    api: Rc<Api>,
-    discovery: Rc<Discovery>,
-    cache: Rc<Cache<T>>,
+pub struct Watcher<'a, T> {
+    api: &'a Api,
+    discovery: &'a Discovery,
+    cache: &'a Cache<T>,
     scope: Scope,
-    /// The collection and the version to resume from. Without them it is listed first.
-    position: Option<(Request, String)>,
+    /// The resourceVersion to resume from. Without one, the watcher lists first.
+    version: Option<String>,
     /// Since when it has worked without a failure.
     healthy_since: Option<Instant>,
     failures: u32,
 }
 
-impl<T: Object> Watcher<T> {
-    pub fn new(
-        api: &Rc<Api>,
-        discovery: &Rc<Discovery>,
-        cache: &Rc<Cache<T>>,
-        scope: Scope,
-    ) -> Self {
-        let (api, discovery, cache) = (api.clone(), discovery.clone(), cache.clone());
-        Self { api, discovery, cache, scope, position: None, healthy_since: None, failures: 0 }
+impl<'a, T: Object> Watcher<'a, T> {
+    pub fn new(api: &'a Api, discovery: &'a Discovery, cache: &'a Cache<T>, scope: Scope) -> Self {
+        Self { api, discovery, cache, scope, version: None, healthy_since: None, failures: 0 }
     }
 
     /// Returns only if a watch of the whole cluster is forbidden, and watches by namespace would do.
@@ -63,7 +55,7 @@ impl<T: Object> Watcher<T> {
                 sleep_until(next_relist).await;
                 relist.notified().await;
             };
-            let resumed = self.position.is_some();
+            let resumed = self.version.is_some();
             let error = tokio::select! {
                 result = self.list_and_watch() => match result {
                     Ok(()) => continue,
@@ -72,20 +64,20 @@ impl<T: Object> Watcher<T> {
                 () = relist_requested => {
                     count_restart("missed_event");
                     next_relist = Instant::now() + RELIST_INTERVAL;
-                    self.position = None;
+                    self.version = None;
                     self.cache.set_health(&self.scope, Health::Behind, false);
                     continue;
                 }
             };
-            tracing::debug!(kind = self.cache.kind.name, namespace = self.scope, "watch: {error}");
+            tracing::debug!(kind = self.cache.kind(), namespace = self.scope, "watch: {error}");
             count_restart(restart_reason(&error));
             // A feed is not told which namespaces are in use, so it needs the whole cluster.
-            let can_narrow = self.scope.is_none() && self.cache.feed_handler.get().is_none();
+            let can_narrow = self.scope.is_none() && !self.cache.has_feed();
             if can_narrow && matches!(error, ApiError::Forbidden(_)) {
                 return;
             }
             if !can_resume(&error) {
-                self.position = None;
+                self.version = None;
             }
             if resumed && error.code() == Some(410) {
                 // An outage usually ends with an expired version, when the backoff has grown long.
@@ -120,19 +112,19 @@ impl<T: Object> Watcher<T> {
     /// Lists if it must, then follows one watch to its end.
     async fn list_and_watch(&mut self) -> Result<(), ApiError> {
         let _deadline = Deadline::new("a watch of the cluster", HANG_LIMIT);
-        let relisted = self.position.is_none();
-        let position = match self.position.take() {
-            Some(position) => position,
+        let relisted = self.version.is_none();
+        let version = match self.version.take() {
+            Some(version) => version,
             None => self.list().await?,
         };
-        let (collection, version) = self.position.insert(position);
-        let api = &self.api;
+        let version = self.version.insert(version);
+        let (api, objects) = (self.api, self.cache.requests(self.scope.as_deref()));
         let params = WatchParams {
             timeout: Some(WATCH_SECONDS),
             field_selector: T::FIELDS.map(Into::into),
             ..WatchParams::default()
         };
-        let request = Api::prioritize(Priority::Exempt, collection.watch(&params, version))?;
+        let request = objects.watch(&params, version)?;
         let open = async |client: kube::Client| client.request_events::<T>(request).await;
         let mut events = pin!(api.with_client(open).await?);
         let opened = Instant::now();
@@ -163,13 +155,20 @@ impl<T: Object> Watcher<T> {
         }
     }
 
-    async fn list(&self) -> Result<(Request, String), ApiError> {
-        let resource = self.cache.kind.locate(&self.api, &self.discovery, T::SCALED).await?;
-        let collection = requests(&resource, self.scope.as_deref());
-        self.cache.resource.replace(Some(resource));
-        let (objects, version) = self.api.list(&collection).await?;
+    /// Fills the cache, and returns the version at which a watch can start.
+    async fn list(&self) -> Result<String, ApiError> {
+        let resource = self.cache.resource.borrow().clone();
+        let is_custom =
+            WorkloadKind::new(&resource.api_version, &resource.kind) == WorkloadKind::Custom;
+        if T::SCALED && is_custom {
+            let plural = self.discovery.scalable_plural(self.api, &resource).await?;
+            self.cache.resource.borrow_mut().plural = plural;
+        }
+        let requests = self.cache.requests(self.scope.as_deref());
+        let params = ListParams { field_selector: T::FIELDS.map(Into::into), ..Default::default() };
+        let (objects, version) = self.api.list(params, |params| requests.list(params)).await?;
         self.cache.replace(&self.scope, objects);
-        Ok((collection, version))
+        Ok(version)
     }
 }
 

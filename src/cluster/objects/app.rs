@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Meta, Object};
+use super::{Meta, Object, WholeMeta};
 use crate::app::crd::{API_VERSION, KIND};
 use crate::app::{App, AppId, AppSpec, AppStatus, Origin, validate, yaml};
 use crate::cluster::ApiError;
@@ -39,19 +39,6 @@ struct Whole {
     status: Value,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WholeMeta {
-    #[serde(flatten)]
-    meta: Meta,
-    generation: i64,
-    creation_timestamp: Box<str>,
-    deletion_timestamp: Option<String>,
-    /// Named so that it is skipped, where `flatten` would first make a copy of it.
-    #[serde(rename = "managedFields")]
-    _managed_fields: serde::de::IgnoredAny,
-}
-
 impl From<Whole> for AppObject {
     fn from(Whole { mut metadata, spec, mut status }: Whole) -> Self {
         let id = AppId::new(&metadata.meta.namespace, &metadata.meta.name);
@@ -65,7 +52,7 @@ impl From<Whole> for AppObject {
         Self {
             meta: metadata.meta,
             generation: metadata.generation,
-            created: metadata.creation_timestamp,
+            created: metadata.creation_timestamp.unwrap_or_default(),
             terminating: metadata.deletion_timestamp.is_some(),
             wanted,
             recorded,

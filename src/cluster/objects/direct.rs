@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Meta, Object, SERVICE_LABEL};
+use super::service::WholeSlice;
+use super::{Meta, Object, SERVICE_LABEL, WholeMeta};
 use crate::app::DIRECT;
 use crate::cluster::selector::label_key;
 
@@ -60,16 +61,6 @@ impl Object for DirectSlice {
 }
 
 #[derive(Deserialize)]
-struct WholeMeta {
-    #[serde(flatten)]
-    meta: Meta,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-    #[serde(default)]
-    annotations: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
 struct WholeService {
     metadata: WholeMeta,
     #[serde(default)]
@@ -83,22 +74,11 @@ struct Spec {
     selector: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
-struct WholeSlice {
-    metadata: WholeMeta,
-    endpoints: Option<Vec<Endpoint>>,
-}
-
-#[derive(Deserialize)]
-struct Endpoint {
-    addresses: Vec<String>,
-}
-
 impl From<WholeService> for DirectService {
     fn from(WholeService { metadata, spec }: WholeService) -> Self {
         let WholeMeta { mut meta, annotations, .. } = metadata;
         let is_meant = annotations.get(DIRECT).is_some_and(|value| value == "true");
-        let leads_to_wakegate = meta.controller().is_some_and(|owner| owner.is_app());
+        let leads_to_wakegate = meta.app().is_some();
         let leads_to_api_server = (&*meta.namespace, &*meta.name) == ("default", "kubernetes");
         let keys = if is_meant || spec.r#type == "ExternalName" {
             Vec::new()
@@ -115,11 +95,10 @@ impl From<WholeService> for DirectService {
 }
 
 impl From<WholeSlice> for DirectSlice {
-    fn from(WholeSlice { metadata, endpoints }: WholeSlice) -> Self {
+    fn from(WholeSlice { metadata, endpoints, .. }: WholeSlice) -> Self {
         let WholeMeta { mut meta, mut labels, .. } = metadata;
         // wakegate's own slices all name its replicas, and would crowd those few keys.
-        let is_own = meta.controller().is_some_and(|owner| owner.is_app());
-        let endpoints = endpoints.filter(|_| !is_own).into_iter().flatten();
+        let endpoints = endpoints.filter(|_| meta.app().is_none()).into_iter().flatten();
         meta.owner_references = Box::default();
         Self {
             meta,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::EnvVar;
 
 /// The containers that take every connection to their pod.
 const PROXIES: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"];
@@ -10,13 +10,6 @@ const PROXIES: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "con
 const AMBIENT: &str = "ambient.istio.io/redirection";
 /// In Istio's sidecar: the probes that it has replaced with HTTP ones, by the path of each.
 const REPLACED_PROBES: &str = "ISTIO_KUBE_APP_PROBERS";
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Variable {
-    name: String,
-    value: String,
-}
 
 pub(super) fn is_proxy(container: &str) -> bool {
     PROXIES.contains(&container)
@@ -27,8 +20,10 @@ pub(super) fn is_ambient(annotations: &BTreeMap<String, String>) -> bool {
 }
 
 /// The paths of the HTTP probes that stand for TCP ones.
-pub(super) fn relayed_connects<'a>(mut env: impl Iterator<Item = &'a Variable>) -> Vec<String> {
-    let text = env.find(|variable| variable.name == REPLACED_PROBES).map(|found| &found.value);
+pub(super) fn relayed_connects<'a>(mut env: impl Iterator<Item = &'a EnvVar>) -> Vec<String> {
+    let text = env
+        .find(|variable| variable.name == REPLACED_PROBES)
+        .and_then(|found| found.value.as_ref());
     let probes: Option<BTreeMap<String, serde_json::Value>> =
         text.and_then(|text| serde_json::from_str(text).ok());
     let connects = probes.into_iter().flatten().filter(|(_, probe)| probe["tcpSocket"].is_object());

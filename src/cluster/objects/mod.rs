@@ -10,13 +10,14 @@ mod secret;
 mod service;
 mod workload;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-use super::ApiError;
+use super::{ApiError, WorkloadKind};
 use crate::app::NAMESPACES;
 use crate::app::crd::{API_VERSION, KIND};
 pub use app::AppObject;
@@ -62,6 +63,22 @@ pub struct Meta {
     owner_references: Box<[Owner]>,
 }
 
+/// The metadata that is read while an object is reduced. Only `meta` is kept whole.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WholeMeta {
+    #[serde(flatten)]
+    meta: Meta,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    generation: i64,
+    creation_timestamp: Option<Box<str>>,
+    deletion_timestamp: Option<String>,
+    /// This field is named so that it is skipped. Otherwise `flatten` would make a copy of it.
+    #[serde(rename = "managedFields")]
+    _managed_fields: serde::de::IgnoredAny,
+}
+
 fn namespace<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
     NAMESPACES.read(from)
 }
@@ -77,14 +94,19 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub fn is_app(&self) -> bool {
-        self.kind == KIND && self.api_version == API_VERSION
+    pub fn workload_kind(&self) -> WorkloadKind {
+        WorkloadKind::new(&self.api_version, &self.kind)
     }
 }
 
 impl Meta {
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// Returns the controller if it is an App.
+    pub fn app(&self) -> Option<&Owner> {
+        self.controller().filter(|owner| owner.kind == KIND && owner.api_version == API_VERSION)
     }
 
     pub fn controls(&self, other: &Self) -> bool {

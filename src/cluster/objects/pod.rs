@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use k8s_openapi::api::core::v1::{ContainerPort, ContainerState, Lifecycle, Probe};
+use k8s_openapi::api::core::v1::{
+    ContainerPort, ContainerState, ContainerStatus, EnvVar, Lifecycle, PodCondition,
+    PodReadinessGate, Probe,
+};
 use serde::Deserialize;
 
 use super::early::announced_ip;
-use super::{Meta, Object, mesh};
+use super::{Meta, Object, WholeMeta, mesh};
 use crate::cluster::selector::label_key;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -103,25 +106,12 @@ struct Whole {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WholeMeta {
-    #[serde(flatten)]
-    meta: Meta,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    deletion_timestamp: Option<String>,
-    /// Named so that it is skipped, where `flatten` would first make a copy of it.
-    #[serde(rename = "managedFields")]
-    _managed_fields: serde::de::IgnoredAny,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Spec {
     containers: Vec<ContainerSpec>,
     init_containers: Vec<ContainerSpec>,
     host_network: bool,
     node_name: String,
-    readiness_gates: Vec<Gate>,
+    readiness_gates: Vec<PodReadinessGate>,
     volumes: Vec<Volume>,
 }
 
@@ -131,18 +121,12 @@ struct Volume {
     persistent_volume_claim: Option<serde::de::IgnoredAny>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Gate {
-    condition_type: String,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ContainerSpec {
     name: String,
     ports: Vec<ContainerPort>,
-    env: Vec<mesh::Variable>,
+    env: Vec<EnvVar>,
     lifecycle: Lifecycle,
     restart_policy: String,
     startup_probe: Option<Box<Probe>>,
@@ -155,33 +139,14 @@ struct Status {
     #[serde(rename = "podIP")]
     pod_ip: String,
     start_time: Option<String>,
-    conditions: Vec<Condition>,
+    conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    message: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    name: String,
-    state: ContainerState,
-    last_state: ContainerState,
-    started: Option<bool>,
-    ready: bool,
-    restart_count: u32,
-}
-
 impl From<Whole> for Pod {
     fn from(Whole { mut metadata, spec, status }: Whole) -> Self {
-        let condition = |name: &str| status.conditions.iter().find(|c| c.r#type == name);
+        let condition = |name: &str| status.conditions.iter().find(|c| c.type_ == name);
         let holds = |name: &str| condition(name).is_some_and(|c| c.status == "True");
         let proxies = || {
             let all = spec.containers.iter().chain(&spec.init_containers);
@@ -189,16 +154,11 @@ impl From<Whole> for Pod {
         };
         let meshed = proxies().next().is_some() || mesh::is_ambient(&metadata.annotations);
         let relayed_connects = mesh::relayed_connects(proxies().flat_map(|proxy| &proxy.env));
-        let main = spec.containers.into_iter().map(|container| {
-            (if mesh::is_proxy(&container.name) { Role::Sidecar } else { Role::Main }, container)
-        });
-        let init = spec.init_containers.into_iter().map(|container| {
-            (
-                if container.restart_policy == "Always" { Role::Sidecar } else { Role::Init },
-                container,
-            )
-        });
-        let containers = main.chain(init).map(|(role, spec)| {
+        let main = spec.containers.into_iter().map(|c| (mesh::is_proxy(&c.name), Role::Main, c));
+        let init = spec.init_containers.into_iter();
+        let init = init.map(|c| (c.restart_policy == "Always", Role::Init, c));
+        let containers = main.chain(init).map(|(is_sidecar, role, spec)| {
+            let role = if is_sidecar { Role::Sidecar } else { role };
             let mut all = status.container_statuses.iter().chain(&status.init_container_statuses);
             let status = all.find(|status| status.name == spec.name);
             Container::new(role, spec, status.cloned().unwrap_or_default())
@@ -221,7 +181,7 @@ impl From<Whole> for Pod {
             gates_open: spec.readiness_gates.iter().all(|gate| holds(&gate.condition_type)),
             unschedulable: condition("PodScheduled")
                 .filter(|scheduled| scheduled.status == "False")
-                .map(|scheduled| scheduled.message.clone()),
+                .map(|scheduled| scheduled.message.clone().unwrap_or_default()),
             containers: containers.collect(),
         }
     }
@@ -229,7 +189,7 @@ impl From<Whole> for Pod {
 
 impl Container {
     fn new(role: Role, spec: ContainerSpec, status: ContainerStatus) -> Self {
-        let ContainerState { running, terminated, waiting } = status.state;
+        let ContainerState { running, terminated, waiting } = status.state.unwrap_or_default();
         let running_since =
             running.as_ref().and_then(|run| Some(run.started_at.as_ref()?.0.into()));
         let run = match (running, &terminated, waiting.unwrap_or_default()) {
@@ -240,7 +200,7 @@ impl Container {
                 message: waiting.message.unwrap_or_default(),
             },
         };
-        let exit = terminated.or(status.last_state.terminated);
+        let exit = terminated.or(status.last_state.and_then(|state| state.terminated));
         let last_exit = exit.filter(|exit| role != Role::Init || exit.exit_code != 0).map(|exit| {
             match exit.reason.as_deref() {
                 Some("OOMKilled") => "ran out of memory".into(),
@@ -266,7 +226,7 @@ impl Container {
             running_since,
             started: status.started == Some(true),
             ready: status.ready,
-            restarts: status.restart_count,
+            restarts: status.restart_count.unsigned_abs(),
             last_exit,
         }
     }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::discovery::v1::Endpoint;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
-use super::{Meta, Object};
+use super::{Meta, Object, WholeMeta};
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
@@ -15,9 +16,8 @@ pub fn owner_key(uid: &str) -> String {
 }
 
 fn keys(name: &str, meta: &Meta) -> Vec<String> {
-    let owner = meta.controller().filter(|owner| owner.is_app());
     let name = Some(name.to_owned()).filter(|name| !name.is_empty());
-    name.into_iter().chain(owner.map(|owner| owner_key(&owner.uid))).collect()
+    name.into_iter().chain(meta.app().map(|app| owner_key(&app.uid))).collect()
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -69,38 +69,19 @@ pub struct Slice {
 }
 
 #[derive(Deserialize)]
-struct WholeSlice {
-    metadata: SliceMeta,
+pub(super) struct WholeSlice {
+    pub(super) metadata: WholeMeta,
     ports: Option<Vec<NamedPort>>,
-    endpoints: Option<Vec<Endpoint>>,
-}
-
-#[derive(Deserialize)]
-struct SliceMeta {
-    #[serde(flatten)]
-    meta: Meta,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Endpoint {
-    addresses: Vec<String>,
-    conditions: Conditions,
-}
-
-#[derive(Default, Deserialize)]
-struct Conditions {
-    ready: Option<bool>,
+    pub endpoints: Option<Vec<Endpoint>>,
 }
 
 impl From<WholeSlice> for Slice {
     fn from(whole: WholeSlice) -> Self {
-        let SliceMeta { meta, mut labels } = whole.metadata;
-        let kept = if keys("", &meta).is_empty() { 1 } else { usize::MAX };
+        let WholeMeta { meta, mut labels, .. } = whole.metadata;
+        let kept = if meta.app().is_none() { 1 } else { usize::MAX };
         let endpoints = whole.endpoints.iter().flatten().take(kept).filter_map(|endpoint| {
-            Some((endpoint.addresses.first()?.clone(), endpoint.conditions.ready != Some(false)))
+            let ready = endpoint.conditions.as_ref().and_then(|conditions| conditions.ready);
+            Some((endpoint.addresses.first()?.clone(), ready != Some(false)))
         });
         Self {
             meta,

@@ -105,7 +105,7 @@ impl RevisionController {
         self.spec = spec;
         // Fixed endpoints need no scale-down, and may be in the new list too.
         let earlier = self.target.replace(target);
-        if let Some(mut earlier) = earlier.filter(|old| old.spec.revision().endpoints.is_none()) {
+        if let Some(mut earlier) = earlier.filter(|old| old.spec.backend().is_scaled()) {
             earlier.leave(now, Exit::Replaced);
             self.replaced.push(earlier);
         }

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use super::backends::{BackendFactory, same_backend, same_workload};
+use super::backends::BackendFactory;
 use super::spec::{Context, RevisionSpec};
 use crate::app::{Blocker, Interner, Revision, Scaling, Timetable, WorkloadState};
-use crate::backend::Backend;
+use crate::backend::{Backend, same_backend, same_workload};
 use crate::control::work_queue::{QueueHandle, Trigger};
 use crate::gate::Gate;
 use crate::peers::PeerHandle;
@@ -27,7 +27,7 @@ pub struct ScaleTarget {
     pub lifecycle: Lifecycle,
     /// The status that the last reconcile gave.
     pub status: Arc<RevisionStatus>,
-    backend: Box<dyn Backend>,
+    backend: Backend,
     peers: PeerHandle,
     reconciler: Reconciler,
     settings: Settings,
@@ -223,7 +223,7 @@ impl ScaleTarget {
 
     fn app_blocker(&self, context: &Context) -> Option<Blocker> {
         let blocker = context.app_blocker.clone();
-        match (self.spec.revision().process.is_some(), self.lifecycle) {
+        match (self.spec.backend().is_local(), self.lifecycle) {
             (false, Lifecycle::Active) => blocker,
             (false, Lifecycle::Leaving { .. }) => blocker.or(context.successor_blocker.clone()),
             // A refused edit does not block a local process, since its last good version still

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::app::{App, Blocker, Revision, RevisionId};
+use crate::backend::BackendSpec;
 use crate::revision::Awaited;
 
 /// One revision in one version of its App.
@@ -16,6 +17,10 @@ pub struct RevisionSpec {
 impl RevisionSpec {
     pub fn revision(&self) -> &Arc<Revision> {
         &self.app.spec.revisions[self.index]
+    }
+
+    pub fn backend(&self) -> BackendSpec<'_> {
+        BackendSpec::of(self.revision())
     }
 
     pub fn id(&self) -> RevisionId {

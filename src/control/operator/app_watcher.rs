@@ -128,9 +128,8 @@ impl Operator {
         let on_change: Rc<dyn Fn()> =
             Rc::new(move || queues.iter().for_each(|queue| queue.push(&app)));
         // An App with a recorded port once had a Service, whose objects may still need deleting.
-        app_state.service = (name.is_some() || object.status.service_port.is_some()).then(|| {
-            Box::new(ServiceWatch::new(self.cluster.services(), &object.meta, name, &on_change))
-        });
+        app_state.service = (name.is_some() || object.status.service_port.is_some())
+            .then(|| Box::new(ServiceWatch::new(&self.cluster, &object.meta, name, &on_change)));
         on_change();
     }
 }

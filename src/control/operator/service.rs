@@ -11,7 +11,7 @@ use super::desired_service::{DesiredService, owned_by};
 use super::slice::DesiredSlice;
 use crate::app::{self, Protocol};
 use crate::cluster::{
-    Health, Meta, NamedPort, Object, Service, Services, Slice, Subscription, Write, owner_key,
+    Cluster, Health, Meta, NamedPort, Object, Service, Slice, Subscription, Write, owner_key,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,8 +38,13 @@ pub struct ServiceWatch {
 }
 
 impl ServiceWatch {
-    pub fn new(all: &Services, app: &Meta, name: Option<&str>, on_change: &Rc<dyn Fn()>) -> Self {
-        let follow = |key: &str| all.follow(&app.namespace, key, on_change);
+    pub fn new(
+        cluster: &Cluster,
+        app: &Meta,
+        name: Option<&str>,
+        on_change: &Rc<dyn Fn()>,
+    ) -> Self {
+        let follow = |key: &str| cluster.services(&app.namespace, key, on_change);
         Self { owned: follow(&owner_key(&app.uid)), named: name.map(follow) }
     }
 
@@ -102,7 +107,7 @@ fn delete_first<T: Object>(
     unwanted: impl Fn(&T) -> bool,
 ) -> Option<Write> {
     let found = objects.objects().into_iter().find(|object| unwanted(object))?;
-    Some(Write::delete(&objects.collection()?, found.meta()))
+    Some(Write::delete(&objects.requests().url_path, found.meta()))
 }
 
 fn reconcile_service(
@@ -125,9 +130,10 @@ fn reconcile_service(
     if let Addresses::Unusable(why) = desired.addresses {
         return Err(why.clone());
     }
-    let (Some(port), Some(collection)) = (desired.port, services.collection()) else {
+    let Some(port) = desired.port else {
         return Ok((ServiceState::Pending, None));
     };
+    let collection = services.requests().url_path;
     let pending = |write| Ok((ServiceState::Pending, Some(ServiceWrite::Write(write))));
     let h2c = desired.app.spec.revisions.iter().all(|r| r.protocol == Some(Protocol::H2c));
     let protocol = h2c.then_some("kubernetes.io/h2c");
@@ -177,7 +183,7 @@ fn usable(service: &Service, own: bool) -> Result<(), String> {
     } else if matches!(&*spec.cluster_ip, "" | "None") {
         "is headless or an ExternalName, and so cannot change a port; delete it so that wakegate \
          makes it"
-    } else if !own && service.meta().controller().is_some_and(|owner| owner.is_app()) {
+    } else if !own && service.meta().app().is_some() {
         "belongs to another App; remove it from that one"
     } else {
         return Ok(());

@@ -45,7 +45,7 @@ impl DesiredSlice {
         metadata["labels"][SERVICE_LABEL] = service.into();
         metadata["labels"]["endpointslice.kubernetes.io/managed-by"] = "wakegate.dev".into();
         Self {
-            collection: slices.collection().unwrap_or_default(),
+            collection: slices.requests().url_path,
             metadata,
             port_name: service_port.name.clone(),
             protocol: service_port.app_protocol.clone(),

@@ -148,7 +148,7 @@ impl Registry {
     fn successor_blocker(&self, id: &AppId) -> Option<Blocker> {
         let all = self.by_app.get(id)?.iter().filter_map(|key| self.controllers.get(key));
         let current = all.flat_map(|controller| controller.targets()).filter(|target| {
-            target.lifecycle == Lifecycle::Active && target.spec.revision().workload.is_some()
+            target.lifecycle == Lifecycle::Active && target.spec.backend().workload().is_some()
         });
         current.map(ScaleTarget::workload).find_map(|workload| match workload.synced {
             true => workload.problem.as_ref().map(|_| Blocker::SuccessorUnusable),
