@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use super::readiness::Tracked;
+use super::readiness::ProbedPod;
 use crate::app::{PodId, PodState, Port, Removal, Revision, WorkloadState};
 use crate::sync::OnChange;
 use crate::upstream::probe::{Check, Probe};
@@ -16,7 +16,7 @@ use crate::upstream::probe::{Check, Probe};
 const LOOKUP_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Fixed {
-    endpoints: Vec<Rc<Tracked>>,
+    endpoints: Vec<Rc<ProbedPod>>,
     /// The probing, which ends when this is dropped.
     _tasks: JoinSet<()>,
 }
@@ -25,37 +25,37 @@ impl Fixed {
     pub fn new(revision: &Revision, endpoints: &[String], on_change: OnChange) -> Self {
         let protocol = revision.protocol.unwrap_or_default();
         let mut tasks = JoinSet::new();
-        let track = |endpoint: &String| {
+        let start_probing = |endpoint: &String| {
             let id = PodId(endpoint.as_str().into());
-            let tracked = Rc::new(Tracked::new(id, endpoint, on_change.clone()));
+            let pod = Rc::new(ProbedPod::new(id, endpoint, on_change.clone()));
             // Validation has seen to the port.
             let number = endpoint.rsplit(':').next().and_then(|port| port.parse().ok());
             let mut probe = Probe::of(revision, Port { number: number.unwrap_or(0), protocol });
             if let Check::Http(get) = &mut probe.check {
                 get.headers.push(("host".into(), endpoint.clone()));
             }
-            let mut name = Name { endpoint: endpoint.clone(), last: None };
-            let followed = tracked.clone();
+            let mut lookup = CachedLookup { endpoint: endpoint.clone(), last: None };
+            let probed = pod.clone();
             tasks.spawn_local(async move {
-                followed.follow(async || name.ips().await, &probe, protocol, || ()).await;
+                probed.run_probes(async || lookup.ips().await, &probe, protocol, || ()).await;
             });
-            tracked
+            pod
         };
-        Self { endpoints: endpoints.iter().map(track).collect(), _tasks: tasks }
+        Self { endpoints: endpoints.iter().map(start_probing).collect(), _tasks: tasks }
     }
 
     pub fn workload_state(&self) -> Arc<WorkloadState> {
         let pods: Vec<_> = self.endpoints.iter().map(|endpoint| endpoint.pod()).collect();
-        let looked_at = |e: &Rc<Tracked>| e.pod().admissions > 0 || e.trouble().is_some();
-        let trouble = self.endpoints.iter().find_map(|endpoint| endpoint.trouble());
-        let problem = trouble.filter(|_| pods.iter().all(|pod| pod.state != PodState::Ready));
+        let was_probed = |e: &Rc<ProbedPod>| e.pod().admissions > 0 || e.probe_error().is_some();
+        let probe_error = self.endpoints.iter().find_map(|endpoint| endpoint.probe_error());
+        let problem = probe_error.filter(|_| pods.iter().all(|pod| pod.state != PodState::Ready));
         Arc::new(WorkloadState {
             scale: Some(pods.len() as u32),
             pods,
-            synced: self.endpoints.iter().all(looked_at),
+            synced: self.endpoints.iter().all(was_probed),
             removal: Removal::Fixed,
-            problem: problem.map(|trouble| {
-                format!("no endpoint is ready: {trouble}; start it, or correct `endpoints`")
+            problem: problem.map(|probe_error| {
+                format!("no endpoint is ready: {probe_error}; start it, or correct `endpoints`")
             }),
             ..WorkloadState::default()
         })
@@ -69,12 +69,12 @@ impl Fixed {
 }
 
 /// A `host:port`, and what it last resolved to.
-struct Name {
+struct CachedLookup {
     endpoint: String,
     last: Option<(Instant, Result<Vec<IpAddr>, String>)>,
 }
 
-impl Name {
+impl CachedLookup {
     async fn ips(&mut self) -> Result<Vec<IpAddr>, String> {
         if let Some((_, ips)) = self.last.as_ref().filter(|(at, _)| at.elapsed() < LOOKUP_PERIOD) {
             return ips.clone();

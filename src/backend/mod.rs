@@ -43,7 +43,7 @@ impl Backend {
         on_change: OnChange,
     ) -> Self {
         match BackendSpec::of(revision) {
-            BackendSpec::Workload(spec) => match cluster.admit(&id.app.namespace) {
+            BackendSpec::Workload(spec) => match cluster.check_namespace(&id.app.namespace) {
                 Ok(()) => {
                     Self::Kubernetes(Kubernetes::new(cluster, &id.app, revision, spec, on_change))
                 }
@@ -118,9 +118,9 @@ impl Backend {
     }
 
     /// Makes any write of the scale fail that is still in flight, such as a former leader's.
-    pub fn void_writes(&self) {
+    pub fn fence_writes(&self) {
         if let Self::Kubernetes(backend) = self {
-            backend.observer.void_writes();
+            backend.observer.fence_writes();
         }
     }
 }

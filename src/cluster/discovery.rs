@@ -12,7 +12,7 @@ use kube::core::ApiResource;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{Api, ApiError, RateLimit};
+use super::{Api, ApiError, CallClass};
 
 const LIFETIME: Duration = Duration::from_secs(5);
 
@@ -33,7 +33,7 @@ impl<T> Cached<T> {
             if when.elapsed() < LIFETIME {
                 return outcome.clone();
             }
-            api.throttle(RateLimit::Discovery, &[]).await;
+            api.throttle(CallClass::Discovery, &[]).await;
         }
         let outcome = api.with_client(read).await.map(Rc::new);
         *last = Some((Instant::now(), outcome.clone()));

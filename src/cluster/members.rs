@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::core::Request;
 
 use super::client::Page;
-use super::objects::{Container, Object, Pod, Role, Run};
+use super::objects::{Container, Object, Pod, Role, RunState};
 use super::{Api, ApiError, Priority, requests, resource};
 
 /// The container that is wakegate, in a pod that has several.
@@ -27,7 +27,7 @@ pub struct Member {
 impl Member {
     fn of(pod: &Pod) -> Option<Self> {
         let main = || pod.containers.iter().filter(|container| container.role == Role::Main);
-        let runs = |container: &Container| container.run == Run::Running;
+        let runs = |container: &Container| container.run == RunState::Running;
         let own = main().find(|container| container.name == CONTAINER);
         let ip = pod.ip.filter(|_| own.map_or_else(|| main().any(runs), runs))?;
         Some(Self { name: pod.meta.name.clone(), ip, ready: pod.ready && !pod.terminating })

@@ -15,8 +15,8 @@ use std::rc::Rc;
 use kube::api::ListParams;
 use kube::core::ApiResource;
 
-pub(crate) use client::{Api, ApiError, Priority, RateLimit, Write};
-pub(crate) use informer::{Confirmation, EVERYTHING, Feed, Health, Subscription};
+pub(crate) use client::{Api, ApiError, CallClass, Priority, Write};
+pub(crate) use informer::{ChangeQueue, Confirmation, EVERYTHING, Health, Subscription};
 pub(crate) use kind::{WorkloadKind, requests, resource};
 pub(crate) use lease::{Lease, Leases};
 pub(crate) use members::{Member, Members};
@@ -40,9 +40,9 @@ pub struct Cluster {
     namespaces: Vec<String>,
     /// Whether the address in a pod's annotations is used before its status has one.
     pub(crate) early_pod_address: bool,
-    pub(crate) autoscalers: Rc<Informer<Autoscaler>>,
-    pub(crate) direct_services: Rc<Informer<DirectService>>,
-    pub(crate) direct_slices: Rc<Informer<DirectSlice>>,
+    pub(crate) hpas: Rc<Informer<Hpa>>,
+    pub(crate) service_selectors: Rc<Informer<ServiceSelector>>,
+    pub(crate) slice_addresses: Rc<Informer<SliceAddresses>>,
     pods: Rc<Informer<Pod>>,
     secrets: Rc<Informer<Secret>>,
     apps: Rc<Informer<AppObject>>,
@@ -56,13 +56,13 @@ impl Cluster {
     /// Otherwise it has one for each namespace in use.
     pub fn new(namespaces: Vec<String>, early_pod_address: bool) -> Rc<Self> {
         let (api, discovery, wide) = (Rc::default(), Rc::default(), namespaces.is_empty());
-        let autoscaler = resource("autoscaling/v1", "HorizontalPodAutoscaler");
+        let hpa = resource("autoscaling/v1", "HorizontalPodAutoscaler");
         let service = resource("v1", "Service");
         let slice = resource("discovery.k8s.io/v1", "EndpointSlice");
         Rc::new(Self {
-            autoscalers: Informer::new(&api, &discovery, autoscaler, wide),
-            direct_services: Informer::new(&api, &discovery, service.clone(), wide),
-            direct_slices: Informer::new(&api, &discovery, slice.clone(), wide),
+            hpas: Informer::new(&api, &discovery, hpa, wide),
+            service_selectors: Informer::new(&api, &discovery, service.clone(), wide),
+            slice_addresses: Informer::new(&api, &discovery, slice.clone(), wide),
             pods: Informer::new(&api, &discovery, resource("v1", "Pod"), wide),
             // Secrets are watched by namespace, to keep other namespaces' private keys out of memory.
             secrets: Informer::new(&api, &discovery, resource("v1", "Secret"), false),
@@ -78,7 +78,7 @@ impl Cluster {
     }
 
     /// Refuses a namespace that `--namespace` leaves out.
-    pub(crate) fn admit(&self, namespace: &str) -> Result<(), String> {
+    pub(crate) fn check_namespace(&self, namespace: &str) -> Result<(), String> {
         if self.namespaces.is_empty() || self.namespaces.iter().any(|name| name == namespace) {
             return Ok(());
         }
@@ -103,7 +103,7 @@ impl Cluster {
     /// Follows one Secret, and calls `on_change` whenever [`SecretWatch::get`] may differ.
     pub fn secret(&self, namespace: &str, name: &str, on_change: OnChange) -> SecretWatch {
         let subscribe = |()| Subscription::new(&self.secrets, namespace, name, &on_change);
-        SecretWatch(self.admit(namespace).map(subscribe))
+        SecretWatch(self.check_namespace(namespace).map(subscribe))
     }
 
     /// Follows Services and their EndpointSlices. `key` is a Service's name, or an [`owner_key`].
@@ -119,8 +119,8 @@ impl Cluster {
         )
     }
 
-    pub(crate) fn apps(&self, on_change: OnChange) -> Feed<AppObject> {
-        Feed::new(self.apps.clone(), &self.namespaces, on_change)
+    pub(crate) fn apps(&self, on_change: OnChange) -> ChangeQueue<AppObject> {
+        ChangeQueue::new(self.apps.clone(), &self.namespaces, on_change)
     }
 
     pub(crate) fn apps_are_live(&self, namespace: &str) -> bool {
@@ -129,7 +129,7 @@ impl Cluster {
 
     /// Confirms an App, and its Service if it has one. Apps that come from files need neither.
     pub(crate) fn confirm_app(&self, namespace: &str, name: &str) -> Vec<Confirmation> {
-        if !self.apps.cache.has_feed() {
+        if !self.apps.cache.has_change_queue() {
             return Vec::new();
         }
         let named = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));

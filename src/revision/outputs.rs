@@ -20,7 +20,7 @@ pub struct Outputs<'a> {
     pub last_write: Option<WriteOutcome>,
     pub authority: Authority,
     /// A former leader's write of the scale may still be on its way, and must be made to fail.
-    pub void_writes: bool,
+    pub fence_writes: bool,
     /// Pods that refused a connection, and are to be probed again.
     pub recheck: Vec<PodId>,
     pub events: Vec<Event>,

@@ -62,7 +62,7 @@ impl Reconciler {
         replica: &mut Replica,
         key: &Key,
     ) -> Outputs<'a> {
-        let void_writes = self.follow_role(replica);
+        let fence_writes = self.follow_role(replica);
         let last_write = self.take_write_result(now, &inputs);
         let recheck = self.refused_pods(&inputs.traffic.load);
         let scaling = impose_conditions(&mut inputs);
@@ -105,7 +105,7 @@ impl Reconciler {
             write: plan.write,
             last_write,
             authority,
-            void_writes,
+            fence_writes,
             recheck,
             events: plan.events,
             next: plan.next.into_iter().chain(self.sample_due).min(),

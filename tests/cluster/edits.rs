@@ -20,7 +20,7 @@ fn abrupt() -> Workload {
 
 /// The App `heir`, in front of the Deployment `shop`.
 fn heir(ns: &Namespace) -> App {
-    let mut heir = ns.brisk_app();
+    let mut heir = ns.quick_scaling_app();
     heir.0["metadata"]["name"] = "heir".into();
     heir
 }
@@ -103,7 +103,7 @@ async fn deleting_an_app_leaves_its_workload_as_it_is() {
     let shop = abrupt();
     let ns = Namespace::with(&shop).await;
     let bystander = App::sample("blog", &[]);
-    let gate = ns.start(format!("{}{bystander}", ns.brisk_app())).await;
+    let gate = ns.start(format!("{}{bystander}", ns.quick_scaling_app())).await;
     let open = OpenRequest::in_flight(&gate, 1).await;
 
     gate.rewrite(bystander);

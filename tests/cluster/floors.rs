@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Clients, Namespace, OpenRequest, Relay, Workload};
+use crate::rig::{ApiProxy, Clients, Namespace, OpenRequest, Workload};
 use crate::support::pause;
 
 #[tokio::test]
@@ -30,27 +30,27 @@ async fn min_scale_holds_at_start_after_a_restart_and_after_someone_writes_zero(
 async fn min_scale_holds_when_the_watches_miss_the_change() {
     let shop = Workload::deployment(&[]).knative(&[("minScale", "1")]);
     let ns = Namespace::with(&shop).await;
-    let (relay, setup) = Relay::start(&ns, ns.app()).await;
+    let (api_proxy, setup) = ApiProxy::start(&ns, ns.app()).await;
     let gate = setup.start().await;
     ns.wait_for_pods(1).await;
     gate.wait_for("shop", |shop| shop.ready == 1).await;
 
     // No event about the workload or its pods arrives ever again.
-    relay.lose_events_with(Some(&ns.name));
+    api_proxy.lose_events_with(Some(&ns.name));
     ns.set_scale(&shop, 0).await;
     ns.wait_for_scale(&shop, 1).await;
-    assert!(relay.events_lost() > 0);
+    assert!(api_proxy.events_lost() > 0);
 }
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn a_pod_that_the_watch_missed_is_found() {
     let ns = Namespace::with(&Workload::deployment(&[])).await;
-    let (relay, setup) = Relay::start(&ns, ns.app()).await;
+    let (api_proxy, setup) = ApiProxy::start(&ns, ns.app()).await;
     let gate = setup.start().await;
-    relay.lose_events_with(Some(r#""kind":"Pod""#));
+    api_proxy.lose_events_with(Some(r#""kind":"Pod""#));
     gate.get("shop", "/").await.ok();
-    assert!(relay.events_lost() > 0);
+    assert!(api_proxy.events_lost() > 0);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use crate::rig::{Namespace, OpenRequest, Workload, instance};
 use crate::support::{App, pause, until};
 
 fn app(ns: &Namespace, kind: &str) -> App {
-    ns.brisk_app().revision("workload.kind", kind)
+    ns.quick_scaling_app().revision("workload.kind", kind)
 }
 
 fn stateful_set() -> Workload {

@@ -56,7 +56,7 @@ async fn a_missing_workload_and_kinds_that_cannot_be_scaled() {
 async fn missing_rights_and_then_the_least_rights_in_one_namespace() {
     let shop = Workload::deployment(&[]);
     let ns = Namespace::with(&shop).await;
-    let gate = ns.start_as_tenant(ns.brisk_app()).await;
+    let gate = ns.start_as_tenant(ns.quick_scaling_app()).await;
     let cause = format!(r#""deployments" in API group "apps" in the namespace "{}""#, ns.name);
     says(&gate, "shop", &cause, "grant that right in a Role").await;
 

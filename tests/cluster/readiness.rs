@@ -174,7 +174,7 @@ async fn a_tcp_probe_keeps_its_delay() {
 #[ignore = "needs a cluster"]
 async fn behind_a_sidecar_that_accepts_every_connection_requests_wait_for_the_app() {
     // Like a mesh's proxy, this one answers 504 while nothing listens behind it.
-    let relay = App::endpoints("relay", ["127.0.0.1:8081"])
+    let sidecar = App::endpoints("relay", ["127.0.0.1:8081"])
         .set("routes", json!([{"hosts": ["*"]}]))
         .set("hold.timeout", "10ms");
     let mut shop = Workload::deployment(&["--port", "8081", "--start-delay", "4s"])
@@ -192,7 +192,7 @@ async fn behind_a_sidecar_that_accepts_every_connection_requests_wait_for_the_ap
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": "relay"},
-        "data": {"relay.yaml": relay.to_string()},
+        "data": {"relay.yaml": sidecar.to_string()},
     }))
     .await;
     let gate = ns.start(ns.app()).await;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::rig::{Clients, Namespace, OpenRequest, Relay, Workload};
+use crate::rig::{ApiProxy, Clients, Namespace, OpenRequest, Workload};
 use crate::support::{App, Signal, pause, until};
 
 const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -14,7 +14,7 @@ fn abrupt() -> Workload {
 }
 
 fn at_least(ns: &Namespace, pods: u32) -> App {
-    ns.brisk_app().set("scaling.minScale", pods)
+    ns.quick_scaling_app().set("scaling.minScale", pods)
 }
 
 #[tokio::test]
@@ -102,26 +102,26 @@ async fn in_a_rollout_only_the_step_to_zero_is_taken() {
 async fn nothing_is_scaled_down_during_an_outage_and_requests_go_on() {
     let shop = abrupt();
     let ns = Namespace::with(&shop).await;
-    let (relay, setup) = Relay::start(&ns, at_least(&ns, 2)).await;
+    let (api_proxy, setup) = ApiProxy::start(&ns, at_least(&ns, 2)).await;
     let gate = setup.start().await;
     gate.wait_for("shop", |shop| shop.ready == 2).await;
 
-    relay.set_down(true);
+    api_proxy.set_down(true);
     gate.wait_for("shop", |shop| shop.reason.contains("cannot reach the cluster")).await;
     gate.rewrite(at_least(&ns, 0));
     gate.wait_for("shop", |shop| shop.desired == 0 && shop.reason.contains("fresh again")).await;
     gate.get("shop", "/").await.ok();
     gate.admin("/readyz").await.ok();
 
-    relay.set_down(false);
+    api_proxy.set_down(false);
     ns.wait_for_scale(&shop, 0).await;
     gate.wait_for("shop", |shop| shop.pods.is_empty()).await;
 
-    relay.set_down(true);
+    api_proxy.set_down(true);
     let reply = gate.get("shop", "/").spawn();
     gate.wait_for("shop", |shop| shop.held == 1 && shop.reason.contains("cannot reach")).await;
     pause(500).await;
-    relay.set_down(false);
+    api_proxy.set_down(false);
     reply.await.ok();
 }
 
@@ -131,13 +131,13 @@ async fn an_unanswered_write_cannot_land_once_its_pod_is_back_at_work() {
     let shop = abrupt().spec("replicas", 1);
     let ns = Namespace::with(&shop).await;
     let pods = ns.wait_for_pods(1).await;
-    let (relay, setup) = Relay::start(&ns, ns.brisk_app()).await;
-    relay.withhold_scales();
+    let (api_proxy, setup) = ApiProxy::start(&ns, ns.quick_scaling_app()).await;
+    api_proxy.withhold_scales();
     let gate = setup.start().await;
-    until("a write to zero", async || !relay.withheld().is_empty()).await;
+    until("a write to zero", async || !api_proxy.withheld().is_empty()).await;
 
     let open = OpenRequest::in_flight(&gate, 1).await;
-    for late in relay.withheld() {
+    for late in api_proxy.withheld() {
         let answer = ns.client.send(late.map(Into::into)).await.unwrap();
         assert_eq!(answer.status(), 409);
     }
@@ -156,8 +156,8 @@ async fn a_scale_down_that_was_decided_before_a_freeze_is_not_carried_out_after_
     let shop = abrupt().spec("replicas", 2);
     let ns = Namespace::with(&shop).await;
     ns.wait_for_pods(2).await;
-    let (relay, setup) = Relay::start(&ns, at_least(&ns, 1)).await;
-    relay.withhold_scales();
+    let (api_proxy, setup) = ApiProxy::start(&ns, at_least(&ns, 1)).await;
+    api_proxy.withhold_scales();
     let mut gate = setup.start().await;
     let is_marked = |pod: &serde_json::Value| pod["metadata"]["annotations"][COST].is_string();
     until("a mark", async || ns.pods().await.iter().any(is_marked)).await;
@@ -166,13 +166,13 @@ async fn a_scale_down_that_was_decided_before_a_freeze_is_not_carried_out_after_
     gate.signal(Signal::STOP);
     gate.rewrite(at_least(&ns, 2));
     pause(8500).await;
-    relay.take_calls();
+    api_proxy.take_calls();
     gate.signal(Signal::CONT);
 
     // A new decision begins with its marks.
     gate.wait_for("shop", |shop| shop.desired == 2).await;
     pause(500).await;
-    let calls = relay.take_calls();
+    let calls = api_proxy.take_calls();
     let first = calls.iter().find(|call| call.starts_with("PATCH"));
     assert!(
         first.is_none_or(|call| !call.contains("/scale") || !call.ends_with("=wakegate")),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Namespace, Relay};
+use crate::rig::{ApiProxy, Namespace};
 use crate::support::{App, until};
 
 const HOST: &str = "shop.localhost";
@@ -34,12 +34,12 @@ async fn a_request_waits_for_its_pods_authority_and_both_ends_follow_their_secre
     let pod = pod.args(&["--listen-tls", "127.0.0.1:0"]).start().await;
     let tls = json!({"serverName": HOST, "caSecretName": "trusted"});
     let app = App::endpoints("shop", [pod.tls.unwrap()]).revision("tls", tls);
-    let (relay, setup) = Relay::start(&ns, placed(app)).await;
-    relay.set_stalled(true);
+    let (api_proxy, setup) = ApiProxy::start(&ns, placed(app)).await;
+    api_proxy.set_stalled(true);
     let gate = setup.listening().await;
     let reply = gate.get("shop", "/").spawn();
     gate.wait_for("shop", |shop| shop.in_flight == 1).await;
-    relay.set_stalled(false);
+    api_proxy.set_stalled(false);
     reply.await.ok();
 
     let renewed = json!({"stringData": secret("served")["stringData"]});

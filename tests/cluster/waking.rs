@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Namespace, Relay, Workload, instance, set_ready};
+use crate::rig::{ApiProxy, Namespace, Workload, instance, set_ready};
 use crate::support::{pause, until};
 
 #[tokio::test]
@@ -11,7 +11,8 @@ async fn a_request_is_held_until_both_pods_are_ready_and_the_scale_falls_straigh
     let shop = Workload::deployment(&["--ready-after", "1h"]);
     let ns = Namespace::with(&shop).await;
     let history = ns.history(&shop).await;
-    let app = ns.brisk_app().set("scaling.activationScale", 2).set("hold.activationWait", "5m");
+    let app =
+        ns.quick_scaling_app().set("scaling.activationScale", 2).set("hold.activationWait", "5m");
     let gate = ns.start(app).await;
 
     let reply = gate.get("shop", "/").spawn();
@@ -38,13 +39,13 @@ async fn many_apps_cost_no_calls_of_their_own_and_a_wake_is_one_write() {
     })
     .await;
     let others: String = (1..1000).map(|n| ns.app_named(&format!("app{n}")).to_string()).collect();
-    let (relay, setup) = Relay::start(&ns, format!("{}{others}", ns.app())).await;
+    let (api_proxy, setup) = ApiProxy::start(&ns, format!("{}{others}", ns.app())).await;
     let gate = setup.start().await;
 
     let is_watch = |call: &String| call.contains("watch=true");
     let mut calls = Vec::new();
     until("four watches", async || {
-        calls.extend(relay.take_calls());
+        calls.extend(api_proxy.take_calls());
         calls.iter().filter(|call| is_watch(call)).count() >= 4
     })
     .await;
@@ -52,7 +53,7 @@ async fn many_apps_cost_no_calls_of_their_own_and_a_wake_is_one_write() {
     assert_eq!(calls.iter().filter(|call| !is_watch(call)).count(), 4, "{calls:#?}");
 
     gate.get("shop", "/").await.ok();
-    let calls = relay.take_calls();
+    let calls = api_proxy.take_calls();
     let first = calls.iter().find(|call| !is_watch(call)).unwrap();
     assert!(first.starts_with(&format!("PATCH {}/scale", ns.path_of(&shop.0))), "{calls:#?}");
     assert_eq!(calls.iter().filter(|call| call.starts_with("PATCH")).count(), 1, "{calls:#?}");

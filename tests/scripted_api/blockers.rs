@@ -11,8 +11,8 @@ pub struct Case {
     /// What a namespace is like before.
     pub safe: fn(&Tenant),
     /// What makes a lower scale unsafe there.
-    pub spoil: fn(&Tenant),
-    mend: fn(&Tenant),
+    pub make_unsafe: fn(&Tenant),
+    fix: fn(&Tenant),
     /// The state and a part of the message that the App then has.
     status: (&'static str, &'static str),
 }
@@ -45,22 +45,22 @@ pub const CASES: &[Case] = &[
     Case {
         name: "selector",
         safe: one_pod,
-        spoil: |tenant| tenant.service(json!({"app": "shop"})),
-        mend: annotate,
+        make_unsafe: |tenant| tenant.service(json!({"app": "shop"})),
+        fix: annotate,
         status: ("Awake", "kubectl -n selector annotate service old wakegate.dev/direct=true"),
     },
     Case {
         name: "pod-label",
         safe: one_pod,
-        spoil: |tenant| tenant.service(json!({"pod": "shop-0"})),
-        mend: |tenant| tenant.delete("Service", "old"),
+        make_unsafe: |tenant| tenant.service(json!({"pod": "shop-0"})),
+        fix: |tenant| tenant.delete("Service", "old"),
         status: ("Awake", "Service old leads to the pods"),
     },
     Case {
         name: "custom-selector",
         safe: |tenant| tenant.herd("Retain"),
-        spoil: |tenant| tenant.service(json!({"app": "shop"})),
-        mend: annotate,
+        make_unsafe: |tenant| tenant.service(json!({"app": "shop"})),
+        fix: annotate,
         status: ("Awake", "Service old leads to the pods"),
     },
     Case {
@@ -69,46 +69,46 @@ pub const CASES: &[Case] = &[
             one_pod(tenant);
             tenant.service(json!(null));
         },
-        spoil: |tenant| {
+        make_unsafe: |tenant| {
             let labels = json!({"kubernetes.io/service-name": "old"});
             let slice = json!({"metadata": {"labels": labels}, "endpoints": [{"addresses": ["127.0.0.1"]}]});
             tenant.put("EndpointSlice", "old-1", &[slice]);
         },
-        mend: annotate,
+        fix: annotate,
         status: ("Awake", "Service old leads to the pods"),
     },
     Case {
         name: "claims",
         safe: |tenant| tenant.stateful_set("Retain"),
-        spoil: delete_claims,
-        mend: retain,
+        make_unsafe: delete_claims,
+        fix: retain,
         status: ("Awake", "would delete the volume claims of StatefulSet shop"),
     },
     Case {
         name: "custom-claims",
         safe: |tenant| tenant.herd("Retain"),
-        spoil: delete_claims,
-        mend: retain,
+        make_unsafe: delete_claims,
+        fix: retain,
         status: ("Awake", "would delete the volume claims of StatefulSet shop"),
     },
     Case {
         name: "custom-claims-no-pod",
         safe: |tenant| tenant.herd("Retain"),
-        spoil: |tenant| {
+        make_unsafe: |tenant| {
             delete_claims(tenant);
             tenant.delete("Pod", "shop-0");
         },
-        mend: retain,
+        fix: retain,
         status: ("FailedStart", "would delete the volume claims of StatefulSet shop"),
     },
     Case {
         name: "custom-claims-when-deleted",
         safe: |tenant| tenant.herd("Retain"),
-        spoil: |tenant| {
+        make_unsafe: |tenant| {
             let policy = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
             tenant.patch("StatefulSet", "shop", json!({"spec": policy}));
         },
-        mend: |tenant| tenant.herd("Retain"),
+        fix: |tenant| tenant.herd("Retain"),
         status: ("Awake", "would delete the volume claims of StatefulSet shop"),
     },
     Case {
@@ -117,8 +117,8 @@ pub const CASES: &[Case] = &[
             tenant.pod("shop-0", &tenant.workload("Herd", &[]), &[]);
             tenant.app("Herd", &[]);
         },
-        spoil: |tenant| tenant.pod("shop-1", &tenant.get("Herd", "shop"), &[with_claim()]),
-        mend: |tenant| {
+        make_unsafe: |tenant| tenant.pod("shop-1", &tenant.get("Herd", "shop"), &[with_claim()]),
+        fix: |tenant| {
             let mut revisions = tenant.get("App", tenant.name)["spec"]["revisions"].take();
             revisions[0]["workload"]["allowClaimDeletion"] = true.into();
             edit(tenant, json!({"revisions": revisions}));
@@ -128,24 +128,26 @@ pub const CASES: &[Case] = &[
     Case {
         name: "two-ports",
         safe: one_pod,
-        spoil: |tenant| tenant.pod("shop-9", &tenant.get("ReplicaSet", "shop-1"), &[two_ports()]),
-        mend: |tenant| tenant.delete("Pod", "shop-9"),
+        make_unsafe: |tenant| {
+            tenant.pod("shop-9", &tenant.get("ReplicaSet", "shop-1"), &[two_ports()])
+        },
+        fix: |tenant| tenant.delete("Pod", "shop-9"),
         status: ("WorkloadUnusable", "several ports"),
     },
     Case {
         name: "no-route",
         safe: one_pod,
-        spoil: |tenant| edit(tenant, json!({"routes": null})),
-        mend: add_route,
+        make_unsafe: |tenant| edit(tenant, json!({"routes": null})),
+        fix: add_route,
         status: ("Awake", "nothing could wake it again"),
     },
     Case {
         name: "no-waking-route",
         safe: one_pod,
-        spoil: |tenant| {
+        make_unsafe: |tenant| {
             edit(tenant, json!({"routes": [{"hosts": ["a.localhost"], "wake": false}]}))
         },
-        mend: |tenant| {
+        fix: |tenant| {
             let revisions = json!([{"name": "v1", "workload": {"name": "other"}}]);
             let spec = json!({"dependsOn": [tenant.name], "revisions": revisions});
             tenant.put("App", "dependant", &[json!({"spec": spec})]);
@@ -155,41 +157,41 @@ pub const CASES: &[Case] = &[
     Case {
         name: "invalid",
         safe: one_pod,
-        spoil: |tenant| edit(tenant, json!({"scaling": {"minScale": "one"}})),
-        mend: |tenant| edit(tenant, json!({"scaling": {"minScale": null}})),
+        make_unsafe: |tenant| edit(tenant, json!({"scaling": {"minScale": "one"}})),
+        fix: |tenant| edit(tenant, json!({"scaling": {"minScale": null}})),
         status: ("Invalid", "the last good version is serving"),
     },
     Case {
         name: "service-refused",
         safe: one_pod,
-        spoil: |tenant| {
+        make_unsafe: |tenant| {
             tenant.service(json!({"app": "another"}));
             edit(tenant, json!({"service": {"name": "old"}}));
         },
-        mend: |tenant| edit(tenant, json!({"service": null})),
+        fix: |tenant| edit(tenant, json!({"service": null})),
         status: ("ServiceRefused", "Service old has a selector"),
     },
     Case {
         name: "no-certificate",
         safe: one_pod,
-        spoil: |tenant| {
+        make_unsafe: |tenant| {
             edit(
                 tenant,
                 json!({"routes": [{"hosts": ["b.localhost"], "tls": {"secretName": "none"}}]}),
             );
         },
-        mend: add_route,
+        fix: add_route,
         status: ("Misconfigured", "Secret none does not exist"),
     },
 ];
 
 #[tokio::test]
-async fn each_blocker_keeps_the_scale_and_is_explained_until_it_is_mended() {
+async fn each_blocker_keeps_the_scale_and_is_explained_until_it_is_fixed() {
     let api = ApiServer::start();
     let tenants: Vec<_> = CASES.iter().map(|case| (case, Tenant::new(&api, case.name))).collect();
     for (case, tenant) in &tenants {
         (case.safe)(tenant);
-        (case.spoil)(tenant);
+        (case.make_unsafe)(tenant);
     }
     // An App that was never accepted has no last good version, so this one is spoilt later.
     let (invalid, late) = tenants.iter().find(|(case, _)| case.name == "invalid").unwrap();
@@ -197,7 +199,7 @@ async fn each_blocker_keeps_the_scale_and_is_explained_until_it_is_mended() {
     let _gate = api.wakegate().start().await;
     late.wait_for_message("minScale").await;
     edit(late, json!({"scaling": {"minScale": null}}));
-    (invalid.spoil)(late);
+    (invalid.make_unsafe)(late);
 
     for (case, tenant) in &tenants {
         let (state, text) = case.status;
@@ -209,7 +211,7 @@ async fn each_blocker_keeps_the_scale_and_is_explained_until_it_is_mended() {
     pause(3000).await;
     assert!(api.state().scale_downs.is_empty(), "{:?}", api.state().scale_downs);
     for (case, tenant) in &tenants {
-        (case.mend)(tenant);
+        (case.fix)(tenant);
     }
     for (_, tenant) in &tenants {
         assert_eq!(tenant.wait_for_scale_down().await.to, 0);
@@ -231,7 +233,7 @@ async fn a_right_that_is_missing_keeps_the_scale_and_is_named() {
         let _gate = api.wakegate().start().await;
         tenant.wait_for_message(&format!("1 pod: no scale-down while wakegate {rights}")).await;
         assert!(tenant.scale_downs().is_empty());
-        api.heal();
+        api.clear_faults();
         tenant.wait_for_scale_down().await;
     }
 }

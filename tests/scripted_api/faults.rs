@@ -71,17 +71,17 @@ impl<'a> Run<'a> {
         Self { api, what, blocked, safe }
     }
 
-    fn spoil(&self) {
-        CASES.iter().zip(&self.blocked).for_each(|(case, tenant)| (case.spoil)(tenant));
+    fn make_unsafe(&self) {
+        CASES.iter().zip(&self.blocked).for_each(|(case, tenant)| (case.make_unsafe)(tenant));
     }
 
-    async fn heal_and_judge(&self) {
+    async fn recover_and_check(&self) {
         let is_silent = self.api.state().faults.values().any(|fault| *fault == Fault::Silence);
-        let healed = Instant::now() + if is_silent { SILENCE_LASTS } else { FAULT_LASTS };
-        let all_fell = || self.safe.iter().all(|tenant| !tenant.scale_downs().is_empty());
-        until("the fault to end", async || all_fell() || Instant::now() > healed).await;
-        self.api.heal();
-        until(&format!("recovery from {}", self.what), async || all_fell()).await;
+        let fault_ends = Instant::now() + if is_silent { SILENCE_LASTS } else { FAULT_LASTS };
+        let all_scaled_down = || self.safe.iter().all(|tenant| !tenant.scale_downs().is_empty());
+        until("the fault to end", async || all_scaled_down() || Instant::now() > fault_ends).await;
+        self.api.clear_faults();
+        until(&format!("recovery from {}", self.what), async || all_scaled_down()).await;
         pause(200).await;
         for tenant in &self.blocked {
             assert!(tenant.scale_downs().is_empty(), "{} fell with {}", tenant.name, self.what);
@@ -95,11 +95,11 @@ impl<'a> Run<'a> {
 async fn from_the_start(call: &str, fault: Fault) {
     let api = ApiServer::start();
     let run = Run::new(&api, format!("{fault:?} for {call} from the start"));
-    run.spoil();
+    run.make_unsafe();
     api.fail(call, fault);
     let _gate = api.wakegate().listening().await;
     until(call, async || api.count(call) > 0).await;
-    run.heal_and_judge().await;
+    run.recover_and_check().await;
 }
 
 /// wakegate has seen a cluster in which every scale-down is safe, and that changes under the fault.
@@ -123,11 +123,11 @@ async fn while_the_cluster_changes(call: &str, fault: Fault) {
     gate.wait_for("deleted", |deleted| !deleted.reason.contains("minScale")).await;
 
     api.fail(call, fault);
-    run.spoil();
+    run.make_unsafe();
     deleted.delete("App", "deleted");
     floor(&run.safe[1], 1);
     open.into_iter().for_each(|(_reply, at_pod)| at_pod.reply("done"));
-    run.heal_and_judge().await;
+    run.recover_and_check().await;
     assert!(deleted.scale_downs().is_empty(), "a deleted App fell with {}", run.what);
 }
 
@@ -186,7 +186,7 @@ async fn silence() {
 async fn pods_that_come_and_go_open_no_gap_in_a_blocker() {
     let api = ApiServer::start();
     let run = Run::new(&api, "pods that come and go".into());
-    run.spoil();
+    run.make_unsafe();
     let _gate = api.wakegate().start().await;
     run.safe[3].wait_for_scale_down().await;
     // In these namespaces the danger is the pod itself, or its address, and goes when it does.
@@ -201,5 +201,5 @@ async fn pods_that_come_and_go_open_no_gap_in_a_blocker() {
         api.change(|state| pods.values().for_each(|pod| drop(state.store.put(pod.clone()))));
         pause(100).await;
     }
-    run.heal_and_judge().await;
+    run.recover_and_check().await;
 }

@@ -7,8 +7,8 @@ mod support;
 
 mod blockers;
 mod call_rates;
+mod deletion_cost;
 mod faults;
-mod marks;
 mod server;
 mod store;
 mod tenant;

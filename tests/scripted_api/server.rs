@@ -79,7 +79,7 @@ impl ApiServer {
         self.change(|state| state.faults.insert(call.into(), fault));
     }
 
-    pub fn heal(&self) {
+    pub fn clear_faults(&self) {
         self.change(|state| state.faults.clear());
     }
 
@@ -191,7 +191,7 @@ impl Shared {
             let line = |kind: &str, object: &Value| {
                 json!({"type": kind, "object": object}).to_string() + "\n"
             };
-            let news = this.wait(|state| match state.faults.get(&target.call()) {
+            let events = this.wait(|state| match state.faults.get(&target.call()) {
                 Some(Fault::Silence) => None,
                 Some(Fault::Status(code)) => {
                     Some((line("ERROR", &status(*code, &target.call())), seen))
@@ -205,7 +205,7 @@ impl Shared {
                     (!lines.is_empty()).then_some((lines, state.store.log.len()))
                 }
             });
-            let (lines, seen) = news.await;
+            let (lines, seen) = events.await;
             Some((Ok(Frame::data(lines.into())), (this, target, seen)))
         };
         Response::new(StreamBody::new(stream::unfold((self, target, from), next)).boxed_unsync())

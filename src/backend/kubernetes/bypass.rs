@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::target::{Target, watch_blocker};
 use crate::app::Blocker;
 use crate::cluster::{
-    Confirmation, DirectService, DirectSlice, Health, NO_SELECTOR, Object, Pod, Scale,
+    Confirmation, Health, NO_SELECTOR, Object, Pod, Scale, ServiceSelector, SliceAddresses,
     Subscription, Workload,
 };
 
@@ -18,9 +18,9 @@ pub struct BypassCheck {
     /// Service may select by those.
     pod_labels: BTreeMap<Arc<str>, Vec<Arc<str>>>,
     /// One for each label of the template and the pods. All Apps share one watch.
-    services: Box<[Subscription<DirectService>]>,
+    services: Box<[Subscription<ServiceSelector>]>,
     /// One for each pod's address, while the namespace has a Service with no selector.
-    slices: Box<[Subscription<DirectSlice>]>,
+    slices: Box<[Subscription<SliceAddresses>]>,
 }
 
 impl BypassCheck {
@@ -41,7 +41,7 @@ impl BypassCheck {
         resubscribe(
             &mut self.services,
             labels.chain(running.then_some(NO_SELECTOR)).collect(),
-            |key| Subscription::new(&cluster.direct_services, namespace, key, &target.refresh),
+            |key| Subscription::new(&cluster.service_selectors, namespace, key, &target.refresh),
         );
 
         let (no_selector, by_label): (Vec<_>, Vec<_>) =
@@ -50,7 +50,7 @@ impl BypassCheck {
         let ips = pods.iter().filter(|_| !no_selector.is_empty()).filter_map(|pod| pod.ip);
         let ips: Vec<_> = ips.map(|ip| ip.to_string()).collect();
         resubscribe(&mut self.slices, ips.iter().map(String::as_str).collect(), |ip| {
-            Subscription::new(&cluster.direct_slices, namespace, ip, &target.refresh)
+            Subscription::new(&cluster.slice_addresses, namespace, ip, &target.refresh)
         });
 
         let slices = self.slices.iter().flat_map(Subscription::objects);

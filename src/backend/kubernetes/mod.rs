@@ -3,26 +3,26 @@
 //! Each file uses only those before it in this list:
 //!
 //! 1. `target`: which workload this is, and how to ask for a refresh.
-//! 2. `scale` and `voiding`: the scale subresource. `pod` and `owners`: its pods. `bypass` and
+//! 2. `scale` and `fence`: the scale subresource. `pod` and `owners`: its pods. `bypass` and
 //!    `volume_claims`: what blocks a scale-down.
 //! 3. `observer`: computes the `WorkloadState` from all of those.
-//! 4. `marks` and `writer`: change the scale.
-//! 5. `audit`: checks that the watches have missed nothing.
+//! 4. `deletion_cost` and `writer`: change the scale.
+//! 5. `resync`: checks that the watches have missed nothing.
 //!
 //! A revision at zero has no task of its own.
 
-mod audit;
 mod bypass;
-mod marks;
+mod deletion_cost;
+mod fence;
 mod observer;
 mod owners;
 mod pod;
 mod ports;
 mod probe_plan;
+mod resync;
 mod scale;
 mod start_failures;
 mod target;
-mod voiding;
 mod volume_claims;
 mod writer;
 
@@ -45,7 +45,7 @@ pub struct Kubernetes {
     pub(super) observer: Rc<Observer>,
     pub(super) writer: Rc<ScaleWriter>,
     /// This task runs only while the revision is awake.
-    audit: RefCell<Option<Task>>,
+    resync: RefCell<Option<Task>>,
 }
 
 impl Kubernetes {
@@ -79,7 +79,7 @@ impl Kubernetes {
             });
             let observer = Rc::new(Observer::new(target, on_change));
             let writer = Rc::new(ScaleWriter::new(observer.clone()));
-            Self { observer, writer, audit: RefCell::default() }
+            Self { observer, writer, resync: RefCell::default() }
         });
         backend.refresh();
         backend
@@ -87,11 +87,11 @@ impl Kubernetes {
 
     fn refresh(&self) {
         self.observer.refresh();
-        let mut audit = self.audit.borrow_mut();
+        let mut resync = self.resync.borrow_mut();
         if !self.observer.is_awake() {
-            *audit = None;
-        } else if audit.is_none() {
-            *audit = Some(spawn_scoped(audit::run(self.observer.clone(), self.writer.clone())));
+            *resync = None;
+        } else if resync.is_none() {
+            *resync = Some(spawn_scoped(resync::run(self.observer.clone(), self.writer.clone())));
         }
     }
 }

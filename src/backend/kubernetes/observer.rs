@@ -8,16 +8,16 @@ use std::sync::Arc;
 use kube::core::Request;
 
 use super::bypass::BypassCheck;
+use super::fence::Fence;
 use super::owners::OwnerLookups;
 use super::pod::WatchedPod;
 use super::scale::ScaleClient;
 use super::target::Target;
-use super::voiding::Voiding;
 use super::volume_claims::VolumeClaimCheck;
 use crate::app::{Blocker, Interner, PodId, Removal, WorkloadState};
 use crate::cluster::{
-    Autoscaler, Confirmation, Health, Object, Pod, Scale, Selector, Subscription, Workload,
-    WorkloadKind, latest,
+    Confirmation, Health, Hpa, Object, Pod, Scale, Selector, Subscription, Workload, WorkloadKind,
+    latest,
 };
 use crate::sync::OnChange;
 
@@ -27,15 +27,15 @@ static STATES: Interner<WorkloadState> = Interner::empty();
 pub struct Observer {
     pub scale: Rc<ScaleClient>,
     pub on_change: OnChange,
-    autoscalers: Subscription<Autoscaler>,
+    hpas: Subscription<Hpa>,
     pod_watch: RefCell<Subscription<Pod>>,
-    findings: RefCell<Findings>,
+    observed: RefCell<Observations>,
     state: RefCell<Arc<WorkloadState>>,
 }
 
 /// What is carried from one refresh to the next.
 #[derive(Default)]
-struct Findings {
+struct Observations {
     selector: Option<Selector>,
     owners: OwnerLookups,
     /// By UID.
@@ -44,12 +44,12 @@ struct Findings {
     volume_claims: VolumeClaimCheck,
     /// The scale has been seen at zero, so no pod is from before wakegate had the workload.
     has_slept: bool,
-    voiding: Option<Box<Voiding>>,
+    fence: Option<Box<Fence>>,
     /// Why a StatefulSet cannot create pods, which only its Events tell.
     create_error: Option<Box<str>>,
 }
 
-impl Findings {
+impl Observations {
     /// The pods that count towards the scale.
     fn active(&self) -> impl Iterator<Item = &WatchedPod> + Clone {
         self.pods.values().filter(|pod| !pod.object.terminating)
@@ -63,13 +63,13 @@ impl Findings {
 impl Observer {
     pub fn new(target: Rc<Target>, on_change: OnChange) -> Self {
         let Target { cluster, spec, refresh, .. } = &*target;
-        let key = Autoscaler::key(&spec.kind, &spec.name);
+        let key = Hpa::key(&spec.kind, &spec.name);
         Self {
-            autoscalers: Subscription::new(&cluster.autoscalers, target.namespace(), &key, refresh),
+            hpas: Subscription::new(&cluster.hpas, target.namespace(), &key, refresh),
             pod_watch: RefCell::new(cluster.pods(target.namespace(), refresh.clone())),
             scale: Rc::new(ScaleClient::new(target)),
             on_change,
-            findings: RefCell::default(),
+            observed: RefCell::default(),
             state: RefCell::default(),
         }
     }
@@ -89,7 +89,7 @@ impl Observer {
 
     /// The pods that count towards the scale.
     pub fn active_pods(&self) -> Vec<Rc<Pod>> {
-        self.findings.borrow().active_objects()
+        self.observed.borrow().active_objects()
     }
 
     pub fn pod_requests(&self) -> Request {
@@ -102,94 +102,94 @@ impl Observer {
 
     /// One for each watch that a scale-down relies on, but the workload's own.
     pub fn confirmations(&self) -> Vec<Confirmation> {
-        let (target, findings) = (self.target(), self.findings.borrow());
-        (findings.bypasses.confirmations())
-            .chain(findings.selector.as_ref().map(|selector| self.confirm_pods(selector)))
-            .chain(findings.volume_claims.confirmation())
+        let (target, observed) = (self.target(), self.observed.borrow());
+        (observed.bypasses.confirmations())
+            .chain(observed.selector.as_ref().map(|selector| self.confirm_pods(selector)))
+            .chain(observed.volume_claims.confirmation())
             .chain(target.cluster.confirm_app(target.namespace(), &target.app))
             .collect()
     }
 
     /// StartFailures to void any write that is on its way. The state is `unsettled` until that is done.
-    pub fn void_writes(&self) {
-        self.findings.borrow_mut().voiding = Voiding::start(&self.scale).map(Box::new);
+    pub fn fence_writes(&self) {
+        self.observed.borrow_mut().fence = Fence::start(&self.scale).map(Box::new);
         (self.target().refresh)();
     }
 
     pub fn note_refused_connection(&self, id: &PodId) {
-        if let Some(pod) = self.findings.borrow_mut().pods.get_mut(&id.0) {
+        if let Some(pod) = self.observed.borrow_mut().pods.get_mut(&id.0) {
             pod.note_refused_connection();
         }
         (self.target().refresh)();
     }
 
     pub fn set_create_error(&self, message: Option<String>) {
-        self.findings.borrow_mut().create_error = message.map(Into::into);
+        self.observed.borrow_mut().create_error = message.map(Into::into);
         (self.target().refresh)();
     }
 
     /// Forgets the scale and the pods, which ends every task.
     pub fn stop(&self) {
-        self.findings.take();
+        self.observed.take();
         self.scale.observe(None);
     }
 
     /// Computes the state again, and calls `on_change` if it or the pod template differs.
     pub fn refresh(&self) {
         let template = self.scale.template();
-        let state = self.compute(&mut self.findings.borrow_mut());
+        let state = self.compute(&mut self.observed.borrow_mut());
         if state != **self.state.borrow() || self.scale.template() != template {
             self.state.replace(STATES.intern(state));
             (self.on_change)();
         }
     }
 
-    fn compute(&self, findings: &mut Findings) -> WorkloadState {
+    fn compute(&self, observed: &mut Observations) -> WorkloadState {
         let target = self.target();
         let workload = latest(&target.watch.objects());
         self.scale.observe(workload.as_ref());
         let scale = self.scale.get();
         let running = scale.as_ref().filter(|scale| scale.replicas > 0);
-        self.track_pods(findings, scale.as_ref());
-        findings.has_slept |= scale.is_some() && running.is_none();
-        findings.voiding.take_if(|voiding| !voiding.write_can_land(&self.scale));
-        if running.is_none() && findings.pods.is_empty() {
-            findings.create_error = None;
+        self.track_pods(observed, scale.as_ref());
+        observed.has_slept |= scale.is_some() && running.is_none();
+        observed.fence.take_if(|fence| !fence.write_can_land(&self.scale));
+        if running.is_none() && observed.pods.is_empty() {
+            observed.create_error = None;
         }
 
         let health = [target.watch.health(), self.pod_watch.borrow().health()];
-        let problem = self.problem(findings, workload.is_some(), scale.is_some(), &health);
+        let problem = self.problem(observed, workload.is_some(), scale.is_some(), &health);
         let stale = health != [Health::Live, Health::Live]
             || self.scale.problem().is_some()
-            || findings.owners.is_pending();
+            || observed.owners.is_pending();
         let unusable = problem.is_some() && !stale;
-        let blockers = workload.as_ref().map(|w| self.blockers(findings, w, running, unusable));
+        let blockers = workload.as_ref().map(|w| self.blockers(observed, w, running, unusable));
         let listed = scale.is_some() && !health.contains(&Health::Starting);
-        let pending = findings.owners.is_pending() || findings.bypasses.is_pending();
+        let pending = observed.owners.is_pending() || observed.bypasses.is_pending();
         let mut state = WorkloadState {
             scale: scale.as_ref().map(|scale| scale.replicas),
             synced: (listed && !pending) || problem.is_some() || self.state.borrow().synced,
-            stale: stale || findings.selector.is_none(),
-            unsettled: findings.voiding.is_some(),
+            stale: stale || observed.selector.is_none(),
+            unsettled: observed.fence.is_some(),
             problem,
             blockers: blockers.unwrap_or_default(),
             ..WorkloadState::default()
         };
         let Some(workload) = workload else { return state };
 
-        let owners = || findings.active().filter_map(|pod| pod.object.meta.controller());
+        let owners = || observed.active().filter_map(|pod| pod.object.meta.controller());
         let mut kinds = owners().map(|owner| owner.workload_kind()).chain([target.kind]);
         let ordered = kinds.any(|kind| kind == WorkloadKind::StatefulSet);
         let first_ordinal = ordered.then_some(workload.first_ordinal);
-        state.pods = findings.pods.values().map(|pod| pod.report(first_ordinal)).collect();
+        state.pods = observed.pods.values().map(|pod| pod.report(first_ordinal)).collect();
         state.removal = if ordered { Removal::TopOrdinals } else { Removal::ByCost };
         state.rolling = (target.kind == WorkloadKind::Deployment && workload.rolling)
             || owners().map(|owner| &owner.uid).collect::<BTreeSet<_>>().len() > 1;
-        state.unheeded = workload.unheeded || self.scale.is_ahead_of_watch();
-        state.failure = start_failure(findings, &workload);
-        state.obstacle = findings.active().find_map(|pod| pod.obstacle(state.failure.is_some()));
-        if state.obstacle.is_none() && Some(findings.active().count() as u32) < state.scale {
-            let error = workload.create_error.as_ref().or(findings.create_error.as_ref());
+        state.unheeded = workload.generation_unobserved || self.scale.is_ahead_of_watch();
+        state.failure = start_failure(observed, &workload);
+        state.obstacle = observed.active().find_map(|pod| pod.obstacle(state.failure.is_some()));
+        if state.obstacle.is_none() && Some(observed.active().count() as u32) < state.scale {
+            let error = workload.create_error.as_ref().or(observed.create_error.as_ref());
             state.obstacle = error.map(|error| format!("pods cannot be created: {error}"));
         }
         state.rivals = self.other_writers(&workload);
@@ -197,34 +197,34 @@ impl Observer {
         state
     }
 
-    fn track_pods(&self, findings: &mut Findings, scale: Option<&Scale>) {
+    fn track_pods(&self, observed: &mut Observations, scale: Option<&Scale>) {
         let target = self.target();
         let selector = scale.and_then(|scale| scale.selector.as_ref());
-        if selector != findings.selector.as_ref() {
-            findings.selector = selector.cloned();
+        if selector != observed.selector.as_ref() {
+            observed.selector = selector.cloned();
             if let Some(selector) = selector {
                 self.pod_watch.borrow_mut().follow(selector.required());
             }
         }
-        let mut before = std::mem::take(&mut findings.pods);
+        let mut before = std::mem::take(&mut observed.pods);
         let (Some(scale), Some(selector)) = (scale, selector) else {
-            return findings.owners = OwnerLookups::default();
+            return observed.owners = OwnerLookups::default();
         };
         let mut objects = self.pod_watch.borrow().objects();
         objects.retain(|pod| selector.matches(&pod.labels));
-        findings.owners.keep_own(target, &scale.meta, &mut objects);
+        observed.owners.keep_own(target, &scale.meta, &mut objects);
         for object in objects {
             let uid = object.meta.uid.clone();
             let mut pod =
                 before.remove(&uid).unwrap_or_else(|| WatchedPod::new(&object, &target.revision));
             pod.update(target, object);
-            findings.pods.insert(uid, pod);
+            observed.pods.insert(uid, pod);
         }
     }
 
     fn problem(
         &self,
-        findings: &Findings,
+        observed: &Observations,
         exists: bool,
         has_scale: bool,
         health @ [workload_health, _]: &[Health; 2],
@@ -244,37 +244,37 @@ impl Observer {
                 target.namespace()
             ));
         }
-        if has_scale && findings.selector.is_none() {
+        if has_scale && observed.selector.is_none() {
             return Some(format!(
                 "the scale of {target} has no usable selector, so its pods cannot be found; give \
                  its CustomResourceDefinition a labelSelectorPath that its controller fills in"
             ));
         }
-        findings.active().find_map(|pod| pod.port.as_ref().err()).map(ToString::to_string)
+        observed.active().find_map(|pod| pod.port.as_ref().err()).map(ToString::to_string)
     }
 
     /// `running` is `None` at zero. There is nothing to lower then, and only a bypass is reported,
     /// because its callers fail.
     fn blockers(
         &self,
-        findings: &mut Findings,
+        observed: &mut Observations,
         workload: &Workload,
         running: Option<&Scale>,
         unusable: bool,
     ) -> Vec<Blocker> {
-        let (target, pods) = (self.target(), findings.active_objects());
-        let mut blockers = findings.bypasses.check(target, workload, running, &pods);
-        blockers.extend(findings.volume_claims.check(target, workload, running, &pods));
+        let (target, pods) = (self.target(), observed.active_objects());
+        let mut blockers = observed.bypasses.check(target, workload, running, &pods);
+        blockers.extend(observed.volume_claims.check(target, workload, running, &pods));
         if running.is_some() {
-            blockers.extend(findings.owners.blocker());
-            blockers.extend(if unusable { Some(Blocker::Unusable) } else { unreachable(findings) });
+            blockers.extend(observed.owners.blocker());
+            blockers.extend(if unusable { Some(Blocker::Unusable) } else { unreachable(observed) });
         }
         blockers
     }
 
     fn other_writers(&self, workload: &Workload) -> Vec<String> {
-        let autoscalers = self.autoscalers.objects().into_iter();
-        let autoscalers = autoscalers.map(|a| format!("HorizontalPodAutoscaler {}", a.meta().name));
+        let hpas = self.hpas.objects().into_iter();
+        let hpas = hpas.map(|a| format!("HorizontalPodAutoscaler {}", a.meta().name));
         let owner = workload.meta().controller().and_then(|owner| {
             if owner.api_version.starts_with("serving.knative.dev/") {
                 Some(format!("Knative {} {}", owner.kind, owner.name))
@@ -282,29 +282,29 @@ impl Observer {
                 (owner.kind == "Deployment").then(|| format!("Deployment {}", owner.name))
             }
         });
-        autoscalers.chain(owner).chain(self.scale.other_writers()).collect()
+        hpas.chain(owner).chain(self.scale.other_writers()).collect()
     }
 }
 
 /// The blocker for pods that were Ready before wakegate had the workload, and that it cannot reach.
 /// A pod that wakegate has started and that never listens is only a failed start.
-fn unreachable(findings: &Findings) -> Option<Blocker> {
-    if findings.has_slept || findings.pods.values().any(WatchedPod::is_admitted) {
+fn unreachable(observed: &Observations) -> Option<Blocker> {
+    if observed.has_slept || observed.pods.values().any(WatchedPod::is_admitted) {
         return None;
     }
-    let pod = findings.active().find(|pod| pod.object.ready)?;
+    let pod = observed.active().find(|pod| pod.object.ready)?;
     Some(if pod.is_overdue() { Blocker::Unreachable } else { Blocker::Stale })
 }
 
 /// Why starts fail. While nothing serves, a rollout that may yet bring a pod is no failure: it is
 /// most likely the fix, and worth holding requests for.
-fn start_failure<'a>(findings: &'a Findings, workload: &Workload) -> Option<String> {
+fn start_failure<'a>(observed: &'a Observations, workload: &Workload) -> Option<String> {
     let owner = |pod: &'a WatchedPod| pod.object.meta.controller().map(|owner| &owner.uid);
-    let failing: Vec<_> = findings.active().filter_map(|pod| Some((pod, pod.failure()?))).collect();
+    let failing: Vec<_> = observed.active().filter_map(|pod| Some((pod, pod.failure()?))).collect();
     let (WatchedPod { object: pod, .. }, cause) = failing.first()?;
     let failing_owners: BTreeSet<_> = failing.iter().map(|(pod, _)| owner(pod)).collect();
-    let rollout_may_help = findings.active().any(|pod| !failing_owners.contains(&owner(pod)));
-    if rollout_may_help && !findings.active().any(WatchedPod::is_admitted) {
+    let rollout_may_help = observed.active().any(|pod| !failing_owners.contains(&owner(pod)));
+    if rollout_may_help && !observed.active().any(WatchedPod::is_admitted) {
         return None;
     }
     // Under `OrderedReady`, a StatefulSet updates no pod until all of them are Ready.

@@ -13,11 +13,11 @@ use super::start_failures::StartFailures;
 use super::target::Target;
 use crate::app::{self, Address, PodId, PodState, Port, Revision};
 use crate::backend::readiness::{until_failing, until_passing, until_reached};
-use crate::cluster::{Pod, Run};
+use crate::cluster::{Pod, RunState};
 use crate::sync::{Task, spawn_scoped};
 
 /// A port that stays closed this long in a Ready pod is probably the wrong one.
-const SUSPICIOUS_WAIT: Duration = Duration::from_secs(5);
+const CLOSED_PORT_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct WatchedPod {
     pub object: Rc<Pod>,
@@ -83,11 +83,11 @@ impl WatchedPod {
         let old = std::mem::replace(&mut self.object, object);
         let pairs = || old.containers.iter().zip(&self.object.containers);
         let restarted = pairs().any(|(old, new)| old.restarts != new.restarts);
-        if restarted || pairs().any(|(old, new)| old.run != new.run && new.run == Run::Running) {
+        if restarted || pairs().any(|(old, new)| old.run != new.run && new.run == RunState::Running)
+        {
             self.running_since = now;
         }
-        let ip =
-            self.object.ip.or(self.object.early_ip.filter(|_| target.cluster.early_pod_address));
+        let ip = self.object.ip.or(self.object.cni_ip.filter(|_| target.cluster.early_pod_address));
         if self.ip != ip || restarted {
             (self.ip, self.was_ready) = (ip, false);
             self.withdraw();
@@ -160,7 +160,7 @@ impl WatchedPod {
 
     /// Whether Kubernetes calls it Ready, and it has long failed wakegate's own check.
     pub fn is_overdue(&self) -> bool {
-        self.object.ready && !self.is_admitted() && self.running_since.elapsed() > SUSPICIOUS_WAIT
+        self.object.ready && !self.is_admitted() && self.running_since.elapsed() > CLOSED_PORT_LIMIT
     }
 
     /// What keeps the pod from getting requests. Where the workload has a start failure, that
@@ -177,7 +177,7 @@ impl WatchedPod {
         }
         let port = self.port.as_ref().ok()?.number;
         let hint = match &self.probing {
-            Some((probing, _)) if probing.plan.past_mesh.is_some() => {
+            Some((probing, _)) if probing.plan.mesh_probe.is_some() => {
                 " through the mesh; give the app an HTTP, gRPC or exec readiness probe"
             }
             _ => "",
@@ -220,7 +220,7 @@ async fn probe(target: Rc<Target>, readiness: Rc<Readiness>, probing: Probing) {
         if !plan.delay.is_zero() {
             sleep_until(not_before).await;
         }
-        if let Some((probe, deadline)) = &plan.past_mesh
+        if let Some((probe, deadline)) = &plan.mesh_probe
             && let Ok(left) = deadline.duration_since(SystemTime::now())
         {
             let _given_up = timeout(left, until_reached(ip, probe)).await;

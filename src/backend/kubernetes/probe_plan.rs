@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::ports;
 use crate::app::{Port, Protocol, Revision};
-use crate::cluster::{Container, Pod, Run};
+use crate::cluster::{Container, Pod, RunState};
 use crate::upstream::probe::{Check, HttpGet, Probe};
 
 /// Bounds the checks in one round, whatever a probe's `successThreshold`.
@@ -23,7 +23,7 @@ pub(super) struct ProbePlan {
     /// Counted from when the containers were seen running.
     pub delay: Duration,
     /// A probe that must reach the app behind the pod's mesh, and when to give up on that.
-    pub past_mesh: Option<(Probe, SystemTime)>,
+    pub mesh_probe: Option<(Probe, SystemTime)>,
     /// These must pass once.
     pub startup: Vec<Probe>,
     /// These must pass, and keep passing until Kubernetes calls the pod Ready.
@@ -32,7 +32,7 @@ pub(super) struct ProbePlan {
 
 impl ProbePlan {
     pub fn is_empty(&self) -> bool {
-        self.readiness.is_empty() && self.past_mesh.is_none()
+        self.readiness.is_empty() && self.mesh_probe.is_none()
     }
 }
 
@@ -53,22 +53,24 @@ impl ProbePlanner<'_> {
             let probe = server.and_then(|server| runnable(server, server.readiness.as_ref()?));
             readiness.extend(probe);
         }
-        ProbePlan { readiness, past_mesh: self.past_mesh(), ..ProbePlan::default() }
+        ProbePlan { readiness, mesh_probe: self.mesh_probe(), ..ProbePlan::default() }
     }
 
     /// For a pod that Kubernetes does not call Ready yet. `None` if only Kubernetes can tell.
     pub fn while_starting(&self) -> Option<ProbePlan> {
         // If every container is ready and the pod is not, its node is lost, which no probe shows.
-        if !self.pod.gates_open || ports::long_running(self.pod).all(|container| container.ready) {
+        if !self.pod.readiness_gates_pass
+            || ports::long_running(self.pod).all(|container| container.ready)
+        {
             return None;
         }
         let server = ports::server(self.pod, self.port.number).map(|server| &server.name);
-        let past_mesh = self.past_mesh();
-        if self.is_hidden_by_mesh() && past_mesh.is_none() {
+        let mesh_probe = self.mesh_probe();
+        if self.is_hidden_by_mesh() && mesh_probe.is_none() {
             return None;
         }
         let mut plan =
-            ProbePlan { readiness: self.own_probes(), past_mesh, ..ProbePlan::default() };
+            ProbePlan { readiness: self.own_probes(), mesh_probe, ..ProbePlan::default() };
         for container in ports::long_running(self.pod).filter(|container| !container.ready) {
             let serves = server == Some(&container.name);
             let replaced = serves && self.revision.readiness.is_some();
@@ -76,12 +78,12 @@ impl ProbePlanner<'_> {
             let readiness = container.readiness.as_deref().filter(|_| !replaced);
             // A response shows that a container runs, unless the port is the node's.
             let is_probed = serves || startup.is_some() || readiness.is_some();
-            let mut must_run = !is_probed || self.pod.host_network || container.hooked;
+            let mut must_run = !is_probed || self.pod.host_network || container.has_post_start_hook;
             for (spec, list) in [(startup, &mut plan.startup), (readiness, &mut plan.readiness)] {
                 let Some(spec) = spec else { continue };
                 let probe = runnable(container, spec)?;
                 // An open port proves little, so the probe's initial delay is respected.
-                if probe.check == Check::Tcp || self.is_relayed_connect(&probe) {
+                if probe.check == Check::Tcp || self.is_rewritten_tcp_probe(&probe) {
                     let delay = seconds(spec.initial_delay_seconds.unwrap_or(0));
                     plan.delay = plan.delay.max(delay);
                     must_run |= !delay.is_zero();
@@ -89,28 +91,28 @@ impl ProbePlanner<'_> {
                 let repeats = spec.success_threshold.unwrap_or(1).clamp(1, MOST_REPEATS);
                 list.extend((0..repeats).map(|_| probe.clone()));
             }
-            if must_run && container.run != Run::Running {
+            if must_run && container.run != RunState::Running {
                 return None;
             }
         }
         Some(plan)
     }
 
-    fn is_relayed_connect(&self, probe: &Probe) -> bool {
-        matches!(&probe.check, Check::Http(get) if self.pod.relayed_connects.contains(&get.path))
+    fn is_rewritten_tcp_probe(&self, probe: &Probe) -> bool {
+        matches!(&probe.check, Check::Http(get) if self.pod.rewritten_tcp_probes.contains(&get.path))
     }
 
     /// Whether nothing but a connection would show that the app is up, which a mesh always accepts.
     fn is_hidden_by_mesh(&self) -> bool {
         let server = ports::server(self.pod, self.port.number);
         let mut probes = server.iter().flat_map(|s| s.startup.iter().chain(&s.readiness));
-        self.pod.meshed
+        self.pod.in_mesh
             && self.revision.readiness.is_none()
             && probes.all(|probe| probe.tcp_socket.is_some())
     }
 
     /// `None` also while the app's container does not run.
-    fn past_mesh(&self) -> Option<(Probe, SystemTime)> {
+    fn mesh_probe(&self) -> Option<(Probe, SystemTime)> {
         if !self.is_hidden_by_mesh() {
             return None;
         }

@@ -18,11 +18,11 @@ const WRITER_MEMORY: Duration = Duration::from_secs(600);
 
 pub struct ScaleClient {
     pub target: Rc<Target>,
-    known: RefCell<Known>,
+    known: RefCell<KnownScale>,
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownScale {
     newest: Option<Source>,
     /// The workload as the watch last showed it.
     watched: Option<Rc<Workload>>,
@@ -49,7 +49,7 @@ impl Source {
     }
 }
 
-impl Known {
+impl KnownScale {
     fn scale(&self) -> Option<&Scale> {
         self.newest.as_ref().map(Source::scale)
     }
@@ -118,7 +118,7 @@ impl ScaleClient {
     /// Takes in the workload as the watch shows it now. `None` forgets everything.
     pub fn observe(self: &Rc<Self>, workload: Option<&Rc<Workload>>) {
         let mut known = self.known.borrow_mut();
-        let Some(workload) = workload else { return *known = Known::default() };
+        let Some(workload) = workload else { return *known = KnownScale::default() };
         let earlier = known.watched.replace(workload.clone());
         if earlier.is_some_and(|earlier| Rc::ptr_eq(&earlier, workload)) {
             return;

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::cluster::{Container, Pod, Run};
+use crate::cluster::{Container, Pod, RunState};
 
 /// The kubelet tries again after 10 s, but keeps no count of failures that made no container.
 const SECOND_ATTEMPT: Duration = Duration::from_secs(12);
 
 pub(super) struct StartFailures {
     /// For each container, how many of its exits were not failures of the present start.
-    excused: Vec<u32>,
+    ignored_exits: Vec<u32>,
     /// Since when a container could not be created.
     stuck_since: Option<Instant>,
 }
@@ -19,18 +19,19 @@ pub(super) struct StartFailures {
 impl StartFailures {
     pub fn new(pod: &Pod) -> Self {
         // The past restarts of a container that runs now may lie months back.
-        let past = |c: &Container| if c.run == Run::Running { c.restarts } else { 0 };
+        let past = |c: &Container| if c.run == RunState::Running { c.restarts } else { 0 };
         // A pod that is already stuck when first seen has been trying since its start time.
         let age = stuck(pod).and_then(|_| pod.start_time?.elapsed().ok());
         let stuck_since = age.and_then(|age| Instant::now().checked_sub(age.min(SECOND_ATTEMPT)));
-        Self { excused: pod.containers.iter().map(past).collect(), stuck_since }
+        Self { ignored_exits: pod.containers.iter().map(past).collect(), stuck_since }
     }
 
     /// Takes in a new status, or a new verdict on whether the pod serves.
     pub fn observe(&mut self, now: Instant, pod: &Pod, serving: bool) {
         if serving {
             // The containers started well, so the exit that ends them will not be a failed start either.
-            self.excused = pod.containers.iter().map(|container| container.restarts + 1).collect();
+            self.ignored_exits =
+                pod.containers.iter().map(|container| container.restarts + 1).collect();
         }
         self.stuck_since = stuck(pod).map(|_| self.stuck_since.unwrap_or(now));
     }
@@ -54,17 +55,17 @@ impl StartFailures {
 
     /// The last exit of a container that has failed at least `times`.
     fn exit(&self, pod: &Pod, times: u32) -> Option<String> {
-        pod.containers.iter().zip(&self.excused).find_map(|(container, excused)| {
+        pod.containers.iter().zip(&self.ignored_exits).find_map(|(container, ignored_exits)| {
             let how = container.last_exit.as_ref()?;
-            let exits = container.restarts + u32::from(container.run != Run::Running);
-            (exits >= excused + times).then(|| format!("container {} {how}", container.name))
+            let exits = container.restarts + u32::from(container.run != RunState::Running);
+            (exits >= ignored_exits + times).then(|| format!("container {} {how}", container.name))
         })
     }
 }
 
 fn stuck(pod: &Pod) -> Option<String> {
     pod.containers.iter().find_map(|container| {
-        let Run::Waiting { reason, message } = &container.run else { return None };
+        let RunState::Waiting { reason, message } = &container.run else { return None };
         let what = match reason.as_str() {
             "ErrImagePull"
             | "ImagePullBackOff"

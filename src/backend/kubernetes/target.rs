@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::app::{self, Blocker, Revision};
 use crate::cluster::{
-    Api, Cluster, Health, Object, RateLimit, Subscription, Workload, WorkloadKind,
+    Api, CallClass, Cluster, Health, Object, Subscription, Workload, WorkloadKind,
 };
 use crate::sync::OnChange;
 
@@ -37,7 +37,7 @@ impl Target {
     }
 
     /// Waits until this App's share of `limit` allows another call.
-    pub async fn throttle(&self, limit: RateLimit) {
+    pub async fn throttle(&self, limit: CallClass) {
         self.api().throttle(limit, &[self.namespace(), &self.app]).await;
     }
 
@@ -46,7 +46,7 @@ impl Target {
     pub async fn wait_to_retry(&self, refused: bool) {
         tokio::time::sleep(RETRY_INTERVAL).await;
         if refused {
-            self.throttle(RateLimit::Retries).await;
+            self.throttle(CallClass::Retry).await;
         }
     }
 }

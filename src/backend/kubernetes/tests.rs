@@ -32,7 +32,7 @@ fn planner<'a>(pod: &'a Pod, revision: &'a Revision) -> ProbePlanner<'a> {
     ProbePlanner { pod, port: ports::choose(pod, revision).unwrap(), revision, refused: false }
 }
 
-fn early(spec: Value, status: Value) -> Option<ProbePlan> {
+fn starting_plan(spec: Value, status: Value) -> Option<ProbePlan> {
     planner(&pod(spec, status), &Revision::default()).while_starting()
 }
 
@@ -55,7 +55,7 @@ fn http_and_grpc_probes_of_every_container_run_without_their_delay() {
             {"name": "setup"},
         ],
     });
-    let plan = early(spec, json!({})).unwrap();
+    let plan = starting_plan(spec, json!({})).unwrap();
     assert_eq!(plan.delay, Duration::ZERO);
     assert_eq!(targets(&plan.startup), ["http 81 /"]);
     assert_eq!(targets(&plan.readiness), ["http 80 /up", "grpc 90 m"]);
@@ -65,8 +65,8 @@ fn http_and_grpc_probes_of_every_container_run_without_their_delay() {
 fn a_tcp_probe_keeps_its_delay_from_when_the_container_runs() {
     let probe = json!({"tcpSocket": {"port": 80}, "initialDelaySeconds": 7});
     let spec = json!({"containers": [app(json!({"readinessProbe": probe}))]});
-    assert_eq!(early(spec.clone(), json!({})), None);
-    assert_eq!(early(spec, running(&["app"])).unwrap().delay, Duration::from_secs(7));
+    assert_eq!(starting_plan(spec.clone(), json!({})), None);
+    assert_eq!(starting_plan(spec, running(&["app"])).unwrap().delay, Duration::from_secs(7));
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn a_tcp_probe_that_istio_has_rewritten_keeps_its_delay() {
         let probe = json!({"httpGet": {"port": 15020, "path": path}, "initialDelaySeconds": 7});
         let proxy = json!({"name": "istio-proxy", "env": env, "ports": [{"containerPort": 15090}]});
         let spec = json!({"containers": [app(json!({"readinessProbe": probe})), proxy]});
-        let plan = early(spec, running(&["app", "istio-proxy"])).unwrap();
-        assert_eq!((plan.delay.as_secs(), plan.past_mesh), (delay, None));
+        let plan = starting_plan(spec, running(&["app", "istio-proxy"])).unwrap();
+        assert_eq!((plan.delay.as_secs(), plan.mesh_probe), (delay, None));
     }
 }
 
@@ -90,12 +90,12 @@ fn behind_a_mesh_a_connection_proves_nothing_even_if_kubernetes_says_ready() {
     ]});
     for extra in [json!({}), json!({"readinessProbe": {"tcpSocket": {"port": 80}}})] {
         let spec = json!({"containers": [app(extra), {"name": "linkerd-proxy"}]});
-        assert_eq!(early(spec.clone(), running(&["linkerd-proxy"])), None);
+        assert_eq!(starting_plan(spec.clone(), running(&["linkerd-proxy"])), None);
         let (pod, revision) = (pod(spec, status.clone()), Revision::default());
         let planner = planner(&pod, &revision);
         for plan in [planner.while_starting().unwrap(), planner.when_ready()] {
             assert!(!plan.is_empty());
-            let (probe, until) = plan.past_mesh.unwrap();
+            let (probe, until) = plan.mesh_probe.unwrap();
             assert_eq!(targets(&[probe]), ["http 80 /.well-known/wakegate-probe"]);
             assert_eq!(until, humantime::parse_rfc3339("2026-01-01T00:02:00Z").unwrap());
         }
@@ -113,11 +113,11 @@ fn what_cannot_be_checked_from_outside_is_waited_for() {
         json!({"containers": [plain, {"name": "not-running"}]}),
         json!({"containers": [plain], "readinessGates": [{"conditionType": "a/b"}]}),
     ] {
-        assert_eq!(early(spec.clone(), running(&["app", "other"])), None, "{spec}");
+        assert_eq!(starting_plan(spec.clone(), running(&["app", "other"])), None, "{spec}");
     }
-    assert_eq!(early(json!({"containers": [plain], "hostNetwork": true}), json!({})), None);
+    assert_eq!(starting_plan(json!({"containers": [plain], "hostNetwork": true}), json!({})), None);
     let node_lost = json!({"containerStatuses": [{"name": "app", "ready": true}]});
-    assert_eq!(early(json!({"containers": [plain]}), node_lost), None);
+    assert_eq!(starting_plan(json!({"containers": [plain]}), node_lost), None);
 }
 
 #[test]
@@ -128,8 +128,8 @@ fn a_post_start_hook_is_waited_for_unless_it_is_a_mere_delay_before_a_real_probe
     {
         let container = app(json!({"lifecycle": {"postStart": hook}, "readinessProbe": probe}));
         let spec = json!({"containers": [container]});
-        assert_eq!(early(spec.clone(), json!({})).is_none(), waits, "{spec}");
-        assert!(early(spec, running(&["app"])).is_some());
+        assert_eq!(starting_plan(spec.clone(), json!({})).is_none(), waits, "{spec}");
+        assert!(starting_plan(spec, running(&["app"])).is_some());
     }
 }
 
@@ -144,7 +144,7 @@ fn what_the_kubelet_has_seen_pass_is_not_waited_for_again() {
         "conditions": [{"type": "a/b", "status": "True"}],
         "containerStatuses": [{"name": "app", "started": true}, {"name": "other", "ready": true}],
     });
-    assert_eq!(targets(&early(spec, status).unwrap().readiness), ["tcp 80"]);
+    assert_eq!(targets(&starting_plan(spec, status).unwrap().readiness), ["tcp 80"]);
 }
 
 #[test]

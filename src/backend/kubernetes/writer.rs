@@ -11,20 +11,20 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::marks;
+use super::deletion_cost;
 use super::observer::Observer;
 use crate::app::{PodId, Removal, ScaleChange};
-use crate::cluster::{ApiError, MANAGER, Priority, RateLimit, Scale};
+use crate::cluster::{ApiError, CallClass, MANAGER, Priority, Scale};
 use crate::revision::{Authority, ScaleError};
 use crate::sync::{Task, spawn_scoped};
 
 /// Nothing tells when the controller's cache has the marks, so it gets this long after ours has.
-const PAUSE: Duration = Duration::from_secs(1);
+const CONTROLLER_DELAY: Duration = Duration::from_secs(1);
 /// No further attempt begins after this long.
 const DEADLINE: Duration = Duration::from_secs(6);
 /// A process that was frozen must not act on what it decided before: another replica may lead by
 /// now, and have put the victims back to work.
-const PLAN_LIFE: Duration = Duration::from_secs(8);
+const AUTHORITY_LIFETIME: Duration = Duration::from_secs(8);
 /// Every status update changes the version too, so a few conflicts in a row mean nothing.
 const ATTEMPTS: usize = 5;
 
@@ -32,7 +32,7 @@ pub struct ScaleWriter {
     observer: Rc<Observer>,
     authority: Cell<Authority>,
     /// Signals each new plan. Every lower scale that is being written holds a receiver.
-    plans: RefCell<Option<watch::Sender<()>>>,
+    reconciles: RefCell<Option<watch::Sender<()>>>,
     throttled: RefCell<Option<Box<ThrottledWrite>>>,
 }
 
@@ -46,27 +46,27 @@ struct ThrottledWrite {
 
 impl ScaleWriter {
     pub fn new(observer: Rc<Observer>) -> Self {
-        let (authority, plans, throttled) = Default::default();
-        Self { observer, authority, plans, throttled }
+        let (authority, reconciles, throttled) = Default::default();
+        Self { observer, authority, reconciles, throttled }
     }
 
     pub fn set_authority(&self, authority: Authority) {
         self.authority.set(authority);
-        if let Some(plans) = &*self.plans.borrow() {
-            plans.send_replace(());
+        if let Some(reconciles) = &*self.reconciles.borrow() {
+            reconciles.send_replace(());
         }
     }
 
     /// Whether this replica leads, and is not preparing a lower scale.
     pub fn may_clear_marks(&self) -> bool {
         self.authority.get() != Authority::None
-            && self.plans.borrow().as_ref().is_none_or(watch::Sender::is_closed)
+            && self.reconciles.borrow().as_ref().is_none_or(watch::Sender::is_closed)
     }
 
     /// Cancels a lower scale that is being prepared.
     pub fn stop(&self) {
         self.authority.set(Authority::None);
-        self.plans.take();
+        self.reconciles.take();
         self.throttled.take();
     }
 
@@ -83,7 +83,7 @@ impl ScaleWriter {
         }
         let result = self.lower(&change).await;
         match &result {
-            Err(ScaleError::Unanswered(_)) => self.observer.void_writes(),
+            Err(ScaleError::Unanswered(_)) => self.observer.fence_writes(),
             Err(error @ ScaleError::Refused(_)) => self.throttle(false, error),
             Ok(()) | Err(ScaleError::Conflict) => {}
         }
@@ -91,7 +91,7 @@ impl ScaleWriter {
     }
 
     fn throttle(&self, raising: bool, error: &ScaleError) {
-        let limit = if raising { RateLimit::RefusedRaises } else { RateLimit::Retries };
+        let limit = if raising { CallClass::ScaleUpRetry } else { CallClass::Retry };
         let target = self.observer.target().clone();
         let wait = spawn_scoped(async move { target.throttle(limit).await });
         let throttled = ThrottledWrite { raising, error: error.clone(), wait };
@@ -104,23 +104,23 @@ impl ScaleWriter {
         if observer.scale.get().is_none() {
             return Err(ScaleError::Conflict);
         }
-        let mut plans = self.plans.borrow_mut().get_or_insert_default().subscribe();
+        let mut reconciles = self.reconciles.borrow_mut().get_or_insert_default().subscribe();
         let before = observer.workload_state();
         let uses_marks = before.removal == Removal::ByCost && change.to > 0;
         let victims: BTreeSet<_> = change.victims.iter().cloned().collect();
-        let cancelled = self.cancelled(plans.clone(), change.to);
+        let cancelled = self.cancelled(reconciles.clone(), change.to);
         let prepared = async {
             if uses_marks && !victims.is_empty() {
-                marks::mark(observer, &victims).await?;
-                sleep(PAUSE).await;
+                deletion_cost::mark(observer, &victims).await?;
+                sleep(CONTROLLER_DELAY).await;
             }
             try_join_all(observer.confirmations()).await.map_err(|error| {
                 ScaleError::Refused(format!("cannot confirm that a lower scale is safe: {error}"))
             })?;
             // What the watches have just shown must also have gone into a plan.
-            plans.mark_unchanged();
+            reconciles.mark_unchanged();
             (observer.on_change)();
-            plans.changed().await.map_err(|_| ScaleError::Conflict)
+            reconciles.changed().await.map_err(|_| ScaleError::Conflict)
         };
         tokio::select! {
             biased;
@@ -136,10 +136,11 @@ impl ScaleWriter {
             let mut kept = now.members().filter(|pod| !victims.contains(&pod.id));
             (before.rolling || !now.rolling)
                 && kept.all(|pod| was_confirmed(&pod.id).is_some_and(|was| pod.confirmed || !was))
-                && (victims.is_empty() || marks::are_exactly(observer, &victims))
+                && (victims.is_empty() || deletion_cost::only_victims_marked(observer, &victims))
         };
-        let planned = Instant::now();
-        let is_allowed = || planned.elapsed() < PLAN_LIFE && self.may_lower_to(change.to);
+        let reconciled = Instant::now();
+        let is_allowed =
+            || reconciled.elapsed() < AUTHORITY_LIFETIME && self.may_lower_to(change.to);
         let still_safe = async || {
             // The write is conditional on one version of the workload. Blockers such as the policy
             // for claims come from the watch, which must therefore have shown that version.
@@ -152,11 +153,12 @@ impl ScaleWriter {
     }
 
     /// Ends when a plan no longer allows `scale`, or when plans have stopped coming.
-    async fn cancelled(&self, mut plans: watch::Receiver<()>, scale: u32) {
+    async fn cancelled(&self, mut reconciles: watch::Receiver<()>, scale: u32) {
         loop {
             let since = Instant::now();
-            let planned = matches!(timeout(PLAN_LIFE, plans.changed()).await, Ok(Ok(())));
-            if !planned || since.elapsed() >= PLAN_LIFE || !self.may_lower_to(scale) {
+            let reconciled =
+                matches!(timeout(AUTHORITY_LIFETIME, reconciles.changed()).await, Ok(Ok(())));
+            if !reconciled || since.elapsed() >= AUTHORITY_LIFETIME || !self.may_lower_to(scale) {
                 return;
             }
         }

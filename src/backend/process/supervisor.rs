@@ -91,7 +91,7 @@ async fn probe(instance: &Instance, version: &Version, number: u16) {
             (version.on_change)();
         }
     };
-    tokio::join!(pod.follow(loopback, &probe, protocol, on_ready), hint);
+    tokio::join!(pod.run_probes(loopback, &probe, protocol, on_ready), hint);
 }
 
 fn explain_exit(

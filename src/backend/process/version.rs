@@ -13,7 +13,7 @@ use super::program::find;
 use super::stop::Killed;
 use crate::app::{PodId, PodState, Process, Revision, RevisionId, StopPolicy};
 use crate::backend::OnChange;
-use crate::backend::readiness::Tracked;
+use crate::backend::readiness::ProbedPod;
 
 thread_local! {
     static VERSIONS: RefCell<HashMap<RevisionId, Vec<Weak<Version>>>> = RefCell::default();
@@ -39,7 +39,7 @@ pub struct Version {
 /// One unit of the scale. It keeps its place when its process crashes and is started again.
 pub struct Instance {
     /// Each start is a new pod.
-    pub pod: RefCell<Rc<Tracked>>,
+    pub pod: RefCell<Rc<ProbedPod>>,
     pub stopped: SetOnce<()>,
     /// This counts the starts in a row that never turned ready, the present one included.
     pub attempts: Cell<u32>,
@@ -74,13 +74,13 @@ impl Version {
         instance
     }
 
-    pub fn new_pod(&self) -> Rc<Tracked> {
+    pub fn new_pod(&self) -> Rc<ProbedPod> {
         // An edited revision counts its pods from 1 again, while the old ones may still be draining.
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         self.pods_made.update(|count| count + 1);
         let name = format!("{}-{}-{}", self.id.app.name, self.id.name, self.pods_made.get());
         let id = PodId(format!("{name}/{}", SERIAL.fetch_add(1, Ordering::Relaxed)).into());
-        Rc::new(Tracked::new(id, &name, self.on_change.clone()))
+        Rc::new(ProbedPod::new(id, &name, self.on_change.clone()))
     }
 
     /// Whether a process that is on its way out may be what keeps this program from starting: one
@@ -139,7 +139,7 @@ fn versions_of(id: &RevisionId) -> Vec<Rc<Version>> {
 }
 
 impl Instance {
-    pub fn pod(&self) -> Rc<Tracked> {
+    pub fn pod(&self) -> Rc<ProbedPod> {
         self.pod.borrow().clone()
     }
 
@@ -149,9 +149,9 @@ impl Instance {
     }
 
     pub fn slow_start_hint(&self) -> Option<String> {
-        let trouble = self.pod().trouble().filter(|_| self.slow.get())?;
+        let probe_error = self.pod().probe_error().filter(|_| self.slow.get())?;
         let remedy = "the program must serve on $PORT, which its arguments can name as $(PORT)";
-        Some(format!("{trouble}; {remedy}"))
+        Some(format!("{probe_error}; {remedy}"))
     }
 
     pub fn is_stopped(&self) -> bool {

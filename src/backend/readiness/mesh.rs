@@ -7,17 +7,17 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::pace::Pace;
+use super::interval::ProbeInterval;
 use crate::upstream::probe::{Probe, ProbeError};
 
 /// A proxy that relays bytes has hung up by then, if the app has refused it.
-const HANG_UP: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Ends once `probe`, an HTTP one, meets anything but a proxy that has nobody behind it.
 pub async fn until_reached(ip: IpAddr, probe: &Probe) {
-    let mut pace = Pace::new();
+    let mut interval = ProbeInterval::new();
     while !reaches(ip, probe).await {
-        pace.pause().await;
+        interval.pause().await;
     }
 }
 
@@ -32,10 +32,10 @@ async fn reaches(ip: IpAddr, probe: &Probe) -> bool {
 }
 
 async fn stays_open(ip: IpAddr, port: u16) -> bool {
-    let Ok(Ok(mut stream)) = timeout(HANG_UP, TcpStream::connect((ip, port))).await else {
+    let Ok(Ok(mut stream)) = timeout(CLOSE_TIMEOUT, TcpStream::connect((ip, port))).await else {
         return false;
     };
-    !matches!(timeout(HANG_UP, stream.read_u8()).await, Ok(Err(_)))
+    !matches!(timeout(CLOSE_TIMEOUT, stream.read_u8()).await, Ok(Err(_)))
 }
 
 #[cfg(test)]
@@ -80,13 +80,13 @@ mod tests {
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let listener = socket.listen(1).unwrap();
         let address = listener.local_addr().unwrap();
-        let (mut queued, patience) = (Vec::new(), Duration::from_millis(200));
-        while let Ok(stream) = std::net::TcpStream::connect_timeout(&address, patience) {
+        let (mut queued, limit) = (Vec::new(), Duration::from_millis(200));
+        while let Ok(stream) = std::net::TcpStream::connect_timeout(&address, limit) {
             queued.push(stream);
         }
         let check = Check::Http(HttpGet::default());
         assert!(
-            !reaches(address.ip(), &Probe { port: address.port(), timeout: patience, check }).await
+            !reaches(address.ip(), &Probe { port: address.port(), timeout: limit, check }).await
         );
     }
 }

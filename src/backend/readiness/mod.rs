@@ -1,10 +1,10 @@
 //! Probes a pod until it is ready, and for as long as it stays so.
 
+mod interval;
 mod mesh;
-mod pace;
+mod probed_pod;
 mod probing;
-mod tracked;
 
 pub use mesh::until_reached;
+pub use probed_pod::ProbedPod;
 pub use probing::{until_failing, until_passing};
-pub use tracked::Tracked;

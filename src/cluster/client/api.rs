@@ -47,15 +47,15 @@ pub enum Priority {
 /// The kinds of call that repeat by themselves. Each has a rate of its own, so that one never waits
 /// for another.
 #[derive(Clone, Copy)]
-pub enum RateLimit {
+pub enum CallClass {
     /// The periodic reads about revisions that are awake.
-    Audits,
+    Resync,
     /// Reading again which kinds the server has.
     Discovery,
     /// Retries of a higher scale that was refused.
-    RefusedRaises,
+    ScaleUpRetry,
     /// Retries of any other call that was refused.
-    Retries,
+    Retry,
 }
 
 pub struct Api {
@@ -65,7 +65,7 @@ pub struct Api {
     /// This is indexed by [`Priority`].
     concurrency: [FairSemaphore; 2],
     metadata_lists: FairSemaphore,
-    /// One for each [`RateLimit`], in order.
+    /// One for each [`CallClass`], in order.
     rates: [RateLimiter; 4],
 }
 
@@ -90,7 +90,7 @@ impl Default for Api {
 impl Api {
     /// Waits until `limit` allows `tenant` another call. A tenant is a namespace, and perhaps an
     /// App in it. This is no layer, because the wait must not count towards the call's deadline.
-    pub async fn throttle(&self, limit: RateLimit, tenant: &[&str]) {
+    pub async fn throttle(&self, limit: CallClass, tenant: &[&str]) {
         self.rates[limit as usize].wait(tenant).await;
     }
 

@@ -6,6 +6,6 @@ mod error;
 mod fair;
 mod write;
 
-pub use api::{Api, DEADLINE, Page, Priority, RateLimit};
+pub use api::{Api, CallClass, DEADLINE, Page, Priority};
 pub use error::ApiError;
 pub use write::Write;

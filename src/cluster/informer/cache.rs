@@ -34,15 +34,15 @@ pub struct Cache<T> {
     /// Of each watch that runs.
     pub health: RefCell<HashMap<Scope, Health>>,
     /// Set if a feed reads this cache. It is called for every change, in any namespace.
-    pub feed_handler: OnceCell<OnChange>,
+    pub queue_handler: OnceCell<OnChange>,
     /// The names of the objects that have changed since the feed was last read.
-    pub unread: RefCell<BTreeSet<AppId>>,
+    pub queued: RefCell<BTreeSet<AppId>>,
 }
 
 impl<T: Object> Cache<T> {
     pub fn new(resource: ApiResource) -> Self {
-        let (indexes, health, feed_handler, unread) = Default::default();
-        Self { resource: resource.into(), indexes, health, feed_handler, unread }
+        let (indexes, health, queue_handler, queued) = Default::default();
+        Self { resource: resource.into(), indexes, health, queue_handler, queued }
     }
 
     pub fn objects(&self, namespace: &str, key: &str) -> Vec<Rc<T>> {
@@ -57,8 +57,8 @@ impl<T: Object> Cache<T> {
         self.resource.borrow().kind.clone()
     }
 
-    pub fn has_feed(&self) -> bool {
-        self.feed_handler.get().is_some()
+    pub fn has_change_queue(&self) -> bool {
+        self.queue_handler.get().is_some()
     }
 
     pub fn with_index<R>(
@@ -75,10 +75,10 @@ impl<T: Object> Cache<T> {
         result
     }
 
-    fn tell_feed(&self, object: &T) {
-        if let Some(handler) = self.feed_handler.get() {
+    fn queue_change(&self, object: &T) {
+        if let Some(handler) = self.queue_handler.get() {
             let meta = object.meta();
-            self.unread.borrow_mut().insert(AppId::new(&meta.namespace, &meta.name));
+            self.queued.borrow_mut().insert(AppId::new(&meta.namespace, &meta.name));
             handler();
         }
     }
@@ -88,7 +88,7 @@ impl<T: Object> Cache<T> {
     pub fn replace(&self, scope: &Scope, objects: Vec<T>) {
         let clear = |index: &mut NamespaceIndex<T>| {
             let all = index.objects.get(EVERYTHING).into_iter().flatten();
-            all.for_each(|object| self.tell_feed(object));
+            all.for_each(|object| self.queue_change(object));
             index.objects.clear();
         };
         match scope {
@@ -99,7 +99,7 @@ impl<T: Object> Cache<T> {
             }),
         }
         for object in objects {
-            self.tell_feed(&object);
+            self.queue_change(&object);
             let namespace = object.meta().namespace.clone();
             self.with_index(&namespace, |index| index.insert(object));
         }
@@ -107,7 +107,7 @@ impl<T: Object> Cache<T> {
 
     /// Applies one event of a watch.
     pub fn apply(&self, object: T, deleted: bool) {
-        self.tell_feed(&object);
+        self.queue_change(&object);
         let namespace = object.meta().namespace.clone();
         let handlers = self.with_index(&namespace, |index| {
             let mut keys = index.remove(&object.meta().uid);
@@ -133,7 +133,7 @@ impl<T: Object> Cache<T> {
             Some(namespace) => self.with_index(namespace, |index| cloned(&index.handlers)),
             None => cloned(self.indexes.borrow().values().flat_map(|index| &index.handlers)),
         };
-        self.feed_handler.get().into_iter().chain(&handlers).for_each(|handler| handler());
+        self.queue_handler.get().into_iter().chain(&handlers).for_each(|handler| handler());
     }
 }
 

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use tokio::time::{Instant, sleep};
 
 use super::index::EVERYTHING;
-use super::shared::Informer;
+use super::watches::Informer;
 use crate::app::AppId;
 use crate::cluster::{ApiError, Object};
 
@@ -72,7 +72,7 @@ pub fn confirm_key<T: Object>(
     Box::pin(async move {
         let cache = &informer.cache;
         confirm(&informer, &namespace, params, cache.objects(&namespace, &key)).await?;
-        while cache.unread.borrow().contains(&AppId::new(&namespace, &key)) {
+        while cache.queued.borrow().contains(&AppId::new(&namespace, &key)) {
             sleep(POLL).await;
         }
         Ok(())

@@ -34,7 +34,7 @@ impl<T: Object> NamespaceIndex<T> {
         let object = Rc::new(object);
         let mut keys = object.keys();
         if T::ONE_KEY {
-            keys = self.least_crowded(keys).into_iter().collect();
+            keys = self.least_used(keys).into_iter().collect();
         }
         keys.push(EVERYTHING.into());
         for key in &keys {
@@ -68,7 +68,7 @@ impl<T: Object> NamespaceIndex<T> {
         all.get(position(all, uid).ok()?)
     }
 
-    pub fn least_crowded(&self, keys: impl IntoIterator<Item = String>) -> Option<String> {
+    pub fn least_used(&self, keys: impl IntoIterator<Item = String>) -> Option<String> {
         keys.into_iter().min_by_key(|key| {
             self.objects.get(&**key).map_or(0, Vec::len)
                 + self.handlers_of(key).take(MOST_COUNTED).count()
@@ -106,11 +106,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cluster::DirectService;
+    use crate::cluster::ServiceSelector;
 
     #[test]
     fn the_services_of_many_releases_of_one_chart_do_not_pile_up_under_its_name() {
-        let mut index = NamespaceIndex::<DirectService>::default();
+        let mut index = NamespaceIndex::<ServiceSelector>::default();
         for n in 0..100 {
             let service = json!({
                 "metadata": {"name": format!("pr-{n}-preview-app"), "uid": n.to_string()},

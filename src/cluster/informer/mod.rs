@@ -1,19 +1,19 @@
 //! A shared cache of one kind's objects, kept current by watches, like client-go's informer.
 //!
 //! A `watcher` fills the `cache`. An `Informer` runs watchers for as long as a `Subscription` or a
-//! `Feed` reads that cache.
+//! `ChangeQueue` reads that cache.
 
 mod cache;
+mod change_queue;
 mod confirm;
-mod feed;
 mod index;
-mod shared;
 mod subscription;
 mod watcher;
+mod watches;
 
 pub use cache::Health;
+pub use change_queue::ChangeQueue;
 pub use confirm::{Confirmation, confirm_key};
-pub use feed::Feed;
 pub use index::{EVERYTHING, NOTHING};
-pub use shared::Informer;
 pub use subscription::Subscription;
+pub use watches::Informer;

@@ -9,7 +9,7 @@ use kube::core::Request;
 use super::cache::Health;
 use super::confirm::{Confirmation, confirm, confirm_namespace};
 use super::index::{EVERYTHING, HandlerId};
-use super::shared::Informer;
+use super::watches::Informer;
 use crate::app::NAMESPACES;
 use crate::cluster::{Object, Pod, Selector};
 use crate::sync::OnChange;
@@ -65,7 +65,7 @@ impl<T: Object> Subscription<T> {
     pub fn follow(&mut self, keys: impl Iterator<Item = String>) {
         self.informer.cache.with_index(&self.namespace, |index| {
             let Some(handler) = index.handlers.remove(&self.id) else { return };
-            let key = index.least_crowded(keys);
+            let key = index.least_used(keys);
             self.id = index.add_handler(key.as_deref().unwrap_or(EVERYTHING), handler);
         });
     }

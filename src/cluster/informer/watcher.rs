@@ -15,7 +15,7 @@ use super::cache::{Cache, Health, Scope};
 use crate::backoff::Backoff;
 use crate::cluster::client::DEADLINE;
 use crate::cluster::discovery::Discovery;
-use crate::cluster::{Api, ApiError, Object, RateLimit, WorkloadKind};
+use crate::cluster::{Api, ApiError, CallClass, Object, WorkloadKind};
 use crate::deadlines::Deadline;
 
 /// The server ends each watch after this long, so one that outlives it is dead.
@@ -72,7 +72,7 @@ impl<'a, T: Object> Watcher<'a, T> {
             tracing::debug!(kind = self.cache.kind(), namespace = self.scope, "watch: {error}");
             count_restart(restart_reason(&error));
             // A feed is not told which namespaces are in use, so it needs the whole cluster.
-            let can_narrow = self.scope.is_none() && !self.cache.has_feed();
+            let can_narrow = self.scope.is_none() && !self.cache.has_change_queue();
             if can_narrow && matches!(error, ApiError::Forbidden(_)) {
                 return;
             }
@@ -105,7 +105,7 @@ impl<'a, T: Object> Watcher<'a, T> {
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         if error.is_refusal() {
             let namespace = self.scope.as_deref().unwrap_or_default();
-            self.api.throttle(RateLimit::Retries, &[namespace]).await;
+            self.api.throttle(CallClass::Retry, &[namespace]).await;
         }
     }
 

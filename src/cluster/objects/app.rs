@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Meta, Object, WholeMeta};
+use super::{Meta, Object, RawMeta};
 use crate::app::crd::{API_VERSION, KIND};
 use crate::app::{App, AppId, AppSpec, AppStatus, Origin, validate, yaml};
 use crate::cluster::ApiError;
@@ -14,7 +14,7 @@ use crate::cluster::ApiError;
 const MAX_SPEC_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Whole")]
+#[serde(from = "Raw")]
 pub struct AppObject {
     pub meta: Meta,
     pub generation: i64,
@@ -31,16 +31,16 @@ pub struct AppObject {
 }
 
 #[derive(Deserialize)]
-struct Whole {
-    metadata: WholeMeta,
+struct Raw {
+    metadata: RawMeta,
     #[serde(default)]
     spec: Value,
     #[serde(default)]
     status: Value,
 }
 
-impl From<Whole> for AppObject {
-    fn from(Whole { mut metadata, spec, mut status }: Whole) -> Self {
+impl From<Raw> for AppObject {
+    fn from(Raw { mut metadata, spec, mut status }: Raw) -> Self {
         let id = AppId::new(&metadata.meta.namespace, &metadata.meta.name);
         metadata.meta.name = id.name.clone();
         let wanted = read(&id, &spec).map(Rc::new);
@@ -141,8 +141,8 @@ mod tests {
         ] {
             let metadata = json!({"namespace": "a", "name": "b"});
             let status = json!({"conditions": "none", "accepted": []});
-            let whole = json!({"metadata": metadata, "spec": spec, "status": status});
-            let object = AppObject::deserialize(whole).unwrap();
+            let raw = json!({"metadata": metadata, "spec": spec, "status": status});
+            let object = AppObject::deserialize(raw).unwrap();
             let faults = object.wanted.unwrap_err();
             assert!(faults[0].starts_with(fault), "{faults:?}");
             assert_eq!((object.recorded, object.status), (None, AppStatus::default()));

@@ -20,7 +20,7 @@ pub(super) fn is_ambient(annotations: &BTreeMap<String, String>) -> bool {
 }
 
 /// The paths of the HTTP probes that stand for TCP ones.
-pub(super) fn relayed_connects<'a>(mut env: impl Iterator<Item = &'a EnvVar>) -> Vec<String> {
+pub(super) fn rewritten_tcp_probes<'a>(mut env: impl Iterator<Item = &'a EnvVar>) -> Vec<String> {
     let text = env
         .find(|variable| variable.name == REPLACED_PROBES)
         .and_then(|found| found.value.as_ref());

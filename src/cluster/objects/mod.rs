@@ -1,9 +1,9 @@
 //! Kubernetes objects, reduced on arrival to the fields in use.
 
 mod app;
-mod autoscaler;
-mod direct;
-mod early;
+mod bypass;
+mod cni;
+mod hpa;
 mod mesh;
 mod pod;
 mod secret;
@@ -21,9 +21,9 @@ use super::{ApiError, WorkloadKind};
 use crate::app::NAMESPACES;
 use crate::app::crd::{API_VERSION, KIND};
 pub use app::AppObject;
-pub use autoscaler::Autoscaler;
-pub use direct::{DirectService, DirectSlice, NO_SELECTOR};
-pub use pod::{Container, DELETION_COST, EARLIER_COST, Pod, Role, Run};
+pub use bypass::{NO_SELECTOR, ServiceSelector, SliceAddresses};
+pub use hpa::Hpa;
+pub use pod::{Container, DELETION_COST, EARLIER_COST, Pod, Role, RunState};
 pub use secret::Secret;
 pub use service::{NamedPort, SERVICE_LABEL, Service, Slice, owner_key};
 pub use workload::{Scale, Workload};
@@ -66,7 +66,7 @@ pub struct Meta {
 /// The metadata that is read while an object is reduced. Only `meta` is kept whole.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WholeMeta {
+struct RawMeta {
     #[serde(flatten)]
     meta: Meta,
     labels: BTreeMap<String, String>,
@@ -122,6 +122,6 @@ impl Meta {
 }
 
 /// The latest of the objects that have one name. There are several only if a deletion was missed.
-pub fn latest<T: Object>(namesakes: &[Rc<T>]) -> Option<Rc<T>> {
-    namesakes.iter().reduce(|a, b| if a.meta().precedes(b.meta()) { b } else { a }).cloned()
+pub fn latest<T: Object>(objects: &[Rc<T>]) -> Option<Rc<T>> {
+    objects.iter().reduce(|a, b| if a.meta().precedes(b.meta()) { b } else { a }).cloned()
 }

@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::{
 };
 use serde::Deserialize;
 
-use super::early::announced_ip;
-use super::{Meta, Object, WholeMeta, mesh};
+use super::cni::annotated_ip;
+use super::{Meta, Object, RawMeta, mesh};
 use crate::cluster::selector::label_key;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -19,7 +19,7 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const EARLIER_COST: &str = "wakegate.dev/earlier-deletion-cost";
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Whole")]
+#[serde(from = "Raw")]
 pub struct Pod {
     pub meta: Meta,
     pub labels: BTreeMap<String, String>,
@@ -30,18 +30,18 @@ pub struct Pod {
     pub start_time: Option<SystemTime>,
     pub ip: Option<IpAddr>,
     /// The address in a network plugin's annotation, for as long as the status has none.
-    pub early_ip: Option<IpAddr>,
+    pub cni_ip: Option<IpAddr>,
     pub host_network: bool,
     /// It mounts a PersistentVolumeClaim that is meant to outlive it.
     pub has_claims: bool,
     /// A mesh's proxy accepts its connections, whether or not the app listens.
-    pub meshed: bool,
+    pub in_mesh: bool,
     /// The paths of the HTTP probes that a mesh has put in place of TCP ones.
-    pub relayed_connects: Vec<String>,
+    pub rewritten_tcp_probes: Vec<String>,
     /// Kubernetes' own verdict.
     pub ready: bool,
     /// Every readiness gate is open.
-    pub gates_open: bool,
+    pub readiness_gates_pass: bool,
     /// The scheduler's explanation, if it has no node for the pod.
     pub unschedulable: Option<String>,
     pub containers: Vec<Container>,
@@ -56,8 +56,8 @@ pub struct Container {
     pub startup: Option<Box<Probe>>,
     pub readiness: Option<Box<Probe>>,
     /// It has a `postStart` hook that must be waited for. It counts as running once that has ended.
-    pub hooked: bool,
-    pub run: Run,
+    pub has_post_start_hook: bool,
+    pub run: RunState,
     pub running_since: Option<SystemTime>,
     /// The kubelet has seen its startup probe pass.
     pub started: bool,
@@ -77,7 +77,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Run {
+pub enum RunState {
     Waiting { reason: String, message: String },
     Running,
     Ended,
@@ -98,8 +98,8 @@ impl Object for Pod {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Whole {
-    metadata: WholeMeta,
+struct Raw {
+    metadata: RawMeta,
     spec: Spec,
     status: Status,
 }
@@ -144,16 +144,17 @@ struct Status {
     init_container_statuses: Vec<ContainerStatus>,
 }
 
-impl From<Whole> for Pod {
-    fn from(Whole { mut metadata, spec, status }: Whole) -> Self {
+impl From<Raw> for Pod {
+    fn from(Raw { mut metadata, spec, status }: Raw) -> Self {
         let condition = |name: &str| status.conditions.iter().find(|c| c.type_ == name);
         let holds = |name: &str| condition(name).is_some_and(|c| c.status == "True");
         let proxies = || {
             let all = spec.containers.iter().chain(&spec.init_containers);
             all.filter(|container| mesh::is_proxy(&container.name))
         };
-        let meshed = proxies().next().is_some() || mesh::is_ambient(&metadata.annotations);
-        let relayed_connects = mesh::relayed_connects(proxies().flat_map(|proxy| &proxy.env));
+        let in_mesh = proxies().next().is_some() || mesh::is_ambient(&metadata.annotations);
+        let rewritten_tcp_probes =
+            mesh::rewritten_tcp_probes(proxies().flat_map(|proxy| &proxy.env));
         let main = spec.containers.into_iter().map(|c| (mesh::is_proxy(&c.name), Role::Main, c));
         let init = spec.init_containers.into_iter();
         let init = init.map(|c| (c.restart_policy == "Always", Role::Init, c));
@@ -165,7 +166,7 @@ impl From<Whole> for Pod {
         });
         let is_early = status.pod_ip.is_empty() && !spec.host_network && !spec.node_name.is_empty();
         Self {
-            early_ip: is_early.then(|| announced_ip(&metadata.annotations)).flatten(),
+            cni_ip: is_early.then(|| annotated_ip(&metadata.annotations)).flatten(),
             meta: metadata.meta,
             labels: metadata.labels,
             cost: metadata.annotations.remove(DELETION_COST),
@@ -175,10 +176,13 @@ impl From<Whole> for Pod {
             ip: status.pod_ip.parse().ok(),
             host_network: spec.host_network,
             has_claims: spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some()),
-            meshed,
-            relayed_connects,
+            in_mesh,
+            rewritten_tcp_probes,
             ready: holds("Ready"),
-            gates_open: spec.readiness_gates.iter().all(|gate| holds(&gate.condition_type)),
+            readiness_gates_pass: spec
+                .readiness_gates
+                .iter()
+                .all(|gate| holds(&gate.condition_type)),
             unschedulable: condition("PodScheduled")
                 .filter(|scheduled| scheduled.status == "False")
                 .map(|scheduled| scheduled.message.clone().unwrap_or_default()),
@@ -193,9 +197,9 @@ impl Container {
         let running_since =
             running.as_ref().and_then(|run| Some(run.started_at.as_ref()?.0.into()));
         let run = match (running, &terminated, waiting.unwrap_or_default()) {
-            (Some(_), ..) => Run::Running,
-            (_, Some(_), _) => Run::Ended,
-            (.., waiting) => Run::Waiting {
+            (Some(_), ..) => RunState::Running,
+            (_, Some(_), _) => RunState::Ended,
+            (.., waiting) => RunState::Waiting {
                 reason: waiting.reason.unwrap_or_default(),
                 message: waiting.message.unwrap_or_default(),
             },
@@ -214,14 +218,15 @@ impl Container {
         });
         // A hook that only sleeps is a delay, which a probe that asks the app makes needless.
         let asks = spec.readiness_probe.as_ref().is_some_and(|probe| probe.tcp_socket.is_none());
-        let hooked = spec.lifecycle.post_start.is_some_and(|hook| hook.sleep.is_none() || !asks);
+        let has_post_start_hook =
+            spec.lifecycle.post_start.is_some_and(|hook| hook.sleep.is_none() || !asks);
         Self {
             name: spec.name,
             role,
             ports: ports.collect(),
             startup: spec.startup_probe,
             readiness: spec.readiness_probe,
-            hooked,
+            has_post_start_hook,
             run,
             running_since,
             started: status.started == Some(true),

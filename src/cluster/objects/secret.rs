@@ -8,24 +8,24 @@ use serde::Deserialize;
 use super::{Meta, Object};
 
 #[derive(Clone, Deserialize)]
-#[serde(from = "WholeSecret")]
+#[serde(from = "RawSecret")]
 pub struct Secret {
     meta: Meta,
     pub data: BTreeMap<String, Vec<u8>>,
 }
 
 #[derive(Deserialize)]
-struct WholeSecret {
+struct RawSecret {
     metadata: Meta,
     #[serde(default)]
     data: BTreeMap<String, Option<ByteString>>,
 }
 
-impl From<WholeSecret> for Secret {
-    fn from(mut whole: WholeSecret) -> Self {
-        let take = |key: &str| Some((key.into(), whole.data.remove(key)??.0));
+impl From<RawSecret> for Secret {
+    fn from(mut raw: RawSecret) -> Self {
+        let take = |key: &str| Some((key.into(), raw.data.remove(key)??.0));
         let data = ["tls.crt", "tls.key", "ca.crt"].into_iter().filter_map(take).collect();
-        Self { meta: whole.metadata, data }
+        Self { meta: raw.metadata, data }
     }
 }
 

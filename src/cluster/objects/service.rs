@@ -6,7 +6,7 @@ use k8s_openapi::api::discovery::v1::Endpoint;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
-use super::{Meta, Object, WholeMeta};
+use super::{Meta, Object, RawMeta};
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
@@ -59,7 +59,7 @@ impl Object for Service {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "WholeSlice")]
+#[serde(from = "RawSlice")]
 pub struct Slice {
     meta: Meta,
     pub service: String,
@@ -69,24 +69,24 @@ pub struct Slice {
 }
 
 #[derive(Deserialize)]
-pub(super) struct WholeSlice {
-    pub(super) metadata: WholeMeta,
+pub(super) struct RawSlice {
+    pub(super) metadata: RawMeta,
     ports: Option<Vec<NamedPort>>,
     pub endpoints: Option<Vec<Endpoint>>,
 }
 
-impl From<WholeSlice> for Slice {
-    fn from(whole: WholeSlice) -> Self {
-        let WholeMeta { meta, mut labels, .. } = whole.metadata;
+impl From<RawSlice> for Slice {
+    fn from(raw: RawSlice) -> Self {
+        let RawMeta { meta, mut labels, .. } = raw.metadata;
         let kept = if meta.app().is_none() { 1 } else { usize::MAX };
-        let endpoints = whole.endpoints.iter().flatten().take(kept).filter_map(|endpoint| {
+        let endpoints = raw.endpoints.iter().flatten().take(kept).filter_map(|endpoint| {
             let ready = endpoint.conditions.as_ref().and_then(|conditions| conditions.ready);
             Some((endpoint.addresses.first()?.clone(), ready != Some(false)))
         });
         Self {
             meta,
             service: labels.remove(SERVICE_LABEL).unwrap_or_default(),
-            ports: whole.ports.unwrap_or_default(),
+            ports: raw.ports.unwrap_or_default(),
             endpoints: endpoints.collect(),
         }
     }

@@ -32,7 +32,7 @@ pub struct Workload {
     /// A Deployment has pods of an older template, and is replacing them.
     pub rolling: bool,
     /// Its generation is later than the `observedGeneration` that its controller reports.
-    pub unheeded: bool,
+    pub generation_unobserved: bool,
     /// The label `controller-revision-hash` of a StatefulSet's up-to-date pods.
     pub update_revision: Option<Box<str>>,
     /// A StatefulSet's first ordinal.
@@ -125,7 +125,7 @@ impl From<Value> for Workload {
                 .collect(),
             // Paused before its first new pod, it still has only one ReplicaSet to take from.
             rolling: updated < scale.running && (updated > 0 || spec["paused"] != true),
-            unheeded: (status["observedGeneration"].as_u64())
+            generation_unobserved: (status["observedGeneration"].as_u64())
                 .is_some_and(|observed| Some(observed) < metadata["generation"].as_u64()),
             update_revision: status["updateRevision"].as_str().map(Into::into),
             first_ordinal: count(&spec["ordinals"]["start"]),

@@ -205,8 +205,8 @@ impl ScaleTarget {
         owner.recorder.count(&outputs);
 
         self.backend.set_authority(outputs.authority);
-        if outputs.void_writes {
-            self.backend.void_writes();
+        if outputs.fence_writes {
+            self.backend.fence_writes();
         }
         outputs.recheck.iter().for_each(|pod| self.backend.recheck(pod));
         if let Some(change) = outputs.write {

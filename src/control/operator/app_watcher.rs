@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::service::ServiceWatch;
 use super::{Operator, OperatorState};
 use crate::app::AppId;
-use crate::cluster::{AppObject, Feed, Health};
+use crate::cluster::{AppObject, ChangeQueue, Health};
 use crate::control::claims::AppChanges;
 use crate::status::Problem;
 
@@ -19,7 +19,7 @@ const PAUSE_PER_APP: Duration = Duration::from_micros(25);
 
 pub struct AppWatcher {
     pub operator: Rc<Operator>,
-    feed: Feed<AppObject>,
+    change_queue: ChangeQueue<AppObject>,
     changed: Rc<Notify>,
     not_before: Instant,
     /// The namespaces that have been listed, or `None` for all.
@@ -33,10 +33,10 @@ impl AppWatcher {
     pub fn new(operator: Rc<Operator>) -> Self {
         let changed = Rc::new(Notify::new());
         let notify = changed.clone();
-        let feed = operator.cluster.apps(Rc::new(move || notify.notify_one()));
+        let change_queue = operator.cluster.apps(Rc::new(move || notify.notify_one()));
         let (listed, errors) = Default::default();
         let not_before = Instant::now();
-        Self { operator, feed, changed, not_before, listed, complete: false, errors }
+        Self { operator, change_queue, changed, not_before, listed, complete: false, errors }
     }
 
     /// Whether every namespace has been listed. No App is served before that, since an unread App
@@ -68,7 +68,7 @@ impl AppWatcher {
 
     /// Returns whether the watch errors have changed.
     fn check_health(&mut self) -> bool {
-        let (before, watches) = (std::mem::take(&mut self.errors), self.feed.health());
+        let (before, watches) = (std::mem::take(&mut self.errors), self.change_queue.health());
         for (scope, health) in &watches {
             match health {
                 Health::Live => _ = self.listed.insert(scope.clone()),
@@ -83,7 +83,7 @@ impl AppWatcher {
     }
 
     fn update(&mut self) -> Option<AppChanges> {
-        let mut changes = self.feed.take_changes();
+        let mut changes = self.change_queue.take_changes();
         for (id, object) in &mut changes {
             object.take_if(|object| object.terminating);
             // Sharing the App's copy of its name saves an allocation for each App.

@@ -36,7 +36,7 @@ async fn announce(ns: &Namespace, service: &Value) {
 async fn an_app_whose_service_is_refused_leaves_the_scale_alone() {
     let (ns, shop) = (Namespace::for_apps().await, live());
     announce(&ns, &ns.run_behind_a_service(&shop).await).await;
-    let app = ns.brisk_app().set("service", json!({"name": "shop", "port": 81}));
+    let app = ns.quick_scaling_app().set("service", json!({"name": "shop", "port": 81}));
     assert_ready(&survives(&ns, &shop, app, "ServiceRefused").await, "False", "has a selector");
 }
 
@@ -46,7 +46,7 @@ async fn an_app_that_cannot_tell_the_port_leaves_the_scale_alone_and_keeps_sayin
     let ports = json!([{"containerPort": 8080}, {"containerPort": 9090}]);
     let (ns, shop) = (Namespace::for_apps().await, live().container("ports", ports));
     announce(&ns, &ns.run_behind_a_service(&shop).await).await;
-    let app = ns.brisk_app().set("service.name", "shop-gate");
+    let app = ns.quick_scaling_app().set("service.name", "shop-gate");
     assert_ready(&survives(&ns, &shop, app, "WorkloadUnusable").await, "False", "several ports");
 }
 
@@ -60,7 +60,7 @@ async fn a_service_that_leads_past_wakegate_is_reported_once_and_keeps_the_scale
     narrower["metadata"] = json!({"name": "shop-canary"});
     narrower["spec"] = json!({"selector": {"app": "shop", "a": "b"}, "ports": [{"port": 80}]});
     ns.create(&narrower).await;
-    let app = ns.brisk_app().set("service.name", "shop-gate");
+    let app = ns.quick_scaling_app().set("service.name", "shop-gate");
     let status = survives(&ns, &shop, app, "Awake").await;
     let command = format!("kubectl -n {} annotate service shop wakegate.dev/direct=true", ns.name);
     assert_ready(&status, "True", &command);

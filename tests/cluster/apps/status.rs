@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use super::assert_ready;
-use crate::rig::{Namespace, Relay, Workload, operator};
+use crate::rig::{ApiProxy, Namespace, Workload, operator};
 use crate::support::{pause, until};
 
 #[tokio::test]
@@ -80,7 +80,7 @@ async fn the_initial_scale_is_for_a_new_template_and_not_for_a_restart() {
     let (ns, shop) = (Namespace::for_apps().await, Workload::deployment(&[]));
     ns.create(&shop.0).await;
     let history = ns.history(&shop).await;
-    ns.create(&ns.brisk_app().set("scaling.initialScale", 1).0).await;
+    ns.create(&ns.quick_scaling_app().set("scaling.initialScale", 1).0).await;
     let gate = ns.operator().start().await;
     assert_eq!(history.up_to(0).await, [0, 1, 0]);
     let status = ns.wait_for_state("shop", "Asleep").await;
@@ -106,8 +106,9 @@ async fn sleeping_apps_cost_one_write_each_and_none_at_rest_on_a_restart_or_afte
         ns.create(&ns.routed_app(&name).revision("workload.kind", "ReplicaSet").0).await;
     };
     futures_util::stream::iter(0..count).for_each_concurrent(8, create).await;
-    let (relay, kubeconfig) = Relay::listen(&ns).await;
-    let writes = || relay.take_calls().into_iter().filter(|call| !call.starts_with("GET ")).count();
+    let (api_proxy, kubeconfig) = ApiProxy::listen(&ns).await;
+    let writes =
+        || api_proxy.take_calls().into_iter().filter(|call| !call.starts_with("GET ")).count();
     let gate = operator(&[&ns], &kubeconfig).start().await;
     ns.wait_for_state(&format!("app-{}", count - 1), "Asleep").await;
     let is_asleep = |app: &Value| app["status"]["conditions"][0]["reason"] == "Asleep";
@@ -118,10 +119,10 @@ async fn sleeping_apps_cost_one_write_each_and_none_at_rest_on_a_restart_or_afte
 
     let gate = operator(&[&ns], &kubeconfig).start().await;
     assert_eq!(gate.status().await["revisions"].as_array().unwrap().len(), count);
-    relay.set_down(true);
+    api_proxy.set_down(true);
     gate.wait_for("app-0", |app| app.reason.contains("cannot reach the cluster")).await;
     assert_eq!(gate.admin("/readyz").await.status, 200);
-    relay.set_down(false);
+    api_proxy.set_down(false);
     gate.wait_for("app-0", |app| app.warnings.is_empty()).await;
     pause(1500).await;
     assert_eq!(writes(), 0);

@@ -10,7 +10,7 @@ use crate::support::{metric_sum, until};
 async fn a_cold_start_counts_once_whichever_replicas_hold_its_requests() {
     let ns = Namespace::with(&Workload::deployment(&["--ready-after", "3s"])).await;
     let release = Release::install(&ns, json!({"replicaCount": 2})).await;
-    let app = ns.brisk_app().set("routes", json!([{"hosts": ["shop.example.com"]}]));
+    let app = ns.quick_scaling_app().set("routes", json!([{"hosts": ["shop.example.com"]}]));
     ns.apply(&app.to_string()).await;
     release.wait_for_app("shop").await;
     let replicas = release.pods().await;

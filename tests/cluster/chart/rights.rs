@@ -20,7 +20,7 @@ impl Release {
 }
 
 fn routed(ns: &Namespace) -> App {
-    ns.brisk_app().set("routes", json!([{"hosts": ["shop.example.com"]}]))
+    ns.quick_scaling_app().set("routes", json!([{"hosts": ["shop.example.com"]}]))
 }
 
 #[tokio::test]

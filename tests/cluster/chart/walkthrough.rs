@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::traefik::Traefik;
-use crate::rig::{Clients, Namespace, Release, Turn, Workload, image, run, try_run};
+use crate::rig::{Clients, ClusterLock, Namespace, Release, Workload, image, run, try_run};
 use crate::support::{BINARY, Call, pause, until};
 
 /// The first YAML block of a page that has `mark` in it.
@@ -34,7 +34,7 @@ async fn put_to_sleep(ns: &Namespace, name: &str) {
 #[tokio::test]
 #[ignore = "needs a cluster, helm and traefik"]
 async fn an_imported_knative_service_wakes_by_every_way_in_and_a_broken_one_is_explained() {
-    let _alone = Turn::alone().await;
+    let _alone = ClusterLock::exclusive().await;
     let (ns, other) = tokio::join!(Namespace::new(), Namespace::new());
     let release = Release::install(&ns, json!({"namespaces": []})).await;
     let traefik = Traefik::start(&ns);
@@ -79,7 +79,7 @@ async fn an_imported_knative_service_wakes_by_every_way_in_and_a_broken_one_is_e
 #[tokio::test]
 #[ignore = "needs a cluster and openssl"]
 async fn the_plain_manifests_serve_once_they_have_a_secret() {
-    let _alone = Turn::alone().await;
+    let _alone = ClusterLock::exclusive().await;
     let shop = Workload::deployment(&[]);
     let (ns, release) = tokio::join!(Namespace::with(&shop), Release::absent());
     let home = &release.home;

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::{Turn, Workload};
+use super::{ClusterLock, Workload};
 use crate::support::{App, Setup, Wakegate, eventually, until};
 
 pub fn required(variable: &str) -> String {
@@ -57,14 +57,14 @@ pub struct Namespace {
     pub client: Client,
     /// The paths of what was created outside it, and its own.
     litter: Mutex<Vec<String>>,
-    _turn: Turn,
+    _lock: ClusterLock,
 }
 
 impl Namespace {
     pub async fn new() -> Self {
         let name = format!("wakegate-test-{:08x}", fastrand::u32(..));
-        let _turn = Turn::shared().await;
-        let this = Self { name, client: connect().await, litter: Mutex::default(), _turn };
+        let _lock = ClusterLock::shared().await;
+        let this = Self { name, client: connect().await, litter: Mutex::default(), _lock };
         this.create_global("/api/v1/namespaces", json!({"metadata": {"name": this.name}})).await;
         let account = this.path("v1", "ServiceAccount") + "/default";
         until("a service account", async || this.try_get(&account).await.is_some()).await;
@@ -91,7 +91,7 @@ impl Namespace {
     }
 
     /// [`Self::app`], set to follow its load and to fall asleep within seconds.
-    pub fn brisk_app(&self) -> App {
+    pub fn quick_scaling_app(&self) -> App {
         self.app().set("scaling", json!({"window": "1s", "scaleToZeroAfter": "2s"}))
     }
 

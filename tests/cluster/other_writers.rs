@@ -43,7 +43,7 @@ async fn an_autoscaler_and_knative_are_named_and_the_workloads_creator_is_not() 
 async fn a_tool_that_restores_the_scale_is_named_and_not_fought() {
     let shop = Workload::deployment(&[]);
     let ns = Namespace::with(&shop).await;
-    let gate = ns.start(ns.brisk_app().set("scaling.maxScale", 1)).await;
+    let gate = ns.start(ns.quick_scaling_app().set("scaling.maxScale", 1)).await;
 
     let (started, mut restored) = (Instant::now(), 0);
     while started.elapsed() < Duration::from_secs(12) {

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::scale::ScaleClient;
-use crate::cluster::{MANAGER, Priority, RateLimit, Scale};
+use crate::cluster::{CallClass, MANAGER, Priority, Scale};
 use crate::sync::{Task, spawn_scoped};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -21,14 +21,14 @@ const RETRY: Duration = Duration::from_secs(1);
 /// pods in question, so an outage must not keep them closed for good.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Voiding {
+pub struct Fence {
     /// The latest version that the write can depend on.
     version: Box<str>,
     deadline: Instant,
     _task: Task,
 }
 
-impl Voiding {
+impl Fence {
     /// `None` at zero, where no write can lower the scale.
     pub fn start(client: &Rc<ScaleClient>) -> Option<Self> {
         let scale = client.get().filter(|scale| scale.replicas > 0)?;
@@ -62,6 +62,6 @@ async fn change_version(client: &ScaleClient, Scale { meta, replicas, .. }: Scal
             Err(error) => tracing::debug!("cannot fence {}: {error}", client.target),
         }
         sleep(RETRY).await;
-        client.target.throttle(RateLimit::Retries).await;
+        client.target.throttle(CallClass::Retry).await;
     }
 }

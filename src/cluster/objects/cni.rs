@@ -25,7 +25,7 @@ struct Networks {
     default: Attachment,
 }
 
-pub(super) fn announced_ip(annotations: &BTreeMap<String, String>) -> Option<IpAddr> {
+pub(super) fn annotated_ip(annotations: &BTreeMap<String, String>) -> Option<IpAddr> {
     let multus = || {
         let all: Vec<Attachment> = serde_json::from_str(annotations.get(MULTUS)?).ok()?;
         all.into_iter().find(|attachment| attachment.default)
@@ -56,7 +56,7 @@ mod tests {
     fn read(annotations: &[(&str, &str)]) -> Option<String> {
         let annotations =
             annotations.iter().map(|(key, value)| (key.to_string(), value.to_string()));
-        announced_ip(&annotations.collect()).map(|ip| ip.to_string())
+        annotated_ip(&annotations.collect()).map(|ip| ip.to_string())
     }
 
     const ATTACHMENTS: &str = r#"[

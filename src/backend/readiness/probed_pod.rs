@@ -7,21 +7,21 @@ use std::slice;
 
 use tokio::sync::Notify;
 
-use super::pace::Pace;
+use super::interval::ProbeInterval;
 use super::probing::until_failing;
 use crate::app::{Address, Pod, PodId, PodState, Protocol};
 use crate::sync::OnChange;
 use crate::upstream::probe::{Check, Probe, ProbeError};
 
-pub struct Tracked {
+pub struct ProbedPod {
     pub id: PodId,
     pod: RefCell<Pod>,
-    trouble: RefCell<Option<String>>,
+    probe_error: RefCell<Option<String>>,
     refused: Notify,
     on_change: OnChange,
 }
 
-impl Tracked {
+impl ProbedPod {
     pub fn new(id: PodId, name: &str, on_change: OnChange) -> Self {
         let pod = Pod {
             id: id.clone(),
@@ -32,7 +32,7 @@ impl Tracked {
             ordinal: None,
             admissions: 0,
         };
-        Self { id, pod: pod.into(), trouble: None.into(), refused: Notify::new(), on_change }
+        Self { id, pod: pod.into(), probe_error: None.into(), refused: Notify::new(), on_change }
     }
 
     pub fn pod(&self) -> Pod {
@@ -44,8 +44,8 @@ impl Tracked {
     }
 
     /// Why the last probe failed, if it did.
-    pub fn trouble(&self) -> Option<String> {
-        self.trouble.borrow().clone()
+    pub fn probe_error(&self) -> Option<String> {
+        self.probe_error.borrow().clone()
     }
 
     /// A terminating pod stays so.
@@ -68,19 +68,19 @@ impl Tracked {
     }
 
     /// Keeps the pod's state up to date. It is ready at the first of `ips` that passes.
-    pub async fn follow(
+    pub async fn run_probes(
         &self,
         mut ips: impl AsyncFnMut() -> Result<Vec<IpAddr>, String>,
         probe: &Probe,
         protocol: Protocol,
         on_ready: impl Fn(),
     ) -> Infallible {
-        let mut pace = Pace::new();
+        let mut interval = ProbeInterval::new();
         loop {
             let passing = async { first_passing(ips().await?, probe).await }.await;
             let error = passing.clone().err();
-            if error != self.trouble() {
-                self.trouble.replace(error);
+            if error != self.probe_error() {
+                self.probe_error.replace(error);
                 (self.on_change)();
             }
             if let Ok(ip) = passing {
@@ -94,9 +94,9 @@ impl Tracked {
                     }
                 }
                 self.set_state(PodState::Unready);
-                pace = Pace::new();
+                interval = ProbeInterval::new();
             }
-            pace.pause().await;
+            interval.pause().await;
         }
     }
 
@@ -118,6 +118,6 @@ async fn first_passing(ips: Vec<IpAddr>, probe: &Probe) -> Result<IpAddr, String
         }
     }
     // An address where something listens has more to say than one where nothing does.
-    let telling = errors.iter().min_by_key(|error| matches!(error, ProbeError::Connect(..)));
-    Err(telling.map_or_else(|| "it has no address".into(), ProbeError::to_string))
+    let most_useful = errors.iter().min_by_key(|error| matches!(error, ProbeError::Connect(..)));
+    Err(most_useful.map_or_else(|| "it has no address".into(), ProbeError::to_string))
 }

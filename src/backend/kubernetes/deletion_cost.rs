@@ -28,7 +28,7 @@ fn is_marked(pod: &Pod) -> bool {
     pod.earlier_cost.is_some()
 }
 
-fn goes_first(pod: &Pod) -> bool {
+fn has_lowest_cost(pod: &Pod) -> bool {
     pod.cost
         .as_ref()
         .and_then(|cost| cost.parse().ok())
@@ -40,14 +40,14 @@ fn is_among(victims: &BTreeSet<PodId>, pod: &Pod) -> bool {
 }
 
 /// Whether the watch shows the lowest cost on `victims`, and on no other pod.
-pub fn are_exactly(observer: &Observer, victims: &BTreeSet<PodId>) -> bool {
-    observer.active_pods().iter().all(|pod| goes_first(pod) == is_among(victims, pod))
+pub fn only_victims_marked(observer: &Observer, victims: &BTreeSet<PodId>) -> bool {
+    observer.active_pods().iter().all(|pod| has_lowest_cost(pod) == is_among(victims, pod))
 }
 
 /// Marks `victims` and no other pods, and waits until the watch shows that.
 pub async fn mark(observer: &Observer, victims: &BTreeSet<PodId>) -> Result<(), ScaleError> {
     let mut pods = observer.active_pods();
-    let own_cost_is_lowest = |pod: &&Rc<Pod>| !is_marked(pod) && goes_first(pod);
+    let own_cost_is_lowest = |pod: &&Rc<Pod>| !is_marked(pod) && has_lowest_cost(pod);
     if let Some(pod) = pods.iter().filter(own_cost_is_lowest).find(|pod| !is_among(victims, pod)) {
         return Err(ScaleError::Refused(format!(
             "pod {} could go in place of a drained one; raise its {DELETION_COST}",
@@ -89,7 +89,7 @@ async fn set_mark(observer: &Observer, pod: &Pod, marked: bool) -> Result<(), Sc
 }
 
 /// The versions of the marked pods, if there are any and the last scale-down is over.
-pub fn leftovers(observer: &Observer) -> Option<String> {
+pub fn stale_marks(observer: &Observer) -> Option<String> {
     let (state, pods) = (observer.workload_state(), observer.active_pods());
     // A controller that has yet to remove its surplus pods still needs the marks.
     if state.unsettled || Some(pods.len() as u32) > state.scale {

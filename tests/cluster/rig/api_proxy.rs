@@ -20,7 +20,7 @@ use super::{Namespace, install};
 use crate::support::{Body, BoxError, Setup, full, kubeconfig_for, pause};
 
 #[derive(Default)]
-pub struct Relay {
+pub struct ApiProxy {
     calls: Mutex<Vec<String>>,
     /// While set, watches stay open but the events that contain this text are lost.
     deaf_to: Mutex<Option<String>>,
@@ -32,20 +32,20 @@ pub struct Relay {
     connections: Mutex<JoinSet<hyper::Result<()>>>,
 }
 
-impl Relay {
+impl ApiProxy {
     /// Gives a relay, and a wakegate that will go through it.
     pub async fn start(namespace: &Namespace, manifest: impl Display) -> (Arc<Self>, Setup) {
-        let (relay, kubeconfig) = Self::listen(namespace).await;
-        (relay, install(manifest, &kubeconfig))
+        let (api_proxy, kubeconfig) = Self::listen(namespace).await;
+        (api_proxy, install(manifest, &kubeconfig))
     }
 
     /// Gives a relay, and a kubeconfig that leads to it.
     pub async fn listen(namespace: &Namespace) -> (Arc<Self>, Value) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let kubeconfig = kubeconfig_for(listener.local_addr().unwrap());
-        let relay = Arc::new(Self::default());
-        tokio::spawn(relay.clone().serve(listener, namespace.client.clone()));
-        (relay, kubeconfig)
+        let api_proxy = Arc::new(Self::default());
+        tokio::spawn(api_proxy.clone().serve(listener, namespace.client.clone()));
+        (api_proxy, kubeconfig)
     }
 
     /// The calls since it was last asked, each as `METHOD /path?query`.
@@ -86,9 +86,9 @@ impl Relay {
     async fn serve(self: Arc<Self>, listener: TcpListener, client: Client) {
         while let Ok((stream, _)) = listener.accept().await {
             if !self.down.load(SeqCst) {
-                let (relay, client) = (self.clone(), client.clone());
+                let (api_proxy, client) = (self.clone(), client.clone());
                 let service =
-                    service_fn(move |request| relay.clone().pass(client.clone(), request));
+                    service_fn(move |request| api_proxy.clone().pass(client.clone(), request));
                 let connection =
                     http1::Builder::new().serve_connection(TokioIo::new(stream), service);
                 self.connections.lock().unwrap().spawn(connection);

@@ -5,24 +5,24 @@ use serde::Deserialize;
 use super::{Meta, Object, Owner};
 
 #[derive(Clone, Deserialize)]
-pub struct Autoscaler {
+pub struct Hpa {
     metadata: Meta,
-    spec: AutoscalerSpec,
+    spec: HpaSpec,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct AutoscalerSpec {
+struct HpaSpec {
     scale_target_ref: Owner,
 }
 
-impl Autoscaler {
+impl Hpa {
     pub fn key(kind: &str, name: &str) -> String {
         format!("{kind}/{name}")
     }
 }
 
-impl Object for Autoscaler {
+impl Object for Hpa {
     const OPTIONAL: bool = true;
 
     fn meta(&self) -> &Meta {

@@ -9,22 +9,22 @@ const SHORTEST: Duration = Duration::from_millis(5);
 const LONGEST: Duration = Duration::from_secs(2);
 
 /// Probes a second, over all pods. Beyond it every pause is stretched alike.
-const BUDGET: f64 = 4000.0;
+const MAX_TOTAL_RATE: f64 = 4000.0;
 
 thread_local! {
     /// The probes a second that all paces together would like.
-    static WANTED: Cell<f64> = const { Cell::new(0.0) };
+    static TOTAL_RATE: Cell<f64> = const { Cell::new(0.0) };
 }
 
 /// Pauses for 1% of the time waited, so that probing adds at most that to a start.
-pub struct Pace {
+pub struct ProbeInterval {
     since: Instant,
-    wanted: f64,
+    rate: f64,
 }
 
-impl Pace {
+impl ProbeInterval {
     pub fn new() -> Self {
-        Self { since: Instant::now(), wanted: 0.0 }
+        Self { since: Instant::now(), rate: 0.0 }
     }
 
     pub async fn pause(&mut self) {
@@ -33,19 +33,19 @@ impl Pace {
 
     fn next(&mut self, waited: Duration) -> Duration {
         let pause = (waited / 100).clamp(SHORTEST, LONGEST);
-        self.want(pause.as_secs_f64().recip());
-        pause.mul_f64((WANTED.get() / BUDGET).max(1.0))
+        self.set_rate(pause.as_secs_f64().recip());
+        pause.mul_f64((TOTAL_RATE.get() / MAX_TOTAL_RATE).max(1.0))
     }
 
-    fn want(&mut self, rate: f64) {
-        WANTED.set(WANTED.get() - self.wanted + rate);
-        self.wanted = rate;
+    fn set_rate(&mut self, rate: f64) {
+        TOTAL_RATE.set(TOTAL_RATE.get() - self.rate + rate);
+        self.rate = rate;
     }
 }
 
-impl Drop for Pace {
+impl Drop for ProbeInterval {
     fn drop(&mut self) {
-        self.want(0.0);
+        self.set_rate(0.0);
     }
 }
 
@@ -55,16 +55,17 @@ mod tests {
 
     #[test]
     fn pauses_grow_with_the_time_waited() {
-        let pause = |seconds| Pace::new().next(Duration::from_secs_f64(seconds)).as_millis();
+        let pause =
+            |seconds| ProbeInterval::new().next(Duration::from_secs_f64(seconds)).as_millis();
         assert_eq!([0.0, 0.5, 3.0, 60.0, 86_400.0].map(pause), [5, 5, 30, 600, 2000]);
     }
 
     #[test]
     fn many_starting_pods_share_one_budget() {
-        let mut paces: Vec<Pace> = (0..1000).map(|_| Pace::new()).collect();
-        let pauses: Vec<Duration> = paces.iter_mut().map(|p| p.next(Duration::ZERO)).collect();
+        let mut intervals: Vec<ProbeInterval> = (0..1000).map(|_| ProbeInterval::new()).collect();
+        let pauses: Vec<Duration> = intervals.iter_mut().map(|p| p.next(Duration::ZERO)).collect();
         assert_eq!(pauses[999].as_millis(), 250);
-        drop(paces);
-        assert_eq!(Pace::new().next(Duration::ZERO), SHORTEST);
+        drop(intervals);
+        assert_eq!(ProbeInterval::new().next(Duration::ZERO), SHORTEST);
     }
 }

@@ -6,19 +6,19 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 
-use super::marks;
+use super::deletion_cost;
 use super::observer::Observer;
 use super::target::Target;
 use super::writer::ScaleWriter;
-use crate::cluster::{Object, Priority, RateLimit, Scale, WorkloadKind};
+use crate::cluster::{CallClass, Object, Priority, Scale, WorkloadKind};
 
 const PERIOD: Duration = Duration::from_secs(3);
 
 /// An event may simply be on its way, so a finding counts only if two audits in a row make it.
 #[derive(Default)]
-struct LastFinding(Option<String>);
+struct Debounce(Option<String>);
 
-impl LastFinding {
+impl Debounce {
     fn is_repeated(&mut self, finding: Option<String>) -> bool {
         let repeated = finding.is_some() && finding == self.0;
         self.0 = if repeated { None } else { finding };
@@ -28,13 +28,14 @@ impl LastFinding {
 
 pub async fn run(observer: Rc<Observer>, writer: Rc<ScaleWriter>) {
     let target = observer.target();
-    let (mut stuck_watch, mut stale_marks) = (LastFinding::default(), LastFinding::default());
+    let (mut stuck_watch, mut leftovers) = (Debounce::default(), Debounce::default());
     loop {
         tokio::time::sleep(PERIOD).await;
-        target.throttle(RateLimit::Audits).await;
-        let leftovers = if writer.may_clear_marks() { marks::leftovers(&observer) } else { None };
-        if stale_marks.is_repeated(leftovers) {
-            marks::clear(&observer).await;
+        target.throttle(CallClass::Resync).await;
+        let stale_marks =
+            if writer.may_clear_marks() { deletion_cost::stale_marks(&observer) } else { None };
+        if leftovers.is_repeated(stale_marks) {
+            deletion_cost::clear(&observer).await;
         }
         let scale = match observer.scale.read(Priority::Normal).await {
             Ok(scale) => Some(scale),
@@ -65,7 +66,7 @@ async fn check_pods(observer: &Observer, scale: &Scale) {
     let pods = observer.active_pods();
     let all_ready = pods.len() == scale.replicas as usize && pods.iter().all(|pod| pod.ready);
     if !all_ready && let Some(selector) = &scale.selector {
-        observer.target().throttle(RateLimit::Audits).await;
+        observer.target().throttle(CallClass::Resync).await;
         let _the_watch_reports_failures = observer.confirm_pods(selector).await;
     }
 }

@@ -51,7 +51,7 @@ async fn a_late_attempt_to_clear_a_mark_leaves_the_mark_of_a_successor() {
     gate.signal(crate::support::Signal::STOP);
 
     annotate(&tenant, "shop-0", json!({"wakegate.dev/marked-at": "later"}));
-    api.heal();
+    api.clear_faults();
     pause(500).await;
     assert_eq!(annotations(&tenant, "shop-0")[COST], LOWEST);
 }
@@ -80,7 +80,7 @@ async fn marks_that_change_before_the_write_are_put_right_first_even_if_no_watch
         annotate(&tenant, kept, json!({COST: LOWEST, EARLIER: ""}));
         api.change(|state| state.faults.remove("list pods"));
         pause(1000).await;
-        api.heal();
+        api.clear_faults();
         assert_eq!(marked(&tenant.wait_for_scale_down().await.pods), [victim]);
     }
 }

@@ -3,18 +3,18 @@
 use std::rc::Rc;
 
 use super::cache::{Health, Scope};
-use super::shared::Informer;
+use super::watches::Informer;
 use crate::app::AppId;
 use crate::cluster::{Object, latest};
 use crate::sync::OnChange;
 
 /// Its watches run for as long as the control thread does.
-pub struct Feed<T>(Rc<Informer<T>>);
+pub struct ChangeQueue<T>(Rc<Informer<T>>);
 
-impl<T: Object> Feed<T> {
+impl<T: Object> ChangeQueue<T> {
     /// Watches `namespaces`, or the whole cluster if there are none.
     pub fn new(informer: Rc<Informer<T>>, namespaces: &[String], handler: OnChange) -> Self {
-        informer.cache.feed_handler.get_or_init(|| handler);
+        informer.cache.queue_handler.get_or_init(|| handler);
         if namespaces.is_empty() {
             informer.ensure_watch(None);
         }
@@ -28,7 +28,7 @@ impl<T: Object> Feed<T> {
     pub fn take_changes(&self) -> Vec<(AppId, Option<Rc<T>>)> {
         let cache = &self.0.cache;
         let object = |id: &AppId| latest(&cache.objects(&id.namespace, &id.name));
-        cache.unread.take().into_iter().map(|id| (id.clone(), object(&id))).collect()
+        cache.queued.take().into_iter().map(|id| (id.clone(), object(&id))).collect()
     }
 
     /// The health of each watch, with its namespace unless it covers them all.

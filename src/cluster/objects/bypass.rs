@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::service::WholeSlice;
-use super::{Meta, Object, SERVICE_LABEL, WholeMeta};
+use super::service::RawSlice;
+use super::{Meta, Object, RawMeta, SERVICE_LABEL};
 use crate::app::DIRECT;
 use crate::cluster::selector::label_key;
 
@@ -14,22 +14,22 @@ use crate::cluster::selector::label_key;
 pub const NO_SELECTOR: &str = "no selector";
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "WholeService")]
-pub struct DirectService {
+#[serde(from = "RawService")]
+pub struct ServiceSelector {
     meta: Meta,
     /// Its selector as keys of the pod index, or [`NO_SELECTOR`]. Empty if it is meant to be
     /// direct, or cannot lead to an App's pods.
     keys: Vec<String>,
 }
 
-impl DirectService {
+impl ServiceSelector {
     pub fn selects(&self, labels: &[Arc<str>]) -> bool {
         let is_among = |wanted: &String| labels.iter().any(|label| **label == **wanted);
         !self.keys.is_empty() && self.keys.iter().all(is_among)
     }
 }
 
-impl Object for DirectService {
+impl Object for ServiceSelector {
     // Any one label will do, since the pods have them all.
     const ONE_KEY: bool = true;
 
@@ -43,14 +43,14 @@ impl Object for DirectService {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "WholeSlice")]
-pub struct DirectSlice {
+#[serde(from = "RawSlice")]
+pub struct SliceAddresses {
     meta: Meta,
     pub service: String,
     addresses: Vec<String>,
 }
 
-impl Object for DirectSlice {
+impl Object for SliceAddresses {
     fn meta(&self) -> &Meta {
         &self.meta
     }
@@ -61,8 +61,8 @@ impl Object for DirectSlice {
 }
 
 #[derive(Deserialize)]
-struct WholeService {
-    metadata: WholeMeta,
+struct RawService {
+    metadata: RawMeta,
     #[serde(default)]
     spec: Spec,
 }
@@ -74,13 +74,13 @@ struct Spec {
     selector: BTreeMap<String, String>,
 }
 
-impl From<WholeService> for DirectService {
-    fn from(WholeService { metadata, spec }: WholeService) -> Self {
-        let WholeMeta { mut meta, annotations, .. } = metadata;
-        let is_meant = annotations.get(DIRECT).is_some_and(|value| value == "true");
+impl From<RawService> for ServiceSelector {
+    fn from(RawService { metadata, spec }: RawService) -> Self {
+        let RawMeta { mut meta, annotations, .. } = metadata;
+        let is_annotated = annotations.get(DIRECT).is_some_and(|value| value == "true");
         let leads_to_wakegate = meta.app().is_some();
         let leads_to_api_server = (&*meta.namespace, &*meta.name) == ("default", "kubernetes");
-        let keys = if is_meant || spec.r#type == "ExternalName" {
+        let keys = if is_annotated || spec.r#type == "ExternalName" {
             Vec::new()
         } else if !spec.selector.is_empty() {
             spec.selector.iter().map(|(key, value)| label_key(key, value)).collect()
@@ -94,9 +94,9 @@ impl From<WholeService> for DirectService {
     }
 }
 
-impl From<WholeSlice> for DirectSlice {
-    fn from(WholeSlice { metadata, endpoints, .. }: WholeSlice) -> Self {
-        let WholeMeta { mut meta, mut labels, .. } = metadata;
+impl From<RawSlice> for SliceAddresses {
+    fn from(RawSlice { metadata, endpoints, .. }: RawSlice) -> Self {
+        let RawMeta { mut meta, mut labels, .. } = metadata;
         // wakegate's own slices all name its replicas, and would crowd those few keys.
         let endpoints = endpoints.filter(|_| meta.app().is_none()).into_iter().flatten();
         meta.owner_references = Box::default();
