@@ -1,4 +1,4 @@
-//! Fixed addresses, never scaled.
+//! A backend of fixed addresses, which are probed but never scaled.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ const LOOKUP_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Fixed {
     endpoints: Vec<Rc<ProbedPod>>,
-    /// The probing, which ends when this is dropped.
+    /// These tasks run the probes, and end when this is dropped.
     _tasks: JoinSet<()>,
 }
 
@@ -28,7 +28,7 @@ impl Fixed {
         let start_probing = |endpoint: &String| {
             let id = PodId(endpoint.as_str().into());
             let pod = Rc::new(ProbedPod::new(id, endpoint, on_change.clone()));
-            // Validation has seen to the port.
+            // Validation has ensured that the endpoint has a port.
             let number = endpoint.rsplit(':').next().and_then(|port| port.parse().ok());
             let mut probe = Probe::of(revision, Port { number: number.unwrap_or(0), protocol });
             if let Check::Http(get) = &mut probe.check {
@@ -68,7 +68,7 @@ impl Fixed {
     }
 }
 
-/// A `host:port`, and what it last resolved to.
+/// Resolves a `host:port`, and remembers the last result.
 struct CachedLookup {
     endpoint: String,
     last: Option<(Instant, Result<Vec<IpAddr>, String>)>,

@@ -1,5 +1,5 @@
-//! What kinds the API server has. All watches share the responses, so kinds that do not exist cost
-//! next to no calls, however many of them Apps name.
+//! Finds out which kinds the API server has. All watches share the responses, so kinds that do not
+//! exist cost very few calls, however many of them Apps name.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -44,7 +44,8 @@ impl<T> Cached<T> {
 #[derive(Default)]
 pub struct Discovery {
     groups: Cached<APIGroupList>,
-    /// Only for API versions that the server has had.
+    /// This has entries only for API versions that the server has listed, so Apps cannot make it
+    /// grow.
     resources: RefCell<HashMap<String, Rc<Cached<APIResourceList>>>>,
 }
 

@@ -1,4 +1,4 @@
-//! From an `apiVersion` and a `kind` to the paths of their objects.
+//! Maps an `apiVersion` and a `kind` to the paths of their objects.
 
 use kube::Resource;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};

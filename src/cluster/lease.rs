@@ -13,10 +13,10 @@ use super::{Api, ApiError, Priority, Write, requests, resource};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
-    /// `None` while there is no such object.
+    /// This is `None` while the Lease does not exist.
     pub version: Option<String>,
     pub holder: Option<String>,
-    /// Its `leaseTransitions`.
+    /// Kubernetes calls this `leaseTransitions`.
     pub epoch: u64,
 }
 
@@ -33,7 +33,7 @@ impl From<v1::Lease> for Lease {
 
 /// Reads and writes one Lease.
 pub struct Leases {
-    /// A client of its own, so that a renewal never queues behind other calls.
+    /// The Lease has a client of its own, so that a renewal never queues behind other calls.
     api: Api,
     leases: Request,
     name: String,

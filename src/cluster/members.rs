@@ -1,6 +1,5 @@
-//! wakegate's own pods.
-//!
-//! They are listed, not watched: a leader must know that its list is newer than its Lease.
+//! Lists wakegate's own pods. A watch would not do, because a leader must know that its list is
+//! newer than its Lease.
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Following one Secret.
+//! Follows one Secret.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use super::{Health, Secret, Subscription};
 pub struct SecretWatch(pub(super) Result<Subscription<Secret>, String>);
 
 impl SecretWatch {
-    /// The Secret's `tls.crt`, `tls.key` and `ca.crt`, or why it cannot be had. `None` until the
-    /// first list has ended. During an outage this is the last version seen.
+    /// Returns the Secret's `tls.crt`, `tls.key` and `ca.crt`, or why they cannot be read. Returns
+    /// `None` until the first list has ended, and the last version seen during an outage.
     pub fn get(&self) -> Option<Result<BTreeMap<String, Vec<u8>>, String>> {
         let subscription = match &self.0 {
             Ok(subscription) => subscription,

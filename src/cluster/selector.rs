@@ -7,7 +7,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, SelectorExt};
 
-/// Never empty, for an empty selector matches every pod.
+/// A selector always has a term, because an empty one would match every pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selector(Arc<[Expression]>);
 

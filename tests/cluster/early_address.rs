@@ -31,7 +31,7 @@ async fn an_annotation_counts_only_with_the_flag_and_only_until_the_status_disag
     let decoy = elsewhere.wait_for_pods(1).await.remove(0);
     let wrong = format!("{}/32", elsewhere.pods().await[0]["status"]["podIP"].as_str().unwrap());
 
-    // It gets no network until its volume exists.
+    // The pod gets no network until its volume exists.
     let shop = Workload::deployment(&[]).annotate_pods("cni.projectcalico.org/podIP", &wrong);
     let shop = shop.pod("volumes", json!([{"name": "late", "configMap": {"name": "late"}}]));
     let shop = shop.container("volumeMounts", json!([{"name": "late", "mountPath": "/late"}]));

@@ -67,7 +67,7 @@ async fn a_trickle_keeps_the_activation_scale_and_an_eviction_loses_no_request()
     .await;
     let history = ns.history(&shop).await;
     let gate = ns.start(ns.app()).await;
-    // Longer than the window, so that the average is the trickle's own.
+    // The load lasts longer than the window, so that the average includes nothing from before it.
     for _ in 0..5 {
         gate.get("shop", "/").await.ok();
         pause(2000).await;
@@ -92,7 +92,7 @@ async fn the_initial_scale_falls_to_zero_in_one_step_every_time() {
     let shop = Workload::deployment(&[]).knative(&settings);
     let ns = Namespace::with(&shop).await;
     let history = ns.history(&shop).await;
-    // Beyond the window, which is when the load reads as nothing.
+    // The wait is longer than the window, after which the average load is zero.
     let gate = ns.start(ns.app().set("scaling.scaleToZeroAfter", "8s")).await;
     assert_eq!(history.up_to(0).await, [0, 2, 0]);
 
@@ -111,7 +111,7 @@ async fn a_burst_spreads_and_the_long_requests_after_it_keep_their_pods() {
     assert_eq!(OpenRequest::finish(OpenRequest::in_flight(&gate, 7).await).await.len(), 7);
 
     let history = ns.history(&shop).await;
-    // The lull that drags the average below five.
+    // This pause brings the average below five.
     pause(2000).await;
     let long = OpenRequest::in_flight(&gate, 5).await;
     history.up_to(5).await;

@@ -1,4 +1,4 @@
-//! Others who write the scale.
+//! wakegate reports other writers of the scale.
 
 use std::time::{Duration, Instant};
 

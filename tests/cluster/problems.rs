@@ -1,4 +1,4 @@
-//! Trouble is reported with its cause and its remedy, and ends when it is mended.
+//! A problem is reported with its cause and its remedy, and the report ends when it is fixed.
 
 use serde_json::json;
 
@@ -72,7 +72,7 @@ async fn missing_rights_and_then_the_least_rights_in_one_namespace() {
     ns.wait_for_scale(&shop, 0).await;
 }
 
-/// Gives the reason, once a request for `workload` has been turned away.
+/// Waits until a request for `workload` has been rejected, and returns the reason.
 async fn failed_start(ns: &Namespace, workload: &Workload) -> (Wakegate, String) {
     let gate = ns.start(ns.app()).await;
     let reply = gate.get("shop", "/").await;

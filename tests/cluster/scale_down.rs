@@ -52,7 +52,7 @@ async fn scale_downs_under_load_break_no_request() {
 async fn a_marked_pod_that_survives_gets_its_own_cost_back() {
     let shop = abrupt().annotate_pods(COST, "7");
     let ns = Namespace::with(&shop).await;
-    // With no right to write the scale, the marks are set and nobody is deleted.
+    // Without the permission to write the scale, wakegate marks the pods and none is deleted.
     ns.grant(json!([
         {"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]},
@@ -143,7 +143,7 @@ async fn an_unanswered_write_cannot_land_once_its_pod_is_back_at_work() {
     }
     assert_eq!(OpenRequest::finish(open).await, pods);
 
-    // Nothing of that is left on the workload once the scale has changed.
+    // The fence leaves no field manager on the workload once the scale has changed.
     ns.set_scale(&shop, 2).await;
     let shop = ns.try_get(&ns.path_of(&shop.0)).await.unwrap();
     let mut entries = shop["metadata"]["managedFields"].as_array().unwrap().iter();
@@ -161,7 +161,7 @@ async fn a_scale_down_that_was_decided_before_a_freeze_is_not_carried_out_after_
     let mut gate = setup.start().await;
     let is_marked = |pod: &serde_json::Value| pod["metadata"]["annotations"][COST].is_string();
     until("a mark", async || ns.pods().await.iter().any(is_marked)).await;
-    // It is now in the pause between the marks and the write.
+    // The scale-down is now in the pause between marking the pods and writing the scale.
     pause(200).await;
     gate.signal(Signal::STOP);
     gate.rewrite(at_least(&ns, 2));
@@ -169,7 +169,7 @@ async fn a_scale_down_that_was_decided_before_a_freeze_is_not_carried_out_after_
     api_proxy.take_calls();
     gate.signal(Signal::CONT);
 
-    // A new decision begins with its marks.
+    // A new scale-down would begin by marking the pods again.
     gate.wait_for("shop", |shop| shop.desired == 2).await;
     pause(500).await;
     let calls = api_proxy.take_calls();

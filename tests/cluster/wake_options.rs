@@ -34,7 +34,7 @@ async fn leader_and_follower(release: &Release) -> (Replica, Replica) {
 async fn a_page_hit_on_a_follower_wakes_an_app_and_its_database_and_monitors_keep_neither_up() {
     let ns = Namespace::for_apps().await;
     let (shop, db) = (deployment("shop", &[]), deployment("db", &["--start-delay", "2s"]));
-    // Like a database, it is only known to listen.
+    // As with a database, the only sign that it is up is an open port.
     let db = db.container("readinessProbe", Value::Null);
     let monitor = json!({
         "hosts": ["shop.test"],

@@ -8,9 +8,9 @@ use crate::support::{Pod, pause, until};
 
 pub struct Case {
     pub name: &'static str,
-    /// What a namespace is like before.
+    /// Sets up a namespace in which a scale-down is safe.
     pub safe: fn(&Tenant),
-    /// What makes a lower scale unsafe there.
+    /// Makes a scale-down unsafe in that namespace.
     pub make_unsafe: fn(&Tenant),
     fix: fn(&Tenant),
     /// The state and a part of the message that the App then has.
@@ -193,7 +193,7 @@ async fn each_blocker_keeps_the_scale_and_is_explained_until_it_is_fixed() {
         (case.safe)(tenant);
         (case.make_unsafe)(tenant);
     }
-    // An App that was never accepted has no last good version, so this one is spoilt later.
+    // An App that was never accepted has no last good version, so this one is made invalid later.
     let (invalid, late) = tenants.iter().find(|(case, _)| case.name == "invalid").unwrap();
     edit(late, json!({"scaling": {"minScale": 1}}));
     let _gate = api.wakegate().start().await;

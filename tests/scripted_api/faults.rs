@@ -13,7 +13,7 @@ use super::server::{ApiServer, Fault};
 use super::tenant::Tenant;
 use crate::support::{pause, until};
 
-/// All that the Kubernetes backend and the operator ask of the server in these runs.
+/// These are all the calls that the Kubernetes backend and the operator make in these runs.
 const CALLS: &[&str] = &[
     "get /apis",
     "get /apis/example.com/v1",
@@ -46,9 +46,10 @@ const CALLS: &[&str] = &[
     "list horizontalpodautoscalers",
     "watch horizontalpodautoscalers",
 ];
-/// Several times the idle time, so that a scale-down that the fault lets through has happened.
+/// This is several times the idle time, so that any scale-down that the fault lets through has
+/// happened.
 const FAULT_LASTS: Duration = Duration::from_secs(3);
-/// Longer than any deadline of a call, so that what wakegate does on a timeout is tried too.
+/// This is longer than the deadline of any call, so that timeouts are tested too.
 const SILENCE_LASTS: Duration = Duration::from_secs(17);
 const RUNS_AT_ONCE: usize = 10;
 
@@ -134,7 +135,7 @@ async fn while_the_cluster_changes(call: &str, fault: Fault) {
 async fn every_call_meets(fault: Fault) {
     let runs = async |call: &&str| {
         from_the_start(call, fault).await;
-        // Only these bring news of a change, or check for it.
+        // Only watches and lists can tell wakegate of a change.
         if call.starts_with("watch") || call.starts_with("list") {
             while_the_cluster_changes(call, fault).await;
         }

@@ -20,7 +20,8 @@ pub const HERDS: &str = "example.com/v1";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Status(u16),
-    /// No answer until the fault ends. A watch that is open stays open, and shows nothing.
+    /// The call gets no response until the fault ends. A watch that is open stays open, and shows
+    /// nothing.
     Silence,
 }
 
@@ -36,7 +37,7 @@ pub struct ScaleDown {
 #[derive(Default)]
 pub struct State {
     pub store: Store,
-    /// Each as its verb and resource: "watch pods", "patch deployments/scale".
+    /// Each call is recorded as its verb and resource, such as "patch deployments/scale".
     pub calls: Vec<String>,
     pub faults: HashMap<String, Fault>,
     pub scale_downs: Vec<ScaleDown>,
@@ -91,14 +92,14 @@ impl ApiServer {
 /// What a request is about.
 struct Target {
     verb: &'static str,
-    /// With an empty namespace or name where the path has none.
+    /// The namespace or the name is empty if the path has none.
     key: Key,
     subresource: Option<String>,
     query: HashMap<String, String>,
 }
 
 impl Target {
-    /// `None` for a path of discovery.
+    /// Returns `None` for a discovery request.
     fn of(request: &Request<Incoming>) -> Option<Self> {
         let segments: Vec<_> = request.uri().path().split('/').skip(1).collect();
         let rest = segments.get(if segments[0] == "api" { 2 } else { 3 }..)?;

@@ -63,7 +63,8 @@ impl Store {
         Some(object)
     }
 
-    /// Fails with the status of the answer. A patch that names a version needs that version.
+    /// The error is the response's status code. A patch that names a version applies only to that
+    /// version.
     pub fn patch(&mut self, key: &Key, patch: &Value) -> Result<Value, u16> {
         let mut object = self.objects.get(key).ok_or(404_u16)?.clone();
         let before = object.clone();

@@ -98,7 +98,7 @@ impl<'a> Tenant<'a> {
         self.app("StatefulSet", &[]);
     }
 
-    /// The same, behind a custom kind.
+    /// A custom workload that owns a StatefulSet with one pod, and its App.
     pub fn herd(&self, when_scaled: &str) {
         let herd = self.workload("Herd", &[]);
         let set = self.workload("StatefulSet", &[owned_by(&herd), claim_policy(when_scaled)]);
@@ -122,7 +122,8 @@ impl<'a> Tenant<'a> {
         self.scale_downs().remove(0)
     }
 
-    /// Waits until the message that `kubectl get wgapp` shows has `text`, and gives the state.
+    /// Waits until the message that `kubectl get wgapp` shows has `text`, and returns the App's
+    /// state.
     pub async fn wait_for_message(&self, text: &str) -> String {
         let condition = || self.get("App", self.name)["status"]["conditions"][0].clone();
         let has_text = async || condition()["message"].as_str().is_some_and(|m| m.contains(text));

@@ -17,14 +17,16 @@ pub struct BypassCheck {
     /// The labels of each pod, by its name. Controllers add labels that the template lacks, and a
     /// Service may select by those.
     pod_labels: BTreeMap<Arc<str>, Vec<Arc<str>>>,
-    /// One for each label of the template and the pods. All Apps share one watch.
+    /// There is one subscription for each label of the template and the pods. All Apps share one
+    /// watch.
     services: Box<[Subscription<ServiceSelector>]>,
-    /// One for each pod's address, while the namespace has a Service with no selector.
+    /// There is one subscription for each pod's address, while the namespace has a Service with no
+    /// selector.
     slices: Box<[Subscription<SliceAddresses>]>,
 }
 
 impl BypassCheck {
-    /// `scale` is `None` at zero. Otherwise, not being able to tell is a blocker too.
+    /// `scale` is `None` at zero. Above zero, a watch that is not live is a blocker too.
     pub fn check(
         &mut self,
         target: &Target,
@@ -87,7 +89,7 @@ impl BypassCheck {
         }
     }
 
-    /// Whether the first list of the Services has neither come nor been refused.
+    /// Whether the first list of the Services is still under way.
     pub fn is_pending(&self) -> bool {
         self.services.first().is_some_and(|services| services.health() == Health::Starting)
     }
@@ -98,8 +100,8 @@ impl BypassCheck {
     }
 }
 
-/// Leaves one subscription for each of `keys`. The new ones are made before the old ones end, so
-/// that their watch goes on.
+/// Replaces `subscriptions` by one for each of `keys`. The new ones are made before the old ones
+/// are dropped, so that the watch keeps running.
 fn resubscribe<T: Object>(
     subscriptions: &mut Box<[Subscription<T>]>,
     keys: BTreeSet<&str>,

@@ -1,8 +1,8 @@
-//! Steers Kubernetes towards drained pods, by giving them the lowest deletion cost.
+//! Makes Kubernetes remove the drained pods (the victims), by marking them with the lowest deletion
+//! cost.
 //!
-//! All that is known of a mark is on its pod, so any leader can clear it. Each patch is conditional
-//! on the version of the pod that was seen, so a replica that has been frozen cannot undo the work
-//! of its successor.
+//! A mark is stored only on its pod, so any leader can clear it. Each patch is conditional on the
+//! pod's version, so a replica that was frozen cannot undo the work of the next leader.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -88,7 +88,7 @@ async fn set_mark(observer: &Observer, pod: &Pod, marked: bool) -> Result<(), Sc
     }
 }
 
-/// The versions of the marked pods, if there are any and the last scale-down is over.
+/// Returns the versions of the marked pods, if there are any and the last scale-down is over.
 pub fn stale_marks(observer: &Observer) -> Option<String> {
     let (state, pods) = (observer.workload_state(), observer.active_pods());
     // A controller that has yet to remove its surplus pods still needs the marks.
@@ -99,7 +99,7 @@ pub fn stale_marks(observer: &Observer) -> Option<String> {
     marked.map(|pod| pod.meta.resource_version.to_string()).reduce(|all, next| all + " " + &next)
 }
 
-/// Gives every marked pod its own cost back. After a failure, the next audit tries again.
+/// Restores the earlier cost of every marked pod. After a failure, the next resync tries again.
 pub async fn clear(observer: &Observer) {
     for pod in observer.active_pods().iter().filter(|pod| is_marked(pod)) {
         if let Err(error) = set_mark(observer, pod, false).await {

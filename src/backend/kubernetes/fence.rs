@@ -1,9 +1,9 @@
-//! Makes sure that a lower scale which was sent, and not answered, cannot land later.
+//! Makes sure that a scale-down which was sent, and got no response, cannot take effect later.
 //!
-//! Every write of the scale is conditional on the workload's version, so a new version voids it.
-//! wakegate may change nothing but the scale, and writing the same one makes no new version. An
-//! apply under a new field manager does, by adding that manager; the next change of the scale
-//! removes it again.
+//! Every write of the scale is conditional on the workload's resourceVersion, so a new version makes
+//! it fail. wakegate may change nothing but the scale, and writing the same scale makes no new
+//! version. An apply under a new field manager does, by adding that manager. The next change of the
+//! scale removes the manager again.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,8 +17,8 @@ use crate::cluster::{CallClass, MANAGER, Priority, Scale};
 use crate::sync::{Task, spawn_scoped};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// Twice the time after which an API server gives up on a request. Requests may be waiting for the
-/// pods in question, so an outage must not keep them closed for good.
+/// This is twice the time after which an API server gives up on a request. The drained pods get no
+/// requests meanwhile, so an outage must not keep the fence up for good.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Fence {
@@ -29,7 +29,7 @@ pub struct Fence {
 }
 
 impl Fence {
-    /// `None` at zero, where no write can lower the scale.
+    /// Returns `None` at zero, where no write can lower the scale.
     pub fn start(client: &Rc<ScaleClient>) -> Option<Self> {
         let scale = client.get().filter(|scale| scale.replicas > 0)?;
         let (version, client) = (scale.meta.resource_version.clone(), client.clone());

@@ -1,13 +1,13 @@
-//! The pods of a Kubernetes workload.
+//! The backend for a Kubernetes workload.
 //!
 //! Each file uses only those before it in this list:
 //!
-//! 1. `target`: which workload this is, and how to ask for a refresh.
-//! 2. `scale` and `fence`: the scale subresource. `pod` and `owners`: its pods. `bypass` and
-//!    `volume_claims`: what blocks a scale-down.
-//! 3. `observer`: computes the `WorkloadState` from all of those.
-//! 4. `deletion_cost` and `writer`: change the scale.
-//! 5. `resync`: checks that the watches have missed nothing.
+//! 1. `target` says which workload this is.
+//! 2. `scale` and `fence` use its scale subresource. `pod` and `owners` track its pods. `bypass` and
+//!    `volume_claims` find what blocks a scale-down.
+//! 3. `observer` computes the `WorkloadState` from all of those.
+//! 4. `deletion_cost` and `writer` change the scale.
+//! 5. `resync` checks that the watches have missed nothing.
 //!
 //! A revision at zero has no task of its own.
 

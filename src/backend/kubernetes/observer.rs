@@ -33,19 +33,20 @@ pub struct Observer {
     state: RefCell<Arc<WorkloadState>>,
 }
 
-/// What is carried from one refresh to the next.
+/// The state that one refresh leaves for the next.
 #[derive(Default)]
 struct Observations {
     selector: Option<Selector>,
     owners: OwnerLookups,
-    /// By UID.
+    /// The key is the pod's UID.
     pods: BTreeMap<Arc<str>, WatchedPod>,
     bypasses: BypassCheck,
     volume_claims: VolumeClaimCheck,
-    /// The scale has been seen at zero, so no pod is from before wakegate had the workload.
+    /// The scale has been zero at some time, so every pod was started while wakegate had the
+    /// workload.
     has_slept: bool,
     fence: Option<Box<Fence>>,
-    /// Why a StatefulSet cannot create pods, which only its Events tell.
+    /// A StatefulSet reports only in its Events why it cannot create pods.
     create_error: Option<Box<str>>,
 }
 
@@ -100,7 +101,8 @@ impl Observer {
         self.pod_watch.borrow().confirm_matching(selector)
     }
 
-    /// One for each watch that a scale-down relies on, but the workload's own.
+    /// Confirms each watch that a scale-down relies on. The workload's own watch needs no
+    /// confirmation, because the write is conditional on its version.
     pub fn confirmations(&self) -> Vec<Confirmation> {
         let (target, observed) = (self.target(), self.observed.borrow());
         (observed.bypasses.confirmations())
@@ -110,7 +112,7 @@ impl Observer {
             .collect()
     }
 
-    /// StartFailures to void any write that is on its way. The state is `unsettled` until that is done.
+    /// Makes any write fail that is still in flight. The state is `unsettled` until that is done.
     pub fn fence_writes(&self) {
         self.observed.borrow_mut().fence = Fence::start(&self.scale).map(Box::new);
         (self.target().refresh)();
@@ -253,8 +255,8 @@ impl Observer {
         observed.active().find_map(|pod| pod.port.as_ref().err()).map(ToString::to_string)
     }
 
-    /// `running` is `None` at zero. There is nothing to lower then, and only a bypass is reported,
-    /// because its callers fail.
+    /// `running` is `None` at zero. There is nothing to lower then, so only a Service that bypasses
+    /// wakegate is reported, because its callers fail.
     fn blockers(
         &self,
         observed: &mut Observations,
@@ -286,8 +288,8 @@ impl Observer {
     }
 }
 
-/// The blocker for pods that were Ready before wakegate had the workload, and that it cannot reach.
-/// A pod that wakegate has started and that never listens is only a failed start.
+/// Returns a blocker if wakegate cannot reach pods that were Ready before it had the workload. A
+/// pod that wakegate has started and that never listens is only a failed start.
 fn unreachable(observed: &Observations) -> Option<Blocker> {
     if observed.has_slept || observed.pods.values().any(WatchedPod::is_admitted) {
         return None;
@@ -296,8 +298,8 @@ fn unreachable(observed: &Observations) -> Option<Blocker> {
     Some(if pod.is_overdue() { Blocker::Unreachable } else { Blocker::Stale })
 }
 
-/// Why starts fail. While nothing serves, a rollout that may yet bring a pod is no failure: it is
-/// most likely the fix, and worth holding requests for.
+/// Says why pods fail to start. While no pod serves, a rollout that may yet bring one does not
+/// count as a failure: it is probably the fix, so requests should wait for it.
 fn start_failure<'a>(observed: &'a Observations, workload: &Workload) -> Option<String> {
     let owner = |pod: &'a WatchedPod| pod.object.meta.controller().map(|owner| &owner.uid);
     let failing: Vec<_> = observed.active().filter_map(|pod| Some((pod, pod.failure()?))).collect();

@@ -15,10 +15,11 @@ use crate::cluster::{
 use crate::sync::{Task, spawn_scoped};
 
 const RIGHTS: &str = "get Deployments, ReplicaSets and StatefulSets";
-/// A pod's ReplicaSet, its Deployment, and the object that owns that.
+/// The longest chain of owners is a pod's ReplicaSet, its Deployment, and the object that owns
+/// that.
 const LONGEST_CHAIN: usize = 3;
 
-/// The controllers of pods whose owner has to be read from the API server, by their UID.
+/// The lookups of those pod controllers that have to be read from the API server, by their UID.
 #[derive(Default)]
 pub struct OwnerLookups(BTreeMap<Arc<str>, Lookup>);
 
@@ -27,12 +28,12 @@ struct Lookup {
     _task: Task,
 }
 
-/// `None` until the lookup has ended for the first time.
+/// This is `None` until the lookup has ended for the first time.
 type Outcome = Rc<RefCell<Option<Ownership>>>;
 
 struct Ownership {
     own: bool,
-    /// Set where `own` is a guess, since the controller cannot be read.
+    /// This is set if the controller cannot be read, so that `own` is only a guess.
     blocker: Option<Blocker>,
 }
 
@@ -41,7 +42,8 @@ impl OwnerLookups {
         self.0.values().any(|lookup| lookup.outcome.borrow().is_none())
     }
 
-    /// With a pod of another workload in the count, a lower scale could remove a busy one.
+    /// An unknown owner blocks a scale-down, because counting another workload's pod could make
+    /// Kubernetes remove a busy one.
     pub fn blocker(&self) -> Option<Blocker> {
         self.0.values().find_map(|lookup| lookup.outcome.borrow().as_ref()?.blocker.clone())
     }
@@ -114,7 +116,8 @@ async fn look_up(target: Rc<Target>, workload: Arc<str>, owner: Owner, outcome: 
     }
 }
 
-/// Follows controllers upwards. `None` if they end at a built-in workload that nothing owns.
+/// Follows the chain of controllers, and says whether it reaches `workload`. Returns `None` if it
+/// ends at a built-in workload that has no owner.
 async fn leads_to(
     target: &Target,
     workload: &str,

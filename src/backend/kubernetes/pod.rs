@@ -1,4 +1,4 @@
-//! One pod: whether it gets requests, and the probing that decides it.
+//! Decides whether one pod gets requests, from its status and from wakegate's own probes.
 
 use std::cell::Cell;
 use std::net::IpAddr;
@@ -24,24 +24,24 @@ pub struct WatchedPod {
     pub port: Result<Port, PortError>,
     ip: Option<IpAddr>,
     readiness: Rc<Readiness>,
-    /// Kubernetes has called it Ready since its containers last started, and so decides from now on.
+    /// The pod has been Ready since its containers last started. From then on, it gets no requests
+    /// while Kubernetes calls it unready.
     was_ready: bool,
     /// When a container was last seen to begin running.
     running_since: Instant,
     probing: Option<(Probing, Task)>,
     starts: StartFailures,
-    /// Refreshes the workload when a stuck container comes to count as a failure.
+    /// This timer causes a refresh when a container has been stuck long enough to count as failed.
     failure_timer: Option<(Instant, Task)>,
 }
 
-/// wakegate's own verdict on a pod, which is shared with the task that probes it.
+/// wakegate's own view of a pod's readiness, which is shared with the task that probes the pod.
 #[derive(Default)]
 struct Readiness {
-    /// It gets requests.
+    /// The pod gets requests.
     admitted: Cell<bool>,
-    /// How many times it has been admitted.
     admissions: Cell<u32>,
-    /// It has refused a connection since it was last admitted.
+    /// The pod has refused a connection since it was last admitted.
     refused: Cell<bool>,
 }
 
@@ -77,7 +77,7 @@ impl WatchedPod {
         }
     }
 
-    /// Takes in the pod's present status, and starts or stops probing to suit it.
+    /// Records the pod's present status, and starts or stops probing to suit it.
     pub fn update(&mut self, target: &Rc<Target>, object: Rc<Pod>) {
         let now = Instant::now();
         let old = std::mem::replace(&mut self.object, object);
@@ -127,7 +127,7 @@ impl WatchedPod {
         }
     }
 
-    /// `None` while only Kubernetes can change the verdict.
+    /// Returns the probes to run, or `None` if the pod has to wait for Kubernetes to call it Ready.
     fn wanted(&self, revision: &Revision) -> Option<Probing> {
         let pod = &*self.object;
         let ip = self.ip.filter(|_| !pod.terminating && (pod.ready || !self.was_ready))?;
@@ -163,8 +163,8 @@ impl WatchedPod {
         self.object.ready && !self.is_admitted() && self.running_since.elapsed() > CLOSED_PORT_LIMIT
     }
 
-    /// What keeps the pod from getting requests. Where the workload has a start failure, that
-    /// already tells what is wrong with the containers.
+    /// Says what keeps the pod from getting requests. If the workload has a start failure, that
+    /// already says what is wrong with the containers.
     pub fn obstacle(&self, workload_has_failure: bool) -> Option<String> {
         if let Some(why) = &self.object.unschedulable {
             return Some(format!("unschedulable: {why}"));
@@ -213,7 +213,7 @@ impl WatchedPod {
     }
 }
 
-/// Runs until the pod's status makes it needless.
+/// Probes the pod until a change of its status cancels this task.
 async fn probe(target: Rc<Target>, readiness: Rc<Readiness>, probing: Probing) {
     let Probing { ip, plan, not_before } = probing;
     if !readiness.admitted.get() {

@@ -1,4 +1,4 @@
-//! Which of a pod's ports gets the requests.
+//! Chooses the port of a pod that gets the requests.
 
 use crate::app::{Port, PortRef, Revision};
 use crate::cluster::{Container, Pod, Role};
@@ -34,7 +34,8 @@ pub(super) fn choose(pod: &Pod, revision: &Revision) -> Result<Port, PortError> 
     Ok(Port { protocol: revision.protocol.unwrap_or(port.protocol), ..port })
 }
 
-/// The only port. Those of sidecars, which are often injected, count only if there is no other.
+/// Returns the pod's only port. Sidecars are often injected, so their ports count only if there is
+/// no other.
 fn only(pod: &Pod) -> Result<u16, PortError> {
     let of = |role| {
         let containers = pod.containers.iter().filter(move |container| container.role == role);
@@ -53,7 +54,7 @@ fn only(pod: &Pod) -> Result<u16, PortError> {
     }
 }
 
-/// The container behind `port`: the one that declares it, or else the only main one.
+/// Returns the container that declares `port`, or else the only main container.
 pub(super) fn server(pod: &Pod, port: u16) -> Option<&Container> {
     let mut main = pod.containers.iter().filter(|container| container.role == Role::Main);
     let only_main = main.next().filter(|_| main.next().is_none());

@@ -1,4 +1,4 @@
-//! What a pod must pass before it gets requests. No I/O.
+//! Works out which probes a pod must pass before it gets requests.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,17 +10,18 @@ use crate::app::{Port, Protocol, Revision};
 use crate::cluster::{Container, Pod, RunState};
 use crate::upstream::probe::{Check, HttpGet, Probe};
 
-/// Bounds the checks in one round, whatever a probe's `successThreshold`.
+/// One round repeats a probe at most this often, whatever its `successThreshold`.
 const MOST_REPEATS: i32 = 10;
 
-/// No app is expected to have this page: its 404 is proof enough.
+/// No app is expected to have this page, but a 404 also proves that the app listens.
 const MESH_PATH: &str = "/.well-known/wakegate-probe";
-/// A mesh answers for an app that does not speak HTTP as it does for one that is not listening.
+/// A mesh gives the same response for an app that does not speak HTTP as for one that does not
+/// listen, so wakegate stops waiting after this long.
 const MESH_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct ProbePlan {
-    /// Counted from when the containers were seen running.
+    /// Probing begins this long after the containers were seen running.
     pub delay: Duration,
     /// A probe that must reach the app behind the pod's mesh, and when to give up on that.
     pub mesh_probe: Option<(Probe, SystemTime)>,
@@ -45,7 +46,7 @@ pub(super) struct ProbePlanner<'a> {
 }
 
 impl ProbePlanner<'_> {
-    /// For a pod that Kubernetes calls Ready: the checks that the kubelet's probes do not cover.
+    /// Plans the checks of a Ready pod that the kubelet's probes do not cover.
     pub fn when_ready(&self) -> ProbePlan {
         let mut readiness = self.own_probes();
         if self.refused && self.revision.readiness.is_none() {
@@ -56,7 +57,8 @@ impl ProbePlanner<'_> {
         ProbePlan { readiness, mesh_probe: self.mesh_probe(), ..ProbePlan::default() }
     }
 
-    /// For a pod that Kubernetes does not call Ready yet. `None` if only Kubernetes can tell.
+    /// Plans the checks of a pod that is not Ready yet. Returns `None` if only the kubelet can run
+    /// them.
     pub fn while_starting(&self) -> Option<ProbePlan> {
         // If every container is ready and the pod is not, its node is lost, which no probe shows.
         if !self.pod.readiness_gates_pass
@@ -111,7 +113,7 @@ impl ProbePlanner<'_> {
             && probes.all(|probe| probe.tcp_socket.is_some())
     }
 
-    /// `None` also while the app's container does not run.
+    /// Returns `None` if the pod needs no such probe, or while the app's container is not running.
     fn mesh_probe(&self) -> Option<(Probe, SystemTime)> {
         if !self.is_hidden_by_mesh() {
             return None;
@@ -129,7 +131,8 @@ impl ProbePlanner<'_> {
         Some((Probe { check, ..Probe::of(self.revision, self.port) }, since + MESH_TIMEOUT))
     }
 
-    /// The revision's own probe, and a connect where nothing else shows that the port is open.
+    /// Returns the revision's own probe, or a TCP connect if nothing else shows that the port is
+    /// open.
     fn own_probes(&self) -> Vec<Probe> {
         let server = ports::server(self.pod, self.port.number);
         let unprobed = server.is_none_or(|server| server.readiness.is_none());
@@ -142,8 +145,8 @@ fn seconds(count: i32) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or(0))
 }
 
-/// The kubelet's probe, if it can be run from outside the pod. Its `host` is left out: anyone who
-/// can write a pod could otherwise aim wakegate at any address.
+/// Converts the kubelet's probe, if it can be run from outside the pod. Its `host` is ignored,
+/// because anyone who can write a pod could otherwise aim wakegate at any address.
 fn runnable(container: &Container, spec: &k8s::Probe) -> Option<Probe> {
     let number = |port: &IntOrString| match port {
         IntOrString::Int(number) => u16::try_from(*number).ok(),

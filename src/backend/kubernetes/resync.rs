@@ -1,4 +1,5 @@
-//! While a revision is awake, checks now and then that the watches have missed nothing.
+//! While a revision is awake, this task checks periodically that the watches have missed nothing,
+//! and clears the marks that a scale-down has left on pods.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::cluster::{CallClass, Object, Priority, Scale, WorkloadKind};
 
 const PERIOD: Duration = Duration::from_secs(3);
 
-/// An event may simply be on its way, so a finding counts only if two audits in a row make it.
+/// A watch event may simply be in flight, so a finding counts only if two resyncs in a row make it.
 #[derive(Default)]
 struct Debounce(Option<String>);
 
@@ -54,14 +55,14 @@ pub async fn run(observer: Rc<Observer>, writer: Rc<ScaleWriter>) {
     }
 }
 
-/// The version that the watch shows, if `scale` has a later one or the workload is gone.
+/// Returns the version that the watch shows, if `scale` has a later one or the workload is gone.
 fn outdated_version(target: &Target, scale: Option<&Scale>) -> Option<String> {
     let mut versions = target.watch.objects().into_iter();
     let behind = versions.find(|watched| scale.is_none_or(|s| watched.meta().precedes(&s.meta)));
     Some(behind?.meta().resource_version.to_string())
 }
 
-/// While a pod is missing or not Ready, has the pods listed again if the watch has missed an event.
+/// While a pod is missing or not Ready, this confirms the pod watch, which relists if it is behind.
 async fn check_pods(observer: &Observer, scale: &Scale) {
     let pods = observer.active_pods();
     let all_ready = pods.len() == scale.replicas as usize && pods.iter().all(|pod| pod.ready);
@@ -71,7 +72,7 @@ async fn check_pods(observer: &Observer, scale: &Scale) {
     }
 }
 
-/// Why a StatefulSet cannot create its pods. `None` also without the right to list Events.
+/// Says why a StatefulSet cannot create its pods, if wakegate is allowed to list Events.
 async fn read_create_error(target: &Target, scale: &Scale) -> Option<String> {
     if scale.running >= scale.replicas {
         return None;

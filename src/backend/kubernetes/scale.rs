@@ -13,7 +13,7 @@ use super::target::Target;
 use crate::cluster::{ApiError, Object, Priority, Scale, Workload, WorkloadKind};
 use crate::sync::{Task, spawn_scoped};
 
-/// How long someone else who changed the scale is named in the status.
+/// The status names another writer of the scale for this long.
 const WRITER_MEMORY: Duration = Duration::from_secs(600);
 
 pub struct ScaleClient {
@@ -26,11 +26,11 @@ struct KnownScale {
     newest: Option<Source>,
     /// The workload as the watch last showed it.
     watched: Option<Rc<Workload>>,
-    /// Reads the scale of a custom kind.
+    /// This task reads the scale of a custom kind.
     reader: Option<Task>,
     /// The workload has changed since the reader's request went out.
     outdated: bool,
-    /// Why the reader fails.
+    /// The reader's last error.
     problem: Option<Box<str>>,
     other_writers: Option<Box<(Vec<String>, Instant)>>,
 }
@@ -115,7 +115,7 @@ impl ScaleClient {
         }
     }
 
-    /// Takes in the workload as the watch shows it now. `None` forgets everything.
+    /// Records the workload as the watch shows it now. `None` forgets everything.
     pub fn observe(self: &Rc<Self>, workload: Option<&Rc<Workload>>) {
         let mut known = self.known.borrow_mut();
         let Some(workload) = workload else { return *known = KnownScale::default() };
@@ -139,8 +139,8 @@ impl ScaleClient {
         let request = target.watch.requests().get_subresource("scale", &target.spec.name);
         let scale: Scale = target.api().call(priority, request).await?;
         let source = Source::Response(Box::new(scale.clone()));
-        // A fresh response beats what was known before it was asked for, even with a lower
-        // version: versions fall when a cluster is restored from a backup.
+        // A response replaces whatever was known before the request was sent, even if its version
+        // is lower. Versions go down when a cluster is restored from a backup.
         if before == self.version() {
             self.known.borrow_mut().set(source);
         } else {

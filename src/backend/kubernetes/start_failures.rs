@@ -1,4 +1,4 @@
-//! Counts a pod's failed starts, and names the cause. No I/O.
+//! Counts a pod's failed starts, and names the cause.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use tokio::time::Instant;
 
 use crate::cluster::{Container, Pod, RunState};
 
-/// The kubelet tries again after 10 s, but keeps no count of failures that made no container.
+/// The kubelet retries after 10 s, but does not count failures to create a container. A container
+/// that is still stuck after this long has therefore failed twice.
 const SECOND_ATTEMPT: Duration = Duration::from_secs(12);
 
 pub(super) struct StartFailures {
-    /// For each container, how many of its exits were not failures of the present start.
+    /// For each container, this many exits happened before the present start, and do not count.
     ignored_exits: Vec<u32>,
     /// Since when a container could not be created.
     stuck_since: Option<Instant>,
@@ -26,7 +27,7 @@ impl StartFailures {
         Self { ignored_exits: pod.containers.iter().map(past).collect(), stuck_since }
     }
 
-    /// Takes in a new status, or a new verdict on whether the pod serves.
+    /// Records a new status, or a change in whether the pod gets requests.
     pub fn observe(&mut self, now: Instant, pod: &Pod, serving: bool) {
         if serving {
             // The containers started well, so the exit that ends them will not be a failed start either.
@@ -36,7 +37,7 @@ impl StartFailures {
         self.stuck_since = stuck(pod).map(|_| self.stuck_since.unwrap_or(now));
     }
 
-    /// When [`Self::failure`] may change with no new status.
+    /// Returns the time at which [`Self::failure`] may change without a new status.
     pub fn deadline(&self) -> Option<Instant> {
         self.stuck_since.map(|since| since + SECOND_ATTEMPT)
     }
@@ -48,12 +49,12 @@ impl StartFailures {
             .or_else(|| Some(format!("crash loop: {}", self.exit(pod, 2)?)))
     }
 
-    /// What keeps a container from starting, even if that is no failure yet.
+    /// Says what keeps a container from starting, even if that does not count as a failure yet.
     pub fn obstacle(&self, pod: &Pod) -> Option<String> {
         stuck(pod).or_else(|| self.exit(pod, 1))
     }
 
-    /// The last exit of a container that has failed at least `times`.
+    /// Describes the last exit of a container that has failed at least `times` times.
     fn exit(&self, pod: &Pod, times: u32) -> Option<String> {
         pod.containers.iter().zip(&self.ignored_exits).find_map(|(container, ignored_exits)| {
             let how = container.last_exit.as_ref()?;

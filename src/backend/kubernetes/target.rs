@@ -13,7 +13,7 @@ use crate::sync::OnChange;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Displayed as "Deployment shop".
+/// A target is displayed as, for example, "Deployment shop".
 pub struct Target {
     pub cluster: Rc<Cluster>,
     /// The name of its App.
@@ -22,8 +22,8 @@ pub struct Target {
     pub spec: Arc<app::Workload>,
     pub kind: WorkloadKind,
     pub watch: Subscription<Workload>,
-    /// Has the workload's state computed again. Watches and tasks call it when they have news. It
-    /// reads every part of the backend, so none may be borrowed at the time.
+    /// Watches and tasks call this after a change, to have the workload's state computed again. It
+    /// reads every part of the backend, so no part may be borrowed at the time.
     pub refresh: OnChange,
 }
 
@@ -57,8 +57,8 @@ impl fmt::Display for Target {
     }
 }
 
-/// The blocker for a scale-down that relies on a watch, unless that watch is live. `rights` is what
-/// the watch needs, as in "list and watch Services".
+/// Returns a blocker unless `watch` is live. `rights` names the permissions that the watch needs,
+/// as in "list and watch Services".
 pub fn watch_blocker<T: Object>(watch: &Subscription<T>, rights: &'static str) -> Option<Blocker> {
     match watch.health() {
         Health::Live => None,

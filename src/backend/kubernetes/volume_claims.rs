@@ -1,7 +1,7 @@
-//! Whether a lower scale could delete volume claims.
+//! Finds out whether a scale-down could delete PersistentVolumeClaims.
 //!
-//! A built-in workload says so itself. A custom kind may run its pods through StatefulSets, which
-//! are watched because they delete claims whether or not they have a pod at that moment.
+//! A built-in workload says so in its spec. A custom kind may run its pods through StatefulSets,
+//! which are watched because they delete claims whether or not they have a pod at that moment.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::cluster::{
 
 #[derive(Default)]
 pub struct VolumeClaimCheck {
-    /// Every StatefulSet in the namespace, while a custom kind is running.
+    /// This follows every StatefulSet in the namespace, but only while a custom kind is running.
     stateful_sets: Option<Box<Subscription<Workload>>>,
 }
 
@@ -67,7 +67,7 @@ fn may_belong(set: &Workload, scale: &Scale, pods: &[Rc<Pod>]) -> bool {
         || scale.selector.as_ref().is_some_and(|selector| selector.matches(&labels))
 }
 
-/// The blocker for a pod whose claims are not known to be kept. `sets` all keep theirs.
+/// Returns a blocker unless the pod's claims are known to be kept. All of `sets` keep theirs.
 fn pod_blocker(pod: &Pod, sets: &[Rc<Workload>]) -> Option<Blocker> {
     let is_in_a_set = sets.iter().any(|set| set.meta().controls(&pod.meta));
     match pod.meta.controller().map(Owner::workload_kind) {

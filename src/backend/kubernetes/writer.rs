@@ -18,12 +18,13 @@ use crate::cluster::{ApiError, CallClass, MANAGER, Priority, Scale};
 use crate::revision::{Authority, ScaleError};
 use crate::sync::{Task, spawn_scoped};
 
-/// Nothing tells when the controller's cache has the marks, so it gets this long after ours has.
+/// There is no way to tell when the workload's controller has seen the deletion costs, so it gets
+/// this long after wakegate has seen them.
 const CONTROLLER_DELAY: Duration = Duration::from_secs(1);
 /// No further attempt begins after this long.
 const DEADLINE: Duration = Duration::from_secs(6);
-/// A process that was frozen must not act on what it decided before: another replica may lead by
-/// now, and have put the victims back to work.
+/// An authority expires after this long. A process that was frozen must not act on its old
+/// decision, because another replica may lead by now and send requests to the drained pods.
 const AUTHORITY_LIFETIME: Duration = Duration::from_secs(8);
 /// Every status update changes the version too, so a few conflicts in a row mean nothing.
 const ATTEMPTS: usize = 5;
@@ -31,7 +32,7 @@ const ATTEMPTS: usize = 5;
 pub struct ScaleWriter {
     observer: Rc<Observer>,
     authority: Cell<Authority>,
-    /// Signals each new plan. Every lower scale that is being written holds a receiver.
+    /// This signals each reconcile. Every scale-down that is under way holds a receiver.
     reconciles: RefCell<Option<watch::Sender<()>>>,
     throttled: RefCell<Option<Box<ThrottledWrite>>>,
 }
@@ -117,7 +118,8 @@ impl ScaleWriter {
             try_join_all(observer.confirmations()).await.map_err(|error| {
                 ScaleError::Refused(format!("cannot confirm that a lower scale is safe: {error}"))
             })?;
-            // What the watches have just shown must also have gone into a plan.
+            // Wait for one more reconcile, so that the decision includes what the watches have just
+            // shown.
             reconciles.mark_unchanged();
             (observer.on_change)();
             reconciles.changed().await.map_err(|_| ScaleError::Conflict)
@@ -128,7 +130,8 @@ impl ScaleWriter {
             prepared = prepared => prepared?,
         }
 
-        // A pod that has lost its readiness since would go first, whatever it is doing.
+        // Kubernetes removes an unready pod first, so no pod that should stay may have become
+        // unready.
         let was_confirmed =
             |id: &PodId| before.members().find(|pod| pod.id == *id).map(|pod| pod.confirmed);
         let takes_the_victims = || {
@@ -152,7 +155,7 @@ impl ScaleWriter {
         self.write_if(change, still_safe).await
     }
 
-    /// Ends when a plan no longer allows `scale`, or when plans have stopped coming.
+    /// Ends when a reconcile no longer allows `scale`, or when reconciles have stopped.
     async fn cancelled(&self, mut reconciles: watch::Receiver<()>, scale: u32) {
         loop {
             let since = Instant::now();
@@ -182,7 +185,7 @@ impl ScaleWriter {
         let describe = |error: &ApiError| format!("cannot scale {}: {error}", scale.target);
         let refused = |error: ApiError| {
             let refusal = ScaleError::Refused(describe(&error));
-            // A server that is merely busy must not get a wake throttled.
+            // A server that is only busy must not cause a wake to be rate limited.
             if change.to >= change.from && error.is_refusal() {
                 self.throttle(true, &refusal);
             }

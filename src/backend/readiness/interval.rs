@@ -8,15 +8,16 @@ use tokio::time::Instant;
 const SHORTEST: Duration = Duration::from_millis(5);
 const LONGEST: Duration = Duration::from_secs(2);
 
-/// Probes a second, over all pods. Beyond it every pause is stretched alike.
+/// All pods together get at most this many probes a second. Beyond that, every pause grows by the
+/// same factor.
 const MAX_TOTAL_RATE: f64 = 4000.0;
 
 thread_local! {
-    /// The probes a second that all paces together would like.
+    /// This is how many probes a second all pods would get without that limit.
     static TOTAL_RATE: Cell<f64> = const { Cell::new(0.0) };
 }
 
-/// Pauses for 1% of the time waited, so that probing adds at most that to a start.
+/// Each pause is 1% of the time waited so far, so probing lengthens a start by at most 1%.
 pub struct ProbeInterval {
     since: Instant,
     rate: f64,

@@ -1,4 +1,4 @@
-//! Finding out whether an app listens, behind a mesh whose proxy accepts every connection.
+//! Finds out whether an app listens, behind a mesh whose proxy accepts every connection.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use tokio::time::timeout;
 use super::interval::ProbeInterval;
 use crate::upstream::probe::{Probe, ProbeError};
 
-/// A proxy that relays bytes has hung up by then, if the app has refused it.
+/// A TCP proxy closes the connection within this time if the app has refused it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Ends once `probe`, an HTTP one, meets anything but a proxy that has nobody behind it.
+/// Repeats an HTTP `probe` until a response comes from the app, and not from the mesh's proxy.
 pub async fn until_reached(ip: IpAddr, probe: &Probe) {
     let mut interval = ProbeInterval::new();
     while !reaches(ip, probe).await {
@@ -25,7 +25,8 @@ async fn reaches(ip: IpAddr, probe: &Probe) -> bool {
     match probe.check(ip).await {
         Err(ProbeError::Status(status)) => !matches!(status.as_u16(), 502..=504),
         Err(ProbeError::Connect(..) | ProbeError::Tls(_)) => false,
-        // That was the proxy or the network, or an app that does not speak HTTP, such as a database.
+        // The cause may be the proxy, the network, or an app that does not speak HTTP, such as a
+        // database.
         Err(ProbeError::Broken(_) | ProbeError::TimedOut(_)) => stays_open(ip, probe.port).await,
         _ => true,
     }
@@ -46,7 +47,8 @@ mod tests {
     use super::*;
     use crate::upstream::probe::{Check, HttpGet};
 
-    /// Against a server that answers whatever it is sent with `answer`, or hangs up at once.
+    /// Probes a server that responds to anything with `answer`, or that closes the connection at
+    /// once.
     async fn is_reached(answer: Option<&'static str>) -> bool {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();

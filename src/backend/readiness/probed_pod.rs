@@ -48,7 +48,7 @@ impl ProbedPod {
         self.probe_error.borrow().clone()
     }
 
-    /// A terminating pod stays so.
+    /// A pod that is terminating never changes its state again.
     pub fn set_state(&self, state: PodState) {
         let mut pod = self.pod.borrow_mut();
         if pod.state != state && pod.state != PodState::Terminating {
@@ -59,7 +59,7 @@ impl ProbedPod {
         }
     }
 
-    /// Takes the pod out until its probe passes again.
+    /// Makes the pod unready until its probe passes again.
     pub fn recheck(&self) {
         if self.state() == PodState::Ready {
             self.set_state(PodState::Unready);
@@ -86,7 +86,7 @@ impl ProbedPod {
             if let Ok(ip) = passing {
                 on_ready();
                 self.admit(Address::new(SocketAddr::new(ip, probe.port), protocol));
-                // A closed port shows itself to the next request, so only a path is asked again.
+                // The next request will notice a closed port, so a TCP probe is not repeated.
                 tokio::select! {
                     () = self.refused.notified() => {}
                     error = until_failing(ip, slice::from_ref(probe)), if probe.check != Check::Tcp => {
@@ -117,7 +117,7 @@ async fn first_passing(ips: Vec<IpAddr>, probe: &Probe) -> Result<IpAddr, String
             Err(error) => errors.push(error),
         }
     }
-    // An address where something listens has more to say than one where nothing does.
+    // The error from an address that accepts connections says more than a failed connect.
     let most_useful = errors.iter().min_by_key(|error| matches!(error, ProbeError::Connect(..)));
     Err(most_useful.map_or_else(|| "it has no address".into(), ProbeError::to_string))
 }

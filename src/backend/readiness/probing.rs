@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::interval::ProbeInterval;
 use crate::upstream::probe::{Probe, ProbeError};
 
-/// How often a ready pod is asked whether it still is.
+/// A ready pod is probed this often.
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// A busy pod may miss a probe, so silence counts only this many times in a row.
+/// A busy pod may miss a probe, so it is unready only after this many in a row get no response.
 const FAILURE_THRESHOLD: u32 = 3;
 
 /// Ends once every probe passes.

@@ -21,7 +21,8 @@ use super::fair::{FairSemaphore, RateLimiter};
 use super::{ApiError, Write};
 use crate::cluster::{MANAGER, Meta};
 
-/// For a call about one object, and for opening a watch. It includes the time spent in a queue.
+/// This is the deadline for a call about one object, and for opening a watch. It includes the time
+/// spent in a queue.
 pub const DEADLINE: Duration = Duration::from_secs(5);
 const PAGE_SIZE: u32 = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
@@ -44,28 +45,29 @@ pub enum Priority {
     Normal,
 }
 
-/// The kinds of call that repeat by themselves. Each has a rate of its own, so that one never waits
-/// for another.
+/// The classes of call that wakegate repeats by itself. Each has its own rate limit, so that one
+/// class never waits for another.
 #[derive(Clone, Copy)]
 pub enum CallClass {
-    /// The periodic reads about revisions that are awake.
+    /// These are the periodic reads about revisions that are awake.
     Resync,
-    /// Reading again which kinds the server has.
+    /// These read again which kinds the server has.
     Discovery,
-    /// Retries of a higher scale that was refused.
+    /// These repeat a scale-up that was refused.
     ScaleUpRetry,
-    /// Retries of any other call that was refused.
+    /// These repeat any other call that was refused.
     Retry,
 }
 
 pub struct Api {
-    /// Read once: a later `kubectl config use-context` must not move wakegate to another cluster.
+    /// The kubeconfig is read only once, so that a later `kubectl config use-context` does not move
+    /// wakegate to another cluster.
     config: OnceCell<Config>,
     client: Mutex<Option<Client>>,
     /// This is indexed by [`Priority`].
     concurrency: [FairSemaphore; 2],
     metadata_lists: FairSemaphore,
-    /// One for each [`CallClass`], in order.
+    /// This is indexed by [`CallClass`].
     rates: [RateLimiter; 4],
 }
 
@@ -89,13 +91,14 @@ impl Default for Api {
 
 impl Api {
     /// Waits until `limit` allows `tenant` another call. A tenant is a namespace, and perhaps an
-    /// App in it. This is no layer, because the wait must not count towards the call's deadline.
+    /// App in it. This is not a tower layer, because the wait must not count towards the call's
+    /// deadline.
     pub async fn throttle(&self, limit: CallClass, tenant: &[&str]) {
         self.rates[limit as usize].wait(tenant).await;
     }
 
-    /// The current metadata of the objects that `params` selects. When thousands of Apps go to
-    /// sleep at once, these lists queue behind each other, with no deadline.
+    /// Lists the metadata of the objects that `params` selects. When thousands of Apps go to sleep
+    /// at once, these lists queue behind each other, with no deadline.
     pub async fn list_metadata(
         &self,
         objects: &Request,

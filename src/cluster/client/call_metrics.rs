@@ -62,7 +62,7 @@ fn verb<B>(request: &Request<B>) -> &'static str {
     }
 }
 
-/// Empty for a path that is in no namespace.
+/// Returns an empty string for a path that is in no namespace.
 pub fn namespace_in(path: &str) -> &str {
     match resource_segments(path)[..] {
         ["namespaces", namespace, ..] => namespace,

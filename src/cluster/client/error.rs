@@ -7,7 +7,7 @@ pub enum ApiError {
          with kubectl, or run wakegate in the cluster"
     )]
     Config(String),
-    /// The request may have arrived all the same.
+    /// The server may have received the request all the same.
     #[error(
         "cannot reach the cluster at {url}: {cause}; check that it is up, and that the \
          kubeconfig's current context is the right one"
@@ -43,7 +43,7 @@ impl ApiError {
         matches!(self, Self::Unreachable { .. } | Self::Status { code: 500.., .. })
     }
 
-    /// Whether the server turned the request down, and will again until a person does something.
+    /// Whether the server rejected the request, and will keep doing so until a person acts.
     pub fn is_refusal(&self) -> bool {
         match self {
             Self::Forbidden(_) => true,

@@ -42,7 +42,7 @@ pub struct RateLimiter {
     queue: FairSemaphore,
     interval: Duration,
     burst: u32,
-    /// When the calls allowed so far would have been through, had there been no burst.
+    /// The calls allowed so far would have ended at this time, had they come at the steady rate.
     booked_until: Cell<Instant>,
 }
 

@@ -31,11 +31,12 @@ pub enum Health {
 pub struct Cache<T> {
     pub resource: RefCell<ApiResource>,
     pub indexes: RefCell<HashMap<String, NamespaceIndex<T>>>,
-    /// Of each watch that runs.
+    /// This has an entry for each watch that runs.
     pub health: RefCell<HashMap<Scope, Health>>,
-    /// Set if a feed reads this cache. It is called for every change, in any namespace.
+    /// This is set if a change queue reads the cache. It is called for every change, in any
+    /// namespace.
     pub queue_handler: OnceCell<OnChange>,
-    /// The names of the objects that have changed since the feed was last read.
+    /// These objects have changed since the change queue was last read.
     pub queued: RefCell<BTreeSet<AppId>>,
 }
 
@@ -83,7 +84,7 @@ impl<T: Object> Cache<T> {
         }
     }
 
-    /// Swaps in a whole list, which is how deletions that no event reported are found. The
+    /// Replaces all objects in `scope`, which also removes those whose deletion was missed. The
     /// handlers are called later, by [`Self::set_health`].
     pub fn replace(&self, scope: &Scope, objects: Vec<T>) {
         let clear = |index: &mut NamespaceIndex<T>| {

@@ -1,4 +1,4 @@
-//! A reader of every object of a kind, which is told which of them have changed.
+//! Reports which objects of a kind have changed, in all watched namespaces.
 
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use crate::app::AppId;
 use crate::cluster::{Object, latest};
 use crate::sync::OnChange;
 
-/// Its watches run for as long as the control thread does.
+/// The queue's watches run for as long as the control thread does.
 pub struct ChangeQueue<T>(Rc<Informer<T>>);
 
 impl<T: Object> ChangeQueue<T> {
@@ -24,7 +24,8 @@ impl<T: Object> ChangeQueue<T> {
         Self(informer)
     }
 
-    /// The names that have changed since the last call, each with the object that has it now.
+    /// Returns the names that have changed since the last call, each with the object that has it
+    /// now.
     pub fn take_changes(&self) -> Vec<(AppId, Option<Rc<T>>)> {
         let cache = &self.0.cache;
         let object = |id: &AppId| latest(&cache.objects(&id.namespace, &id.name));

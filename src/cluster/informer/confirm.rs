@@ -1,4 +1,4 @@
-//! Proves that a cache is current. A watch whose connection has died in silence looks healthy for
+//! Proves that a cache is current. A watch whose connection has silently died looks healthy for
 //! half a minute, and a scale-down must not rely on it.
 
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ use crate::cluster::{ApiError, Object};
 const CATCH_UP: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
 
-/// Ends once the watch has shown all that the API server had when this was first polled.
+/// A confirmation ends once the cache shows all that the API server had when it was first polled.
 pub type Confirmation = LocalBoxFuture<'static, Result<(), ApiError>>;
 
 /// Lists the objects that `params` selects, and waits for the cache to agree. `known` are those of
@@ -61,7 +61,7 @@ pub async fn confirm<T: Object>(
 }
 
 /// Confirms the objects that have `key`, which are those that `params` selects. If the kind has a
-/// feed, this also waits until its reader has taken the object of that name.
+/// change queue, this also waits until the object of that name has been taken from it.
 pub fn confirm_key<T: Object>(
     informer: &Rc<Informer<T>>,
     namespace: &str,
@@ -79,7 +79,7 @@ pub fn confirm_key<T: Object>(
     })
 }
 
-/// Confirms every object in a namespace. All who ask during one list share the next.
+/// Confirms every object in a namespace. Callers that arrive during one list share the next one.
 pub async fn confirm_namespace<T: Object>(
     informer: &Informer<T>,
     namespace: &str,

@@ -1,4 +1,4 @@
-//! The cached objects of one namespace, and the handlers that want to hear of them.
+//! The cached objects of one namespace, and the handlers to call when they change.
 
 use std::collections::btree_map::Range;
 use std::collections::{BTreeMap, HashMap};
@@ -11,14 +11,15 @@ use crate::sync::OnChange;
 pub const EVERYTHING: &str = "";
 /// A key that no object has.
 pub const NOTHING: &str = " ";
-/// A key with this many handlers is taken to be as crowded as any, which bounds the time to count them.
+/// At most this many handlers of a key are counted, which bounds the time to compare keys.
 const MOST_COUNTED: usize = 64;
 
 /// A key, and a number that tells its handlers apart.
 pub type HandlerId = (Rc<str>, u64);
 
 pub struct NamespaceIndex<T> {
-    /// In order of UID. Most keys have one object, for which a map would be ten times as large.
+    /// Each key's objects are sorted by UID. Most keys have one object, for which a map would be
+    /// ten times as large.
     pub objects: HashMap<Box<str>, Vec<Rc<T>>>,
     pub handlers: BTreeMap<HandlerId, OnChange>,
 }

@@ -1,6 +1,6 @@
 //! A shared cache of one kind's objects, kept current by watches, like client-go's informer.
 //!
-//! A `watcher` fills the `cache`. An `Informer` runs watchers for as long as a `Subscription` or a
+//! A `Watcher` fills the `Cache`. An `Informer` runs watchers for as long as a `Subscription` or a
 //! `ChangeQueue` reads that cache.
 
 mod cache;

@@ -56,12 +56,12 @@ impl<T: Object> Subscription<T> {
         self.informer.cache.requests(Some(&self.namespace))
     }
 
-    /// Has the objects listed again, because the watch seems to have missed an event.
     pub fn relist(&self) {
         self.informer.relist(&self.namespace);
     }
 
-    /// Moves to the least crowded of `keys`, or to the whole namespace if there are none.
+    /// Subscribes to whichever of `keys` has the fewest objects and handlers, or to the whole
+    /// namespace if there are no keys.
     pub fn follow(&mut self, keys: impl Iterator<Item = String>) {
         self.informer.cache.with_index(&self.namespace, |index| {
             let Some(handler) = index.handlers.remove(&self.id) else { return };
@@ -70,7 +70,6 @@ impl<T: Object> Subscription<T> {
         });
     }
 
-    /// Confirms every object in the namespace.
     pub fn confirm_namespace(&self) -> Confirmation {
         let (informer, namespace) = (self.informer.clone(), self.namespace.clone());
         Box::pin(async move { confirm_namespace(&informer, &namespace).await })

@@ -20,10 +20,11 @@ use crate::deadlines::Deadline;
 
 /// The server ends each watch after this long, so one that outlives it is dead.
 const WATCH_SECONDS: u32 = 30;
-/// Its longest pause is how long the end of an outage, a new right or a new kind can go unnoticed.
+/// The end of an outage, a new permission or a new kind goes unnoticed for at most the longest
+/// pause.
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
-/// For a kind that wakegate can do without, and so may never be allowed to see.
+/// This is for a kind that wakegate can do without, and so may never be allowed to see.
 const OPTIONAL_BACKOFF: Backoff = Backoff { longest: Duration::from_secs(300), ..BACKOFF };
 /// Missed events cause at most one list in this time.
 const RELIST_INTERVAL: Duration = Duration::from_secs(30);
@@ -37,7 +38,7 @@ pub struct Watcher<'a, T> {
     scope: Scope,
     /// The resourceVersion to resume from. Without one, the watcher lists first.
     version: Option<String>,
-    /// Since when it has worked without a failure.
+    /// The watch has worked without a failure since this time.
     healthy_since: Option<Instant>,
     failures: u32,
 }
@@ -71,7 +72,7 @@ impl<'a, T: Object> Watcher<'a, T> {
             };
             tracing::debug!(kind = self.cache.kind(), namespace = self.scope, "watch: {error}");
             count_restart(restart_reason(&error));
-            // A feed is not told which namespaces are in use, so it needs the whole cluster.
+            // A change queue must see every namespace, so its watch cannot be narrowed.
             let can_narrow = self.scope.is_none() && !self.cache.has_change_queue();
             if can_narrow && matches!(error, ApiError::Forbidden(_)) {
                 return;
@@ -93,7 +94,7 @@ impl<'a, T: Object> Watcher<'a, T> {
         if healthy_for > Some(BACKOFF.longest) {
             self.failures = 0;
         }
-        // Watches break in the ordinary course, so only a failure to resume is reported.
+        // It is normal for a watch to break, so only a failure to resume is reported.
         let health = if healthy_for.is_some() && self.failures == 0 {
             Health::Behind
         } else {
@@ -172,8 +173,8 @@ impl<'a, T: Object> Watcher<'a, T> {
     }
 }
 
-/// A server that is unreachable or busy is spared a list. Any other failure may be tied to the
-/// version, as when that is ahead of a restored cluster's, and would then recur at every retry.
+/// A watch resumes without a list only if the server was unreachable or busy. Any other failure may
+/// be caused by the version, as when the cluster was restored from a backup, and would then recur.
 fn can_resume(error: &ApiError) -> bool {
     matches!(error, ApiError::Unreachable { .. } | ApiError::Status { code: 429 | 502 | 503, .. })
 }

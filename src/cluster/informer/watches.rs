@@ -21,7 +21,7 @@ type LastConfirmation = Mutex<Option<(Instant, Result<(), ApiError>)>>;
 pub struct Informer<T> {
     pub api: Rc<Api>,
     pub cache: Cache<T>,
-    /// By namespace, while a confirmation of it is under way.
+    /// A namespace has an entry while a confirmation of it is under way.
     pub(super) confirmations: WeakMap<String, LastConfirmation>,
     discovery: Rc<Discovery>,
     cluster_wide: Cell<bool>,
@@ -59,7 +59,7 @@ impl<T: Object> Informer<T> {
         self.cache.health.borrow().get(&self.scope(namespace)).cloned().unwrap_or(Health::Starting)
     }
 
-    /// Has the objects listed again, because the watch seems to have missed an event.
+    /// Requests a new list, because the watch seems to have missed an event.
     pub fn relist(&self, namespace: &str) {
         if let Some(watch) = self.watches.borrow().get(&self.scope(namespace)) {
             watch.relist.notify_one();

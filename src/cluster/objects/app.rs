@@ -1,4 +1,4 @@
-//! An App. Whatever is in one, it is read: what is wrong with it is its own fault to report.
+//! An App in the cluster. Reading one never fails, so that an invalid App cannot fail a whole list.
 
 use std::rc::Rc;
 
@@ -18,15 +18,15 @@ const MAX_SPEC_BYTES: usize = 512 << 10;
 pub struct AppObject {
     pub meta: Meta,
     pub generation: i64,
-    /// RFC 3339 in UTC, which sorts by age.
+    /// The creation time is in RFC 3339 and UTC, so the text sorts by age.
     pub created: Box<str>,
-    /// It has been deleted, and only waits for a finalizer.
+    /// The App has been deleted, and only waits for a finalizer.
     pub terminating: bool,
-    /// Its spec, or a sentence for each fault in that.
+    /// The App's spec, or a sentence for each error in it.
     pub wanted: Result<Rc<App>, Vec<String>>,
-    /// The spec that its status says was accepted last.
+    /// The last spec that was accepted, according to the status.
     pub recorded: Option<Rc<App>>,
-    /// Less `accepted`.
+    /// The status without its `accepted` field, which is in `recorded`.
     pub status: AppStatus,
 }
 
@@ -71,7 +71,8 @@ fn read(id: &AppId, spec: &Value) -> Result<App, Vec<String>> {
         .map_err(|problems| problems.iter().map(ToString::to_string).collect())
 }
 
-/// JSON is YAML too, and the reader of manifests names the field and the remedy.
+/// Reads the JSON again as a YAML manifest, because that reader's errors name the field and the
+/// remedy.
 fn locate(text: &str, error: &serde_json::Error) -> String {
     let read = yaml::documents(text).next().and_then(|node| node.ok()?.read::<AppSpec>().err());
     match read {
@@ -83,7 +84,7 @@ fn locate(text: &str, error: &serde_json::Error) -> String {
 }
 
 impl AppObject {
-    /// How other objects refer to it.
+    /// Returns the reference by which other objects name this App.
     pub fn reference(&self) -> Value {
         let Meta { name, uid, .. } = &self.meta;
         json!({"apiVersion": API_VERSION, "kind": KIND, "name": name, "uid": uid})
@@ -112,7 +113,8 @@ impl Object for AppObject {
 mod tests {
     use super::*;
 
-    /// As the first release left it after a bad edit. Add fixtures beside it; never change it.
+    /// The first release stored this App after an invalid edit. Add fixtures beside it, and never
+    /// change it.
     const STORED: &str = include_str!("../../../tests/fixtures/app-status-0.1.json");
 
     #[test]

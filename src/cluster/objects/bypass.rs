@@ -1,4 +1,4 @@
-//! Services and EndpointSlices, as ways to pods that do not pass wakegate.
+//! Services and EndpointSlices, reduced to what shows whether they bypass wakegate.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,15 +10,15 @@ use super::{Meta, Object, RawMeta, SERVICE_LABEL};
 use crate::app::DIRECT;
 use crate::cluster::selector::label_key;
 
-/// The key of the Services whose EndpointSlices somebody else writes. No label has a space.
+/// Services without a selector have this key. It cannot be a label, because it has a space.
 pub const NO_SELECTOR: &str = "no selector";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "RawService")]
 pub struct ServiceSelector {
     meta: Meta,
-    /// Its selector as keys of the pod index, or [`NO_SELECTOR`]. Empty if it is meant to be
-    /// direct, or cannot lead to an App's pods.
+    /// The selector as keys of the pod index, or [`NO_SELECTOR`]. This is empty if the Service is
+    /// annotated as direct, or cannot lead to an App's pods.
     keys: Vec<String>,
 }
 
@@ -30,7 +30,7 @@ impl ServiceSelector {
 }
 
 impl Object for ServiceSelector {
-    // Any one label will do, since the pods have them all.
+    // A pod that the Service selects has all of its labels, so any one of them finds the Service.
     const ONE_KEY: bool = true;
 
     fn meta(&self) -> &Meta {
@@ -97,7 +97,8 @@ impl From<RawService> for ServiceSelector {
 impl From<RawSlice> for SliceAddresses {
     fn from(RawSlice { metadata, endpoints, .. }: RawSlice) -> Self {
         let RawMeta { mut meta, mut labels, .. } = metadata;
-        // wakegate's own slices all name its replicas, and would crowd those few keys.
+        // wakegate's own slices all name its replicas, so indexing them would put thousands under
+        // one key.
         let endpoints = endpoints.filter(|_| meta.app().is_none()).into_iter().flatten();
         meta.owner_references = Box::default();
         Self {

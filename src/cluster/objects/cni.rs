@@ -1,15 +1,16 @@
-//! A pod's address as its network plugin announces it, before the kubelet does.
+//! Reads a pod's address from its network plugin's annotation, which appears before the status has
+//! one.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Deserialize;
 
-/// `10.0.0.5/32`, and empty once the address has been given back.
+/// The value looks like `10.0.0.5/32`, and is empty once the address has been released.
 const CALICO: &str = "cni.projectcalico.org/podIP";
-/// A list of attachments, of which one is the cluster's network.
+/// The value is a list of attachments, of which one is the cluster's network.
 const MULTUS: &str = "k8s.v1.cni.cncf.io/network-status";
-/// Attachments by name; the cluster's network is `default`.
+/// The value has the attachments by name, and the cluster's network is `default`.
 const OVN: &str = "k8s.ovn.org/pod-networks";
 
 #[derive(Default, Deserialize)]

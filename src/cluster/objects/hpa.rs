@@ -1,4 +1,4 @@
-//! A HorizontalPodAutoscaler, as a rival for the scale of the workload that it aims at.
+//! A HorizontalPodAutoscaler, which would compete with wakegate for its target's scale.
 
 use serde::Deserialize;
 

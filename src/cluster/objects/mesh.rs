@@ -1,14 +1,14 @@
-//! The signs of a service mesh in a pod.
+//! Recognizes a service mesh in a pod.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::EnvVar;
 
-/// The containers that take every connection to their pod.
+/// These containers intercept every connection to their pod.
 const PROXIES: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"];
-/// On a pod whose connections go through Istio's proxy on the node.
+/// A pod has this annotation if its connections go through Istio's proxy on the node.
 const AMBIENT: &str = "ambient.istio.io/redirection";
-/// In Istio's sidecar: the probes that it has replaced with HTTP ones, by the path of each.
+/// This variable of Istio's sidecar lists, by path, the probes that it has replaced with HTTP ones.
 const REPLACED_PROBES: &str = "ISTIO_KUBE_APP_PROBERS";
 
 pub(super) fn is_proxy(container: &str) -> bool {
@@ -19,7 +19,7 @@ pub(super) fn is_ambient(annotations: &BTreeMap<String, String>) -> bool {
     annotations.get(AMBIENT).is_some_and(|value| value == "enabled")
 }
 
-/// The paths of the HTTP probes that stand for TCP ones.
+/// Returns the paths of the HTTP probes that Istio has put in place of TCP ones.
 pub(super) fn rewritten_tcp_probes<'a>(mut env: impl Iterator<Item = &'a EnvVar>) -> Vec<String> {
     let text = env
         .find(|variable| variable.name == REPLACED_PROBES)

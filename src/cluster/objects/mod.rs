@@ -28,25 +28,25 @@ pub use secret::Secret;
 pub use service::{NamedPort, SERVICE_LABEL, Service, Slice, owner_key};
 pub use workload::{Scale, Workload};
 
-/// What a store can hold.
+/// An object that an informer can cache.
 pub trait Object: DeserializeOwned + Clone + 'static {
-    /// A field selector that spares the objects of no interest.
+    /// This field selector leaves out objects that wakegate never needs.
     const FIELDS: Option<&str> = None;
-    /// Nothing depends on seeing these objects.
+    /// wakegate works without the permission to watch these objects.
     const OPTIONAL: bool = false;
-    /// Their kind is named by an App, and must have a scale subresource.
+    /// An App names the kind of these objects, and it must have a scale subresource.
     const SCALED: bool = false;
-    /// Each is filed under only the least crowded of its keys.
+    /// Each object is indexed under only the least used of its keys.
     const ONE_KEY: bool = false;
 
     fn meta(&self) -> &Meta;
 
-    /// Why these objects cannot be watched, with the remedy.
+    /// Says why these objects cannot be watched, and what to do about it.
     fn explain(error: &ApiError) -> String {
         error.to_string()
     }
 
-    /// What it can be subscribed to by, within its namespace.
+    /// Returns the keys under which a subscription in the object's namespace finds it.
     fn keys(&self) -> Vec<String> {
         vec![self.meta().name.to_string()]
     }
@@ -121,7 +121,8 @@ impl Meta {
     }
 }
 
-/// The latest of the objects that have one name. There are several only if a deletion was missed.
+/// Returns the latest of the objects that share a name. There are several only if a deletion was
+/// missed.
 pub fn latest<T: Object>(objects: &[Rc<T>]) -> Option<Rc<T>> {
     objects.iter().reduce(|a, b| if a.meta().precedes(b.meta()) { b } else { a }).cloned()
 }

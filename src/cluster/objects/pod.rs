@@ -1,4 +1,4 @@
-//! A pod: its address, its probes and how its containers fare.
+//! A pod's address, its probes and the state of its containers.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -15,7 +15,8 @@ use super::{Meta, Object, RawMeta, mesh};
 use crate::cluster::selector::label_key;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
-/// On a pod that wakegate has marked for removal: the cost that it had before, or nothing.
+/// A pod that wakegate has marked for removal has this annotation. It holds the cost that the pod
+/// had before, and is empty if there was none.
 pub const EARLIER_COST: &str = "wakegate.dev/earlier-deletion-cost";
 
 #[derive(Clone, Debug, Deserialize)]
@@ -26,21 +27,20 @@ pub struct Pod {
     pub cost: Option<String>,
     pub earlier_cost: Option<String>,
     pub terminating: bool,
-    /// When the kubelet took it on.
+    /// The kubelet accepted the pod at this time.
     pub start_time: Option<SystemTime>,
     pub ip: Option<IpAddr>,
     /// The address in a network plugin's annotation, for as long as the status has none.
     pub cni_ip: Option<IpAddr>,
     pub host_network: bool,
-    /// It mounts a PersistentVolumeClaim that is meant to outlive it.
+    /// The pod mounts a PersistentVolumeClaim that is meant to outlive it.
     pub has_claims: bool,
-    /// A mesh's proxy accepts its connections, whether or not the app listens.
+    /// A mesh's proxy accepts the pod's connections, whether or not the app listens.
     pub in_mesh: bool,
     /// The paths of the HTTP probes that a mesh has put in place of TCP ones.
     pub rewritten_tcp_probes: Vec<String>,
-    /// Kubernetes' own verdict.
+    /// The pod's `Ready` condition is true.
     pub ready: bool,
-    /// Every readiness gate is open.
     pub readiness_gates_pass: bool,
     /// The scheduler's explanation, if it has no node for the pod.
     pub unschedulable: Option<String>,
@@ -51,11 +51,12 @@ pub struct Pod {
 pub struct Container {
     pub name: String,
     pub role: Role,
-    /// Its TCP ports, with their names if they have any.
+    /// The container's TCP ports, with their names if they have any.
     pub ports: Vec<(Option<String>, u16)>,
     pub startup: Option<Box<Probe>>,
     pub readiness: Option<Box<Probe>>,
-    /// It has a `postStart` hook that must be waited for. It counts as running once that has ended.
+    /// The container has a `postStart` hook that must be waited for. The kubelet reports it as
+    /// running only once the hook has ended.
     pub has_post_start_hook: bool,
     pub run: RunState,
     pub running_since: Option<SystemTime>,
@@ -64,7 +65,7 @@ pub struct Container {
     /// The kubelet has seen its readiness probe pass.
     pub ready: bool,
     pub restarts: u32,
-    /// How it last ended, unless it is an init container that did its job.
+    /// This says how the container last exited, unless it is an init container that succeeded.
     pub last_exit: Option<String>,
 }
 
@@ -84,7 +85,7 @@ pub enum RunState {
 }
 
 impl Object for Pod {
-    // A pod that finishes then leaves the watch as if it had been deleted.
+    // With this selector, a pod that finishes leaves the watch as if it had been deleted.
     const FIELDS: Option<&str> = Some("status.phase!=Succeeded,status.phase!=Failed");
 
     fn meta(&self) -> &Meta {
@@ -216,7 +217,8 @@ impl Container {
             let number = port.container_port.try_into().ok()?;
             port.protocol.is_none_or(|protocol| protocol == "TCP").then_some((port.name, number))
         });
-        // A hook that only sleeps is a delay, which a probe that asks the app makes needless.
+        // A hook that only sleeps need not be waited for if the readiness probe gets a response
+        // from the app.
         let asks = spec.readiness_probe.as_ref().is_some_and(|probe| probe.tcp_socket.is_none());
         let has_post_start_hook =
             spec.lifecycle.post_start.is_some_and(|hook| hook.sleep.is_none() || !asks);

@@ -1,4 +1,4 @@
-//! A Secret's certificates and key. Its other entries are none of wakegate's business.
+//! A Secret's certificates and key. Its other entries are dropped on arrival.
 
 use std::collections::BTreeMap;
 

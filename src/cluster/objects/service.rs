@@ -10,7 +10,8 @@ use super::{Meta, Object, RawMeta};
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
-/// The key of the objects that belong to the App with this UID. No name has a space.
+/// Returns the key of the objects that the App with this UID owns. It has a space, which no name
+/// can have.
 pub fn owner_key(uid: &str) -> String {
     format!("owner {uid}")
 }
@@ -31,7 +32,7 @@ pub struct Service {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSpec {
     pub selector: BTreeMap<String, String>,
-    /// Empty for an ExternalName, and the text "None" for a headless Service.
+    /// This is empty for an ExternalName, and the text "None" for a headless Service.
     #[serde(rename = "clusterIP")]
     pub cluster_ip: String,
     pub ports: Vec<NamedPort>,
@@ -64,7 +65,7 @@ pub struct Slice {
     meta: Meta,
     pub service: String,
     pub ports: Vec<NamedPort>,
-    /// Each address, and whether it is ready. Of a slice that no App owns, only the first.
+    /// Each address, and whether it is ready. Only the first is kept if no App owns the slice.
     pub endpoints: Vec<(String, bool)>,
 }
 

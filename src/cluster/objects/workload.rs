@@ -14,24 +14,25 @@ use crate::cluster::{MANAGER, Selector};
 /// Workloads that come from one chart have most of their labels alike.
 static LABELS: Interner<str> = Interner::empty();
 
-/// Read from plain JSON, so that no custom object, whatever its shape, can fail a whole list.
+/// A workload is read from plain JSON, so that no custom object, whatever its shape, can fail a
+/// whole list.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Value")]
 pub struct Workload {
-    /// Its scale, if it is of a built-in kind. A custom kind may keep these fields anywhere, so
-    /// only its metadata can be trusted here.
+    /// This is the scale of a built-in kind. A custom kind may keep these fields anywhere, so only
+    /// its metadata can be trusted here.
     pub scale: Scale,
     /// A hash of the pod template.
     pub template: u64,
     /// The pod template's labels, as keys of the pod index.
     pub pod_labels: Box<[Arc<str>]>,
-    /// The `autoscaling.knative.dev/*` annotations; its own beat its pod template's.
+    /// The `autoscaling.knative.dev/*` annotations. The workload's own override its pod template's.
     pub annotations: BTreeMap<String, String>,
-    /// The field managers that own the scale, except wakegate and the names under which it voids writes.
+    /// The field managers that own the scale, except those that wakegate writes and fences as.
     pub scale_managers: Box<[String]>,
     /// A Deployment has pods of an older template, and is replacing them.
     pub rolling: bool,
-    /// Its generation is later than the `observedGeneration` that its controller reports.
+    /// The generation is later than the `observedGeneration` that the controller reports.
     pub generation_unobserved: bool,
     /// The label `controller-revision-hash` of a StatefulSet's up-to-date pods.
     pub update_revision: Option<Box<str>>,
@@ -51,7 +52,7 @@ pub struct Scale {
     /// The workload's metadata.
     pub meta: Meta,
     pub replicas: u32,
-    /// The pods that its controller counts, terminating ones aside.
+    /// The number of pods that the controller reports, which leaves out terminating ones.
     pub running: u32,
     pub selector: Option<Selector>,
 }
@@ -64,7 +65,7 @@ impl Object for Workload {
     }
 }
 
-/// Kubernetes leaves a zero out.
+/// A missing count is zero, because Kubernetes omits zeros.
 fn count(value: &Value) -> u32 {
     value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
 }
@@ -123,7 +124,8 @@ impl From<Value> for Workload {
                 .filter(|name| !name.starts_with(MANAGER))
                 .map(Into::into)
                 .collect(),
-            // Paused before its first new pod, it still has only one ReplicaSet to take from.
+            // A Deployment that was paused before its first new pod still has only one ReplicaSet
+            // to shrink.
             rolling: updated < scale.running && (updated > 0 || spec["paused"] != true),
             generation_unobserved: (status["observedGeneration"].as_u64())
                 .is_some_and(|observed| Some(observed) < metadata["generation"].as_u64()),
@@ -137,8 +139,8 @@ impl From<Value> for Workload {
     }
 }
 
-/// Merges the annotations of each metadata in turn. A later one also beats an earlier one that is
-/// spelled the other way, as `minScale` is for `min-scale`.
+/// Merges the annotations of each metadata in turn. A later one also overrides an earlier one that
+/// is spelled the other way, as `minScale` is for `min-scale`.
 fn knative_annotations(layers: [&Value; 2]) -> BTreeMap<String, String> {
     let setting = |key: &str| key.replace('-', "").to_ascii_lowercase();
     let mut merged = BTreeMap::<String, String>::new();
@@ -154,7 +156,7 @@ fn knative_annotations(layers: [&Value; 2]) -> BTreeMap<String, String> {
     merged
 }
 
-/// FNV-1a, which unlike the standard hasher is the same in every build.
+/// This is FNV-1a, which unlike the standard hasher is the same in every build.
 fn fnv(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
@@ -181,7 +183,7 @@ mod tests {
         assert_eq!(workload.annotations, wanted.into());
     }
 
-    /// Statuses store it, so another value would start every App that has an initial scale.
+    /// Statuses store the hash, so a different one would start every App that has an initial scale.
     #[test]
     fn the_hash_of_a_template_is_the_same_in_every_release() {
         let template =

@@ -58,7 +58,8 @@ async fn a_sound_app_is_stored_as_it_was_written() {
     assert_eq!(submit(&ns, &app).await.unwrap()["spec"], app.0["spec"]);
 }
 
-/// Otherwise the spec and its record would never be equal, and a restart would see an edit.
+/// If the server changed a spec, it would never equal the one in the status, and a restart would
+/// see an edit.
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn the_record_of_a_spec_with_every_kind_of_field_is_accepted_as_itself() {

@@ -1,4 +1,4 @@
-//! Tenants, and what a restart must not change between them.
+//! What a restart, an invalid edit or a missing permission does to the Apps in the cluster.
 
 use serde_json::{Value, json};
 

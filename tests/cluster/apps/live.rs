@@ -6,14 +6,14 @@ use super::assert_ready;
 use crate::rig::{Clients, Namespace, Workload};
 use crate::support::{App, pause, until};
 
-/// Several times the idle time and the window of these Apps.
+/// This is several times the idle time and the window of these Apps.
 const LONG_ENOUGH: u64 = 5000;
 
 fn live() -> Workload {
     Workload::deployment(&["--on-sigterm", "exit"]).spec("replicas", 2)
 }
 
-/// Applies `app` under load, and gives its status once it has had time to do harm in `state`.
+/// Applies `app` under load, and returns its status once it has had time to do harm in `state`.
 async fn survives(ns: &Namespace, shop: &Workload, app: App, state: &str) -> Value {
     let pods = ns.wait_for_pods(2).await;
     let clients = Clients::at(ns.open_service("shop").await, "POST", 2, &[50]);
@@ -26,7 +26,7 @@ async fn survives(ns: &Namespace, shop: &Workload, app: App, state: &str) -> Val
     ns.wait_for_state("shop", state).await
 }
 
-/// So that only the fault under test keeps the scale.
+/// Annotates the Service as direct, so that only the fault under test keeps the scale.
 async fn announce(ns: &Namespace, service: &Value) {
     ns.patch(service, json!({"metadata": {"annotations": {"wakegate.dev/direct": "true"}}})).await;
 }

@@ -125,7 +125,7 @@ async fn a_service_with_a_selector_is_replaced_once_deleted_and_a_port_is_waited
     let ns = Namespace::for_apps().await;
     let service = ns.run_behind_a_service(&Workload::deployment(&[]).spec("replicas", 1)).await;
     let setup = ns.reachable_operator().await;
-    // Below the ports that the kernel gives out, which another test could get meanwhile.
+    // These are below the kernel's ephemeral ports, which another test could get meanwhile.
     let bind = |port| std::net::TcpListener::bind(("0.0.0.0", port)).ok();
     let taken = (7000..8000).find_map(bind).unwrap();
     let port = taken.local_addr().unwrap().port();

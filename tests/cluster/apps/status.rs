@@ -94,7 +94,7 @@ async fn the_initial_scale_is_for_a_new_template_and_not_for_a_restart() {
     ns.wait_for_scale(&shop, 1).await;
 }
 
-/// WAKEGATE_TEST_APPS sets how many.
+/// WAKEGATE_TEST_APPS sets the number of Apps.
 #[tokio::test]
 #[ignore = "needs a cluster"]
 async fn sleeping_apps_cost_one_write_each_and_none_at_rest_on_a_restart_or_after_an_outage() {

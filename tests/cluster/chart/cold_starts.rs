@@ -22,7 +22,7 @@ async fn a_cold_start_counts_once_whichever_replicas_hold_its_requests() {
         sum
     };
 
-    // The leader alone, the follower alone, and both in a race.
+    // The App is woken by the leader alone, by the follower alone, and by both at once.
     for (asked, count) in [(&replicas[..1], 1.0), (&replicas[1..], 2.0), (&replicas[..], 3.0)] {
         let calls = asked.iter().map(|replica| replica.get("shop.example.com", "/").spawn());
         for reply in calls.collect::<Vec<_>>() {

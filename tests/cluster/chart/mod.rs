@@ -8,7 +8,7 @@ mod walkthrough;
 use crate::rig::{Namespace, Release};
 
 impl Release {
-    /// A missing right can hide behind a retry or a fallback, but not from the log.
+    /// A retry or a fallback can hide a missing permission from a test, but the log still shows it.
     async fn assert_never_forbidden(&self) {
         let logs = self.logs().await;
         assert!(logs.contains("listening") && !logs.contains("forbidden"), "{logs}");

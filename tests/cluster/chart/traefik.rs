@@ -14,7 +14,7 @@ pub struct Traefik {
 }
 
 impl Traefik {
-    /// Follows the Ingresses of one namespace.
+    /// Starts a Traefik that follows the Ingresses of one namespace.
     pub fn start(namespace: &Namespace) -> Self {
         // No other test takes ports on this address, so they stay free until Traefik binds them.
         let free = [(); 2].map(|()| TcpListener::bind("127.0.0.80:0").unwrap());
@@ -29,7 +29,7 @@ impl Traefik {
         Self { address, api, _process: command.spawn().expect("traefik must be on the PATH") }
     }
 
-    /// Waits until it has a server to send to, without sending anything there.
+    /// Waits until Traefik has a server to send to, without sending anything there.
     pub async fn wait_for_a_server(&self) {
         until("Traefik to find a server", async || {
             let services = Call::get(self.api, "/api/http/services").spawn().result().await;

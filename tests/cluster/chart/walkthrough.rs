@@ -83,7 +83,8 @@ async fn the_plain_manifests_serve_once_they_have_a_secret() {
     let shop = Workload::deployment(&[]);
     let (ns, release) = tokio::join!(Namespace::with(&shop), Release::absent());
     let home = &release.home;
-    // Moved to the test's namespace, so that a real installation in the cluster is left alone.
+    // The manifests move to the test's namespace, so that a real installation in the cluster is
+    // left alone.
     let (_, manifests) =
         include_str!("../../../deploy/manifests/wakegate.yaml").split_once("---").unwrap();
     let manifests = manifests

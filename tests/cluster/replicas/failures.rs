@@ -30,7 +30,7 @@ async fn a_rolling_restart_loses_no_request_not_even_a_held_one() {
     })
     .await;
 
-    // Only the old replicas have these, and only a new one can give them shares.
+    // Only the old replicas hold these requests, and only a new leader can give them shares.
     assert!(held.iter().all(|request| !request.is_finished()));
     set_ready(pod.addresses()[0], true).await;
     let mut replies = Vec::new();
@@ -57,7 +57,7 @@ async fn killing_the_leader_loses_only_the_requests_inside_it() {
     other.wait_for("shop", |shop| shop.ready >= 2).await;
     let history = trio.apps.history(&shop).await;
 
-    // Frozen first, so that the others are seen to act with no leader at all.
+    // The leader is frozen first, to show that the others act with no leader at all.
     trio.signal(leader, "STOP").await;
     let lost = leader.get("shop.localhost", "/").spawn();
     member.get("cold.localhost", "/").await.ok();
@@ -95,7 +95,7 @@ async fn a_frozen_replica_stalls_no_other_and_its_load_still_counts() {
         replica.get("cold.localhost", "/").await.ok();
         replica.admin("/readyz").await.ok();
     }
-    // Several windows, and longer than its session lasts.
+    // The pause lasts several windows, and longer than the frozen replica's session.
     pause(4000).await;
     assert_eq!(leader.wait_for("shop", |_| true).await.desired, 3);
     assert_eq!(history.scales(), [3]);

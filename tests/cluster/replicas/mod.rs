@@ -11,7 +11,7 @@ use crate::support::{Reply, Revision, eventually};
 struct Trio {
     apps: Namespace,
     release: Release,
-    /// The leader at the start, and then the others.
+    /// The first replica is the one that led at the start.
     replicas: [Replica; 3],
 }
 

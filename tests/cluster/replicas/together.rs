@@ -75,7 +75,7 @@ async fn split_load_scales_like_the_same_load_through_one_and_drains_on_all() {
         }
         assert_eq!(trio.apps.scale(&shop).await, 3);
 
-        // One request, at a replica that does not lead, outlasts the load. Its pod is spared.
+        // One request, at a follower, outlasts the load. Its pod must not be removed.
         let last = other.occupy(1).await;
         OpenRequest::finish(open).await;
         trio.apps.wait_for_scale(&shop, 1).await;
@@ -85,7 +85,7 @@ async fn split_load_scales_like_the_same_load_through_one_and_drains_on_all() {
         member.wait_for("shop", |shop| shop.desired == 0 && shop.pods.is_empty()).await;
     }
     assert_eq!(history.scales().into_iter().max(), Some(3));
-    // The other replicas' wakes were not taken for a rival's.
+    // The leader did not mistake the other replicas' wakes for those of another writer.
     assert_eq!(leader.wait_for("shop", |_| true).await.warnings, [""; 0]);
 }
 
@@ -114,7 +114,7 @@ async fn the_limit_outlasts_a_renamed_app_and_a_fallback_starves_no_replica() {
     OpenRequest::finish(open).await;
     assert_within_a_limit_of_one(&[held.await.ok(), later.await.ok()]);
 
-    // The one slot has to move to each replica, whose requests are in a hurry to leave.
+    // The only slot has to move to each replica in turn.
     let fallback = json!({"spec": {"fallback": {"app": "spare", "after": "0s"}}});
     let busy = OpenRequest::of(leader.get("heir.localhost", "/"));
     leader.wait_for("heir", |heir| heir.in_flight == 1).await;

@@ -1,4 +1,4 @@
-//! Stands between wakegate and the real API server, to record calls and to cause faults.
+//! A proxy between wakegate and the real API server, which records calls and causes faults.
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -22,24 +22,24 @@ use crate::support::{Body, BoxError, Setup, full, kubeconfig_for, pause};
 #[derive(Default)]
 pub struct ApiProxy {
     calls: Mutex<Vec<String>>,
-    /// While set, watches stay open but the events that contain this text are lost.
+    /// While this is set, watches stay open but the events that contain this text are lost.
     deaf_to: Mutex<Option<String>>,
     lost: AtomicUsize,
     down: AtomicBool,
     stalled: AtomicBool,
-    /// While there is a list, merge patches of a scale go on it rather than to the server.
+    /// While this is `Some`, merge patches of a scale are stored here, and do not reach the server.
     withheld: Mutex<Option<Vec<Request<Vec<u8>>>>>,
     connections: Mutex<JoinSet<hyper::Result<()>>>,
 }
 
 impl ApiProxy {
-    /// Gives a relay, and a wakegate that will go through it.
+    /// Returns a proxy, and a wakegate that will go through it.
     pub async fn start(namespace: &Namespace, manifest: impl Display) -> (Arc<Self>, Setup) {
         let (api_proxy, kubeconfig) = Self::listen(namespace).await;
         (api_proxy, install(manifest, &kubeconfig))
     }
 
-    /// Gives a relay, and a kubeconfig that leads to it.
+    /// Returns a proxy, and a kubeconfig that leads to it.
     pub async fn listen(namespace: &Namespace) -> (Arc<Self>, Value) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let kubeconfig = kubeconfig_for(listener.local_addr().unwrap());
@@ -48,7 +48,7 @@ impl ApiProxy {
         (api_proxy, kubeconfig)
     }
 
-    /// The calls since it was last asked, each as `METHOD /path?query`.
+    /// Returns the calls made since the last time, each as `METHOD /path?query`.
     pub fn take_calls(&self) -> Vec<String> {
         std::mem::take(&mut self.calls.lock().unwrap())
     }
@@ -61,7 +61,7 @@ impl ApiProxy {
         self.lost.load(SeqCst)
     }
 
-    /// While down, it closes every connection.
+    /// While the proxy is down, it closes every connection.
     pub fn set_down(&self, down: bool) {
         self.down.store(down, SeqCst);
         if down {
@@ -69,7 +69,7 @@ impl ApiProxy {
         }
     }
 
-    /// While stalled, it passes no new call on.
+    /// While the proxy is stalled, it forwards no new call.
     pub fn set_stalled(&self, stalled: bool) {
         self.stalled.store(stalled, SeqCst);
     }

@@ -10,7 +10,7 @@ use super::namespace::kubeconfig;
 use super::{Namespace, Workload};
 use crate::support::{self, App, DEADLINE, Setup, eventually, until};
 
-/// `wakegate run --kubernetes` for these namespaces only, since other tests have Apps too.
+/// Runs `wakegate run --kubernetes` for these namespaces only, since other tests have Apps too.
 pub fn operator(namespaces: &[&Namespace], kubeconfig: &Value) -> Setup {
     let setup = Setup::new(&["run", "--kubernetes"]).file("kubeconfig", kubeconfig.to_string());
     let setup = setup.env("KUBECONFIG", "kubeconfig");
@@ -26,7 +26,7 @@ impl Namespace {
         let apply = http::Request::patch(format!("{path}?fieldManager=tests&force=true"))
             .header("content-type", "application/apply-patch+yaml");
         let apply = apply.body(definition).unwrap();
-        // Tests that create it at the same moment are told that it exists.
+        // When tests create the definition at the same moment, all but one are told that it exists.
         if let Err(error) = this.client.request::<Value>(apply).await {
             assert!(matches!(&error, kube::Error::Api(status) if status.code == 409), "{error}");
         }
@@ -42,7 +42,7 @@ impl Namespace {
         operator(&[self], &json!(kubeconfig()))
     }
 
-    /// Likewise, on an address of this machine that Services can lead to.
+    /// The operator listens on an address of this machine that Services can lead to.
     pub async fn reachable_operator(&self) -> Setup {
         let api = self.call("GET", "/api/v1/namespaces/default/services/kubernetes", Value::Null);
         // This only looks up the route.
@@ -51,12 +51,12 @@ impl Namespace {
         self.operator().env("WAKEGATE_LISTEN", format!("{}:0", socket.local_addr().unwrap().ip()))
     }
 
-    /// [`Self::app_named`], for the host `<name>.localhost`.
+    /// This is [`Self::app_named`] with the host `<name>.localhost`.
     pub fn routed_app(&self, name: &str) -> App {
         self.app_named(name).set("routes", json!([{"hosts": [format!("{name}.localhost")]}]))
     }
 
-    /// Waits until the status is about the App's latest spec and has this reason, and gives it.
+    /// Waits until the status is about the App's latest spec and has this reason, and returns it.
     pub async fn wait_for_state(&self, name: &str, reason: &str) -> Value {
         let started = std::time::Instant::now();
         eventually(reason, async || {
@@ -70,7 +70,7 @@ impl Namespace {
         .await
     }
 
-    /// Waits until an App has had `count` Events, and gives their reasons, oldest first.
+    /// Waits until an App has had `count` Events, and returns their reasons, oldest first.
     pub async fn events(&self, name: &str, count: usize) -> Vec<String> {
         let of_app = format!("involvedObject.kind=App,involvedObject.name={name}");
         let path = format!("{}?fieldSelector={of_app}", self.path("v1", "Event"));

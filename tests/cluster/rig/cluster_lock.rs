@@ -9,7 +9,7 @@ use crate::support::pause;
 /// The thread of each test that is on the cluster, and whether it must be alone.
 static HOLDERS: Mutex<Vec<(ThreadId, bool)>> = Mutex::new(Vec::new());
 
-/// Given back when dropped.
+/// The lock is released when this is dropped.
 pub struct ClusterLock((ThreadId, bool));
 
 impl ClusterLock {
@@ -17,7 +17,7 @@ impl ClusterLock {
         Self::take(false).await
     }
 
-    /// Take it before any namespace.
+    /// A test must take this lock before it creates any namespace.
     pub async fn exclusive() -> Self {
         Self::take(true).await
     }

@@ -51,11 +51,11 @@ pub fn install(manifest: impl std::fmt::Display, kubeconfig: &Value) -> Setup {
         .env("KUBECONFIG", "kubeconfig")
 }
 
-/// Deleted, with all that is in it, when dropped.
+/// The namespace is deleted, with all that is in it, when this is dropped.
 pub struct Namespace {
     pub name: String,
     pub client: Client,
-    /// The paths of what was created outside it, and its own.
+    /// These paths are deleted on drop: the namespace's own, and those of cluster-wide objects.
     litter: Mutex<Vec<String>>,
     _lock: ClusterLock,
 }
@@ -90,7 +90,7 @@ impl Namespace {
         app
     }
 
-    /// [`Self::app`], set to follow its load and to fall asleep within seconds.
+    /// This is [`Self::app`], set to follow its load and to fall asleep within seconds.
     pub fn quick_scaling_app(&self) -> App {
         self.app().set("scaling", json!({"window": "1s", "scaleToZeroAfter": "2s"}))
     }
@@ -251,7 +251,7 @@ impl Drop for Namespace {
                 }
             }
         };
-        // The test's own runtime is the one that is waiting for this to return.
+        // The test's own runtime is blocked until this returns, so the calls need another one.
         let run = || tokio::runtime::Runtime::new().unwrap().block_on(sweep);
         let _ = std::thread::spawn(run).join();
     }
@@ -264,7 +264,8 @@ impl History {
         self.0.lock().unwrap().clone()
     }
 
-    /// Waits until the scale has changed and come to `last`, and gives all that it has been.
+    /// Waits until the scale has changed and reached `last`, and returns every value that it has
+    /// had.
     pub async fn up_to(&self, last: u64) -> Vec<u64> {
         let reached = |scales: &Vec<u64>| scales.len() > 1 && scales.last() == Some(&last);
         eventually(&format!("a scale of {last}"), async || Some(self.scales()).filter(reached))

@@ -53,13 +53,13 @@ impl Release {
         this
     }
 
-    /// Only the namespace and the CRD, for a test that installs by other means.
+    /// Creates only the namespace and the CRD, for a test that installs by other means.
     pub async fn absent() -> Self {
         let home = Namespace::for_apps().await;
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         let path = format!("/api/v1/namespaces/{}", home.name);
         home.call("PATCH", &path, json!({"metadata": {"labels": labels}})).await;
-        // What a release for all namespaces leaves outside its own.
+        // A release for all namespaces creates these objects outside its own.
         for collection in ["clusterrolebindings", "clusterroles"] {
             let root = "/apis/rbac.authorization.k8s.io/v1";
             home.delete_with_it(format!("{root}/{collection}/wakegate:{}:apps", home.name));
@@ -103,7 +103,7 @@ impl Release {
         Call::get(self.address().await, target).host(host)
     }
 
-    /// Of all replicas.
+    /// Returns the logs of all replicas.
     pub async fn logs(&self) -> String {
         let selector = "--selector=app.kubernetes.io/instance=wakegate";
         self.home.kubectl(&["logs", selector, "--prefix", "--tail=-1"]).await

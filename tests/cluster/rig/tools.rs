@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use super::namespace::required;
 
-/// Runs in the repository's root, and is killed when dropped.
+/// The program runs in the repository's root, and is killed when dropped.
 pub fn tool(program: &str) -> Command {
     let mut command = Command::new(program);
     command.current_dir(env!("CARGO_MANIFEST_DIR")).kill_on_drop(true);
@@ -16,7 +16,7 @@ pub fn tool(program: &str) -> Command {
     command
 }
 
-/// Gives the program's output, or all that it printed if it fails.
+/// Returns the program's output, or all that it printed if it fails.
 pub async fn try_run(program: &str, args: &[&str], input: &str) -> Result<String, String> {
     let mut command = tool(program);
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

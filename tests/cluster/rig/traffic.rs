@@ -24,7 +24,7 @@ pub async fn set_ready(pod: SocketAddr, ready: bool) {
 }
 
 impl Revision {
-    /// Of the pods that have one.
+    /// Pods that have no address are left out.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         self.pods.iter().filter_map(|pod| pod.address).collect()
     }
@@ -51,7 +51,7 @@ impl OpenRequest {
         requests
     }
 
-    /// Ends them, and gives the pods that answered, without repeats.
+    /// Ends the requests, and returns the names of the pods that responded, without repeats.
     pub async fn finish(requests: impl IntoIterator<Item = Self>) -> Vec<String> {
         let mut pods = Vec::new();
         for Self(sender, reply) in requests {
@@ -71,7 +71,8 @@ pub struct Clients {
 }
 
 impl Clients {
-    /// Each goes round `lengths`, in milliseconds, from a place of its own.
+    /// Each client cycles through the request durations in `lengths`, in milliseconds, from its own
+    /// offset.
     pub fn start(
         gate: &Wakegate,
         method: &'static str,
@@ -103,7 +104,7 @@ impl Clients {
         Self { clients: (0..count).map(client).collect(), stop }
     }
 
-    /// Gives every answer, having asserted that all were successful.
+    /// Asserts that all responses were successful, and returns them.
     pub async fn finish(self) -> Vec<Reply> {
         self.stop.store(true, SeqCst);
         let replies = self.clients.join_all().await;
