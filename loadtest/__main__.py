@@ -6,16 +6,23 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import held, latency, neighbours, release, sleeping, throughput
+from . import bad_pods, held, latency, neighbours, release, sleeping, throughput, wakes
 from .building import build
 from .cases import CASES
 from .programs import LoadTestError, need, positive, run_as_command
 from .proxies import PEERS, Proxy
 from .rounds import Plan
 
+
+def bad_pods_and_wakes(plan: Plan) -> None:
+    bad_pods.measure(plan)
+    wakes.measure(plan)
+
+
 SCENARIOS: dict[str, Callable[[Plan, list[Proxy], argparse.Namespace], None]] = {
     "latency": lambda plan, peers, _: latency.measure(plan, peers),
     "neighbours": lambda plan, *_: neighbours.measure(plan),
+    "bad-pods": lambda plan, *_: bad_pods_and_wakes(plan),
     "settings": lambda plan, *_: throughput.settings(plan),
     "threads": lambda plan, *_: throughput.threads(plan),
     "held": lambda plan, _, args: held.measure(plan, args.held),
@@ -57,6 +64,9 @@ def main() -> None:
     peers = [PEERS[name] for name in args.peer or PEERS]
     if "latency" in args.scenarios:
         need("oha")
+    if "bad-pods" in args.scenarios:
+        for program in ("haproxy", "gunicorn", "node"):
+            need(program)
     if cases := [case for case in CASES if case.name in args.scenarios]:
         throughput.compare(plan, cases, peers)
     for name, measure in SCENARIOS.items():

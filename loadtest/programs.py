@@ -20,6 +20,7 @@ LOOPBACK = "127.0.0.1"
 PACKAGES = {
     "h2load": "nghttp2-client",
     "llvm-profdata": "it: rustup component add llvm-tools",
+    "node": "nodejs",
     "oha": "it: cargo install oha",
     "taskset": "util-linux",
 }
