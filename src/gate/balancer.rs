@@ -20,8 +20,8 @@ pub fn affinity_of(value: &[u8]) -> Affinity {
 pub enum Preference {
     /// The request goes to the pod that this hash picks, unless that pod is full.
     Affinity(Affinity),
-    /// The request goes to the pod with this [`Endpoint::serial`], and waits while that pod is full.
-    /// It goes to another pod only if that one takes no new requests at all.
+    /// The request goes to the pod with this [`Endpoint::serial`], and waits while that pod is
+    /// full. It goes to another pod only if that one takes no new requests at all.
     Pod(u64),
 }
 

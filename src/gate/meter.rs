@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::app::Sample;
 
-/// This leaves room for 4 million open requests, and for 2 million request-seconds between
-/// readings.
+/// This allows 4 million open requests, and 2 million request-seconds between readings.
 const COUNT_BITS: u32 = 22;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 

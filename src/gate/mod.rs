@@ -1,7 +1,7 @@
 //! One revision's queue, permits and choice of pod.
 //!
-//! A request that finds the queue empty and a permit free touches only atomics. Everything else goes
-//! through one lock, which keeps the queue in arrival order. Nothing here reads a clock.
+//! A request that finds the queue empty and a permit free touches only atomics. Everything else
+//! goes through one lock, which keeps the queue in arrival order. Nothing here reads a clock.
 //!
 //! `permit` is the side that requests use, and `state` is the side that the control plane uses.
 

@@ -88,8 +88,8 @@ impl Gate {
         Ok(self.enqueue(state, arrived, preference, true))
     }
 
-    /// Puts a request that never reached its pod back at its position, even in a full queue. Its old
-    /// permit is released only after that, so that a later request cannot take its turn.
+    /// Puts a request that never reached its pod back at its position, even in a full queue. Its
+    /// old permit is released only after that, so that a later request cannot take its turn.
     pub fn hold_again(
         self: &Arc<Self>,
         permit: Permit,
@@ -101,8 +101,8 @@ impl Gate {
         pending
     }
 
-    /// Wakes the revision for a request that has left the queue, for the waiting page or a fallback,
-    /// perhaps before the control plane saw it there.
+    /// Wakes the revision for a request that has left the queue, for the waiting page or a
+    /// fallback, perhaps before the control plane saw it there.
     pub fn request_wake(&self, now: Instant) {
         let mut state = lock(&self.state);
         let is_waking = !state.serving && state.closed.is_none();
@@ -156,8 +156,8 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        // A pod is over its cap while it drains, or after this replica's share has been cut. In both
-        // cases the control plane is waiting for its count to fall.
+        // A pod is over its cap while it drains, or after this replica's share has been cut. In
+        // both cases the control plane is waiting for its count to fall.
         if self.endpoint.release() {
             self.gate.notify();
         }

@@ -59,8 +59,8 @@ impl Queue {
         }
     }
 
-    /// Gives the free permits to waiters from the front, and refuses the rest if `closed` is set.
-    /// A waiter that needs one particular pod keeps its position, but does not block those behind it.
+    /// Gives the free permits to waiters from the front, and refuses the rest if `closed` is set. A
+    /// waiter that needs one particular pod keeps its position, but does not block the others.
     pub fn dispatch(&mut self, endpoints: &[Arc<Endpoint>], closed: Option<Refusal>) {
         let has_free_permit = || endpoints.iter().any(|endpoint| endpoint.load_if_free().is_some());
         let mut after = Unbounded;

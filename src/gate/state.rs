@@ -14,7 +14,7 @@ use super::update::GateUpdate;
 use crate::app::{Hold, Load, Pod, PodLoad, Sample};
 use crate::sync::{ArcSwap, AtomicBool, AtomicU32, Mutex, lock};
 
-/// All gates that have no pod share this list, which saves an allocation for each sleeping revision.
+/// Gates with no pod share this list, which saves an allocation for each sleeping revision.
 static NO_ENDPOINTS: LazyLock<Arc<Vec<Arc<Endpoint>>>> = LazyLock::new(Arc::default);
 
 /// Whether a revision can serve a request now. The variants are ordered from worst to best.
@@ -56,8 +56,8 @@ pub(super) struct State {
 }
 
 impl Gate {
-    /// The gate calls `notify` when a request is held, a pod refuses a connection, or a request ends
-    /// on a pod that is over its cap. It does not call it again until [`Gate::arm_notify`].
+    /// The gate calls `notify` when a request is held, a pod refuses a connection, or a request
+    /// ends on a pod that is over its cap. It does not call it again until [`Gate::arm_notify`].
     pub fn new(now: Instant, notify: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         let meter = Meter::new(now);
         Arc::new(Self {

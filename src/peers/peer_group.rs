@@ -138,8 +138,7 @@ impl PeerGroup {
     }
 }
 
-/// One revision's handle on its group. Dropping it tells the leader that the revision has no gate
-/// here.
+/// One revision's handle on its group. Dropping it gives up the revision's shares.
 pub struct PeerHandle {
     group: PeerGroup,
     key: Key,
@@ -151,8 +150,7 @@ impl PeerHandle {
         &self.key
     }
 
-    /// Borrows the replica for one reconcile, which must not await and must end with
-    /// [`Self::with`].
+    /// Borrows the replica for a reconcile, which must not await and must end with [`Self::with`].
     pub fn replica(&self) -> RefMut<'_, Replica> {
         self.group.replica()
     }

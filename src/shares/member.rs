@@ -76,8 +76,7 @@ pub(super) struct Member {
     pub heartbeat_due: bool,
     /// This is the epoch of the last session.
     epoch: u64,
-    /// This is the time of a leader's last heartbeat. It is `None` before the first, and once
-    /// fenced.
+    /// This is when a leader's last heartbeat came. It is `None` at first, and once fenced.
     heard: Option<Instant>,
     pub connected: bool,
     /// A leader that can give out shares has been heard, at some time.
@@ -122,8 +121,7 @@ impl Member {
             }
             LeaderMessage::Assignment(key, assignment) => {
                 let entry = self.entries.entry(key.clone()).or_default();
-                // A new reason alone triggers no reconcile, or two replicas would keep each other
-                // busy.
+                // A new reason alone triggers no reconcile, or replicas would keep each other busy.
                 let essence = |Assignment { seq, decision, .. }: &Assignment| {
                     (*seq, decision.as_ref().map(|decision| (decision.desired, decision.failed)))
                 };

@@ -1,5 +1,4 @@
-//! The leader's state for one revision: what each member has reported, and what it has been
-//! granted.
+//! The leader's state for one revision: what each member has reported and has been granted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -14,8 +13,7 @@ use crate::app::{Load, Pod, PodId, PodState, Sample};
 const ACK_TIMEOUT: Duration = Duration::from_millis(100);
 /// After a shortage, spare permits stay for this long with the members that needed them.
 const EVEN_OUT_AFTER: Duration = Duration::from_secs(10);
-/// Permits are granted one by one, so this bounds the work. A longer queue gets more in later
-/// rounds.
+/// Permits are granted one by one, so this bounds the work. A longer queue gets more later.
 const MAX_DEMAND: u32 = 10_000;
 
 type Counts = BTreeMap<PodId, u32>;
@@ -25,8 +23,7 @@ type Counts = BTreeMap<PodId, u32>;
 pub struct GroupLoad {
     pub load: Load,
     pub sample: Option<Sample>,
-    /// Every member has been heard lately and this leader holds the Lease, so the scale may be
-    /// lowered.
+    /// The scale may be lowered, since this leader holds the Lease and hears every member.
     pub all_heard: bool,
     /// Some member may still send to these draining pods.
     pub unconfirmed: Vec<PodId>,
@@ -86,8 +83,7 @@ impl MemberShares {
     /// Returns whether the shares have changed, so that the member needs a new assignment.
     fn grant(&mut self, now: Instant, mut shares: Counts, seq: u64) -> bool {
         let had = |pod: &PodId| self.granted.get(pod).copied().unwrap_or(0);
-        // A member gets one raise at a time, or one that has just frozen would take every free
-        // permit.
+        // A member gets one raise at a time, or a frozen one would take every free permit.
         if self.report.acked < self.raised {
             shares.iter_mut().for_each(|(pod, share)| *share = had(pod).min(*share));
             shares.retain(|_, share| *share > 0);

@@ -2,7 +2,7 @@
 //! schedules. A request that misses its wake-up shows as a deadlock.
 //!
 //! The gate's source files are compiled into this test, where `crate::sync` gives them shuttle's
-//! atomics and mutex. Shuttle treats every atomic access as `SeqCst`, which is what the handoff uses.
+//! atomics and mutex. Shuttle treats every atomic access as `SeqCst`, as the handoff does.
 
 #![cfg(test)]
 

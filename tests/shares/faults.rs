@@ -6,8 +6,7 @@ use crate::network::Side;
 use crate::world::{World, ms};
 
 impl World {
-    /// Loses the messages in transit on one of a process's connections. Each end finds out by
-    /// itself.
+    /// Loses what is in transit on one of a process's connections. Each end finds out by itself.
     pub fn cut(&mut self, node: usize) {
         let Some((index, _)) = self.rng.choice(self.open_ends(node)) else { return };
         self.sessions[index].cut = true;
@@ -24,8 +23,7 @@ impl World {
         end.arrival = end.arrival.max(self.now + by);
     }
 
-    /// Partitions a process from the other replicas, but not from its clients, its pods or the
-    /// Lease.
+    /// Partitions a process from the other replicas, but not from clients, pods or the Lease.
     pub fn isolate(&mut self, node: usize, span: Duration) {
         self.nodes[node].isolated_until = self.now + span;
         self.after(span, move |world| {

@@ -194,8 +194,7 @@ impl World {
         }
     }
 
-    /// Closes one end. The other finds out after what was already sent, unless the connection is
-    /// cut.
+    /// Closes one end. Unless the connection is cut, the other finds out after what was sent.
     pub fn close(&mut self, index: usize, side: Side) {
         let session = &mut self.sessions[index];
         let End { node, open, .. } = &mut session.ends[side as usize];

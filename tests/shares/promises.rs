@@ -84,8 +84,7 @@ fn a_limit_that_is_lowered_or_raised_takes_hold_under_load() {
     let mut world = awake(6, 2);
     busy_with(&mut world, [5, 5, 5], 100, 12);
     for limit in [1, 4] {
-        // Replicas take a round trip to agree on a new limit, so the test starts no request
-        // meanwhile.
+        // Replicas take a round trip to agree on a new limit, so no request starts meanwhile.
         world.nodes.iter_mut().for_each(|node| node.looping = false);
         world.run(ms(200));
         assert!(world.run_until(ms(5000), |w| w.nodes.iter().all(|n| n.gate.counts() == (0, 0))));

@@ -1,5 +1,4 @@
-//! Simulates the Deployment, and asserts that no pod exceeds its limit or is removed under a
-//! request.
+//! Simulates the Deployment, and asserts that no pod exceeds its limit or is removed while in use.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

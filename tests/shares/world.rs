@@ -34,8 +34,7 @@ pub struct Served {
 pub struct World {
     pub rng: fastrand::Rng,
     pub now: Instant,
-    /// An action that belongs to a process waits while that is frozen, and is dropped if it is
-    /// killed.
+    /// The actions of a process wait while it is frozen, and are dropped if it is killed.
     schedule: BTreeMap<(Instant, u64), (Option<usize>, Action)>,
     issued: u64,
     pub scaling: Scaling,
