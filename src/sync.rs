@@ -1,7 +1,7 @@
 //! The little that several parts add to locks and tasks.
 
 use std::rc::Rc;
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,4 +24,22 @@ pub type Task = AbortOnDropHandle<()>;
 /// Starts a task on this thread.
 pub fn spawn_scoped(future: impl Future<Output = ()> + 'static) -> Task {
     AbortOnDropHandle::new(tokio::task::spawn_local(future))
+}
+
+/// Counts the guards that it has given out and that are still alive, on any thread.
+#[derive(Default)]
+pub struct Counter(Arc<()>);
+
+pub struct CounterGuard {
+    _count: Arc<()>,
+}
+
+impl Counter {
+    pub fn add(&self) -> CounterGuard {
+        CounterGuard { _count: self.0.clone() }
+    }
+
+    pub fn get(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
 }

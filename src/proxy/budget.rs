@@ -1,11 +1,11 @@
-//! A total that all Apps draw on, shared fairly by namespace and then by App.
+//! A total that all Apps draw on, and that is shared fairly by namespace and then by App.
 //!
-//! Anyone may use what is free. When nothing is, the largest user gives way: its newest claim is
-//! revoked, or, if it is the one asking, it is refused.
+//! Anyone may use what is free. When nothing is, the largest user gives way: its newest reservation
+//! is revoked, or, if it is the one asking, it is refused.
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
@@ -21,7 +21,7 @@ pub struct Budget {
 #[derive(Debug, PartialEq, Eq)]
 pub struct BudgetExceeded;
 
-/// What one user has in all, and its parts by name.
+/// What a namespace or an App uses in all, and what that is made of.
 #[derive(Default)]
 struct Account<Parts> {
     used: u64,
@@ -39,7 +39,7 @@ struct Usage {
 
 struct Entry {
     amount: u64,
-    /// Dropped to tell the claim that it is revoked.
+    /// Dropping this tells the reservation that it is revoked.
     _alive: oneshot::Sender<()>,
 }
 
@@ -49,7 +49,7 @@ impl Budget {
     }
 
     pub fn used(&self) -> u64 {
-        self.lock().all.used
+        lock(&self.usage).all.used
     }
 
     pub fn reserve(
@@ -57,40 +57,20 @@ impl Budget {
         app: &AppId,
         amount: u64,
     ) -> Result<Reservation, BudgetExceeded> {
-        let reservation = self.open(app);
-        reservation.grow(amount).map(|()| reservation)
-    }
-
-    /// Claims one of something that cannot be taken back. Past the total, only the largest user is
-    /// refused, so the caller must keep some in reserve for the others.
-    pub fn claim_for_good(self: &Arc<Self>, app: &AppId) -> Result<Reservation, BudgetExceeded> {
-        let reservation = self.open(app);
-        let mut usage = self.lock();
-        usage.add(app, reservation.number, 1, u64::MAX)?;
-        let refused = usage.all.used > self.total
-            && usage.newest_of_largest(app).is_some_and(|(largest, _)| largest == *app);
-        drop(usage);
-        if refused { Err(BudgetExceeded) } else { Ok(reservation) }
-    }
-
-    fn open(self: &Arc<Self>, app: &AppId) -> Reservation {
         let (alive, revoked) = oneshot::channel();
-        let mut usage = self.lock();
+        let mut usage = lock(&self.usage);
         usage.issued += 1;
         let number = usage.issued;
         let namespace = usage.all.parts.entry(app.namespace.clone()).or_default();
         let account = namespace.parts.entry(app.name.clone()).or_default();
         account.parts.insert(number, Entry { amount: 0, _alive: alive });
-        Reservation { budget: self.clone(), app: app.clone(), number, revoked }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Usage> {
-        lock(&self.usage)
+        usage.add(app, number, amount, self.total)?;
+        Ok(Reservation { budget: self.clone(), app: app.clone(), number, revoked })
     }
 }
 
 impl Usage {
-    /// Grows a claim, at the cost of larger users if need be. A claim that cannot grow is removed.
+    /// Grows a reservation, at the cost of larger users if need be. One that cannot grow is removed.
     fn add(
         &mut self,
         app: &AppId,
@@ -119,8 +99,8 @@ impl Usage {
     /// Ties go against `asking`, so that equals do not take from each other in turn.
     fn newest_of_largest(&self, asking: &AppId) -> Option<(AppId, u64)> {
         let (namespace, apps) = largest(&self.all.parts, &asking.namespace)?;
-        let (name, claims) = largest(apps, &asking.name)?;
-        Some((AppId::new(namespace, name), *claims.last_key_value()?.0))
+        let (name, reservations) = largest(apps, &asking.name)?;
+        Some((AppId::new(namespace, name), *reservations.last_key_value()?.0))
     }
 
     fn remove(&mut self, app: &AppId, number: u64) -> Option<()> {
@@ -148,7 +128,7 @@ fn largest<'a, Parts>(
     found.map(|(name, account)| (name, &account.parts))
 }
 
-/// A part of a budget, given back on drop.
+/// A part of a budget, which is given back on drop.
 pub struct Reservation {
     budget: Arc<Budget>,
     app: AppId,
@@ -158,10 +138,10 @@ pub struct Reservation {
 
 impl Reservation {
     pub fn grow(&self, amount: u64) -> Result<(), BudgetExceeded> {
-        self.budget.lock().add(&self.app, self.number, amount, self.budget.total)
+        lock(&self.budget.usage).add(&self.app, self.number, amount, self.budget.total)
     }
 
-    /// Ready once a smaller user has been given what this claim had.
+    /// This is ready once a smaller user has been given what this reservation had.
     pub fn poll_revoked(&mut self, cx: &mut Context<'_>) -> Poll<BudgetExceeded> {
         if self.revoked.is_terminated() {
             return Poll::Ready(BudgetExceeded);
@@ -172,7 +152,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.lock().remove(&self.app, self.number);
+        lock(&self.budget.usage).remove(&self.app, self.number);
     }
 }
 

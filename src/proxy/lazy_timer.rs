@@ -1,28 +1,26 @@
-//! A timer for deadlines that keep moving back and are seldom reached.
+//! A timer for deadlines that keep being postponed and are seldom reached.
 
 use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
-use tokio::time::{Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 const MAX_SPARE: usize = 256;
 
 thread_local! {
-    /// Timers that are still running, for the next request to take over.
+    /// These timers are still running, and the next request takes one over.
     static SPARE: RefCell<Vec<Pin<Box<Sleep>>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// It is set again only when a deadline comes nearer or it rings too early, so a busy thread
+/// The timer is reset only when a deadline comes nearer or it fires too early, so a busy thread
 /// does no timer work for each request.
 #[derive(Default)]
-pub(crate) struct LazyTimer(Option<Pin<Box<Sleep>>>);
+pub struct LazyTimer(Option<Pin<Box<Sleep>>>);
 
 impl LazyTimer {
-    /// Ready once `deadline` has passed.
+    /// This is ready once `deadline` has passed.
     pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        let deadline = deadline.into();
         let sleep = self.0.get_or_insert_with(|| {
             SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Box::pin(sleep_until(deadline)))
         });

@@ -1,4 +1,4 @@
-//! Which App has each route, workload and Service: the first to claim it.
+//! Each route, workload and Service belongs to the first App that claims it.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -8,20 +8,20 @@ use foldhash::HashMap;
 use super::hosts::suffixes;
 use crate::app::{App, AppId, AppSpec, Conditions, FieldError, Service};
 
-/// A key of several parts has them in one text, since each App has several keys.
+/// A key of several parts joins them in one string, which saves memory for each App.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
-    /// A host with a path prefix. One App may have it.
+    /// This is a host with a path prefix, which only one App may have.
     Route(Box<str>),
-    /// The same with conditions, which few routes have.
+    /// This is the same with conditions, which few routes have.
     ConditionalRoute(Box<(Box<str>, Arc<Conditions>)>),
-    /// `namespace/group/kind/name`. One App may have it.
+    /// This is `namespace/group/kind/name`, which only one App may have.
     Workload(Box<str>),
-    /// `namespace/name`. One App may have it.
+    /// This is `namespace/name`, which only one App may have.
     Service(Box<str>),
-    /// The Apps that name this host pattern.
+    /// Every App that names this host pattern holds this key.
     Host(Box<str>),
-    /// The Apps that depend on this `namespace/name`.
+    /// Every App that depends on this `namespace/name` holds this key.
     Dependency(Box<str>),
 }
 
@@ -30,7 +30,7 @@ impl Key {
         Self::Dependency(id.to_string().into())
     }
 
-    /// Those that cover it, if it is a host.
+    /// Returns the wildcard patterns that cover this key, if it is a host.
     fn wildcards(&self) -> impl Iterator<Item = Box<str>> {
         let host = if let Self::Host(host) = self { Some(&**host) } else { None };
         host.into_iter().flat_map(covering)
@@ -41,9 +41,9 @@ impl Key {
 pub struct Claims {
     allow_shared_hosts: bool,
     holders: BTreeSet<(Key, AppId)>,
-    /// For each wildcard, the Apps that name a host which it covers.
-    under: HashMap<Box<str>, BTreeSet<AppId>>,
-    held: HashMap<AppId, Arc<AppSpec>>,
+    /// For each wildcard, this has the Apps that name a host which it covers.
+    by_wildcard: HashMap<Box<str>, BTreeSet<AppId>>,
+    claimed: HashMap<AppId, Arc<AppSpec>>,
 }
 
 impl Claims {
@@ -59,26 +59,23 @@ impl Claims {
         self.release(&app.id);
         for key in keys {
             for wildcard in key.wildcards() {
-                self.under.entry(wildcard).or_default().insert(app.id.clone());
+                self.by_wildcard.entry(wildcard).or_default().insert(app.id.clone());
             }
             self.holders.insert((key, app.id.clone()));
         }
-        self.held.insert(app.id.clone(), app.spec.clone());
+        self.claimed.insert(app.id.clone(), app.spec.clone());
         Ok(())
     }
 
     pub fn release(&mut self, id: &AppId) {
-        let Some((id, spec)) = self.held.remove_entry(id) else { return };
+        let Some((id, spec)) = self.claimed.remove_entry(id) else { return };
         let app = App { id: id.clone(), spec };
-        // A claim that stands is in conflict with nothing.
+        // This cannot fail, because a claim that was accepted conflicts with nothing.
         for key in self.keys(&app).unwrap_or_default() {
             for wildcard in key.wildcards() {
-                if self
-                    .under
-                    .get_mut(&wildcard)
-                    .is_some_and(|apps| apps.remove(&id) && apps.is_empty())
-                {
-                    self.under.remove(&wildcard);
+                let apps = self.by_wildcard.get_mut(&wildcard);
+                if apps.is_some_and(|apps| apps.remove(&id) && apps.is_empty()) {
+                    self.by_wildcard.remove(&wildcard);
                 }
             }
             self.holders.remove(&(key, id.clone()));
@@ -163,10 +160,10 @@ impl Claims {
 
     /// The Apps of a cycle would keep each other up for ever.
     fn refuse_cycle(&self, app: &App) -> Result<(), FieldError> {
-        if !app.dependencies().any(|id| self.held.contains_key(&id)) {
+        if !app.dependencies().any(|id| self.claimed.contains_key(&id)) {
             return Ok(());
         }
-        // Each App that depends on `app`, with the next one on its way there.
+        // This maps each App that depends on `app` to the next App on its way there.
         let mut leads_to: HashMap<&AppId, &AppId> = HashMap::default();
         let mut frontier = VecDeque::from([&app.id]);
         while let Some(id) = frontier.pop_front() {
@@ -193,12 +190,12 @@ impl Claims {
         })
     }
 
-    /// An App of another namespace with a pattern that equals `host`, covers it or falls under it.
+    /// Finds an App of another namespace with a pattern that equals `host`, covers it or falls under it.
     fn overlap(&self, host: &str, claimant: &AppId) -> Option<&AppId> {
         let conflicts = |holder: &AppId| holder.namespace != claimant.namespace;
         let mut patterns = covering(host).chain([host.into()]);
         (patterns.find_map(|pattern| self.holder(&Key::Host(pattern), conflicts)))
-            .or_else(|| find_conflict(self.under.get(host)?.iter(), conflicts))
+            .or_else(|| find_conflict(self.by_wildcard.get(host)?.iter(), conflicts))
     }
 
     fn holder(&self, key: &Key, conflicts: impl Fn(&AppId) -> bool) -> Option<&AppId> {
@@ -212,7 +209,7 @@ impl Claims {
     }
 }
 
-/// Ids sort by namespace and then name, so if any is a rival, one at either end is.
+/// Ids sort by namespace and then name, so if any conflicts, one at either end is.
 fn find_conflict<'a>(
     mut sorted: impl DoubleEndedIterator<Item = &'a AppId>,
     conflicts: impl Fn(&AppId) -> bool,

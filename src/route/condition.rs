@@ -7,13 +7,13 @@ use crate::app::Route;
 #[derive(Clone, Debug)]
 pub(super) enum Condition {
     Equals(HeaderName, Box<[u8]>),
-    /// Any of these, in any case. None is empty.
+    /// The header must contain one of these strings, ignoring case. None of them is empty.
     Contains(HeaderName, Box<[String]>),
     Method(Box<[Method]>),
 }
 
 impl Condition {
-    /// Those of `route`, with the exact headers first. Fails if no request can meet them.
+    /// Returns those of `route`, with the exact headers first. It fails if no request can meet them.
     pub fn of(route: &Route) -> Result<Vec<Self>, http::Error> {
         let mut all = Vec::new();
         for (name, value) in &route.headers {

@@ -1,4 +1,4 @@
-//! Values by host pattern: an exact name, `*.suffix` or `*`.
+//! A map whose keys are host patterns: an exact name, `*.suffix` or `*`.
 
 use std::borrow::Cow;
 
@@ -9,7 +9,7 @@ use crate::app::MAX_HOST_BYTES;
 #[derive(Clone, Debug)]
 pub struct Hosts<T> {
     exact: HashMap<Box<str>, T>,
-    /// Keyed by what follows the `*`.
+    /// These are keyed by what follows the `*`.
     wildcards: HashMap<Box<str>, T>,
 }
 
@@ -26,7 +26,7 @@ impl<T> Hosts<T> {
         map.insert(key, value);
     }
 
-    /// The value of the exact name, else of the longest wildcard, else of `*`.
+    /// Returns the value of the exact name, else of the longest wildcard, else of `*`.
     pub fn get(&self, host: &str) -> Option<&T> {
         self.matching(&canonical(host)).next()
     }
@@ -36,7 +36,7 @@ impl<T> Hosts<T> {
         map.entry(key).or_insert_with(new)
     }
 
-    /// Every value that covers a [`canonical`] host, the most specific first.
+    /// Returns every value that covers a [`canonical`] host, the most specific first.
     pub(super) fn matching(&self, host: &str) -> impl Iterator<Item = &T> {
         let wildcards = suffixes(host).filter_map(|suffix| self.wildcards.get(suffix));
         self.exact.get(host).into_iter().chain(wildcards)
@@ -51,7 +51,7 @@ impl<T> Hosts<T> {
     }
 }
 
-/// A host in lower case, without a final dot.
+/// Returns the host in lower case, without a final dot.
 pub(super) fn canonical(host: &str) -> Cow<'_, str> {
     let host = host.strip_suffix('.').unwrap_or(host);
     if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -61,7 +61,8 @@ pub(super) fn canonical(host: &str) -> Cow<'_, str> {
     }
 }
 
-/// What follows the `*` in each wildcard that covers `host`: `.b.c`, `.c` and nothing, for `a.b.c`.
+/// Returns what follows the `*` in each wildcard that covers `host`. For `a.b.c` that is `.b.c`,
+/// `.c` and the empty string.
 pub(super) fn suffixes(host: &str) -> impl Iterator<Item = &str> {
     // No pattern is longer, and hashing every suffix of a huge host would take quadratic time.
     let first = host.len().saturating_sub(MAX_HOST_BYTES).max(1);

@@ -1,4 +1,4 @@
-//! From a request to its route, and who may have which route.
+//! Finds the route for a request, and settles which App may have which route.
 
 mod claims;
 mod condition;

@@ -5,15 +5,15 @@
 
 use std::borrow::Cow;
 
-/// Bounds the work that one request can ask for. Only a path of over 4 KiB can reach it.
+/// This bounds the work that one request can ask for. Only a path of over 4 KiB can reach it.
 const MAX_VARIANT_BYTES: usize = 256 << 10;
 
 type Step = fn(&[u8]) -> Vec<u8>;
 
-/// What a server may or may not do to a path before it resolves dot segments. Some drop
+/// A server may or may not do each of these before it resolves dot segments. Some drop
 /// parameters before they decode, and some after.
 const STEPS: [Step; 5] =
-    [drop_parameters, decode_all, turn_backslashes, drop_parameters, merge_slashes];
+    [drop_parameters, decode_all, replace_backslashes, drop_parameters, merge_slashes];
 
 /// Whether every server reads `path` alike.
 pub(super) fn is_plain(path: &str) -> bool {
@@ -22,8 +22,8 @@ pub(super) fn is_plain(path: &str) -> bool {
         && !path.split('/').any(|segment| matches!(segment, "." | ".."))
 }
 
-/// The reading that routes are matched by: escapes are decoded, unless that could change the
-/// path's structure.
+/// Returns the reading that routes are matched by. Escapes are decoded, unless that could change
+/// the path's structure.
 pub(super) fn literal(path: &str) -> Cow<'_, [u8]> {
     if path.contains('%') {
         decode(path.as_bytes(), b"/\\;.%").into()
@@ -53,7 +53,7 @@ pub(super) fn all(path: &str, agrees: impl Fn(&[u8], bool) -> bool) -> bool {
     })
 }
 
-/// `a` and `b`, for `/a/b`.
+/// Returns `a` and `b` for `/a/b`.
 pub(super) fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     path.split(|&byte| byte == b'/').skip(1)
 }
@@ -86,7 +86,7 @@ fn drop_parameters(path: &[u8]) -> Vec<u8> {
     kept.collect()
 }
 
-fn turn_backslashes(path: &[u8]) -> Vec<u8> {
+fn replace_backslashes(path: &[u8]) -> Vec<u8> {
     path.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect()
 }
 

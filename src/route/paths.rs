@@ -14,7 +14,7 @@ type Group<T> = HashMap<Box<[u8]>, Vec<(Vec<Condition>, T)>>;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Lookup {
-    /// The name of the first exact header.
+    /// The routes are looked up by the value of this header, which is their first exact one.
     Header(Box<str>),
     /// With no exact header, routes are tried in turn.
     None,
@@ -22,7 +22,7 @@ enum Lookup {
 
 #[derive(Debug)]
 pub(super) struct Paths<T> {
-    /// `None` for most hosts, which have just one route.
+    /// This is `None` for most hosts, which have just one route.
     specific: Option<Box<Specific<T>>>,
     unconditional: Option<T>,
 }
@@ -31,7 +31,7 @@ pub(super) struct Paths<T> {
 #[derive(Debug)]
 struct Specific<T> {
     children: HashMap<Box<[u8]>, Paths<T>>,
-    /// The most conditions first, then those with an exact header.
+    /// Those with the most conditions come first, and then those with an exact header.
     conditional: BTreeMap<(Reverse<usize>, Lookup), Group<T>>,
 }
 
@@ -70,7 +70,7 @@ impl<T> Paths<T> {
         group.or_default().entry(wanted).or_default().push((others.to_vec(), value));
     }
 
-    /// The route with the longest prefix, and among those the most conditions.
+    /// Finds the route with the longest prefix, and among those the most conditions.
     pub(super) fn find<'p>(
         &self,
         mut segments: impl Iterator<Item = &'p [u8]>,

@@ -17,9 +17,9 @@ pub struct Table<T> {
 #[derive(Debug)]
 struct Entry<T> {
     target: T,
-    /// The segments in the prefix.
+    /// The prefix has this many segments.
     depth: usize,
-    /// Shared by the entries of one route.
+    /// All entries of one route have the same number here.
     route: usize,
     strips: bool,
 }
@@ -27,7 +27,7 @@ struct Entry<T> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Match<'t, 'p, T> {
     pub target: &'t T,
-    /// The path as it came, less the matched prefix: empty, or from a `/` on.
+    /// This is the raw path without the matched prefix. It is empty or starts with a `/`.
     pub rest: &'p str,
 }
 

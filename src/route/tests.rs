@@ -165,8 +165,8 @@ fn a_workload_has_one_app_whatever_its_api_version() {
     claims.claim(&app("n", "one", &[], json!({"name": "w"}))).unwrap();
     claims.claim(&app("m", "one", &[], json!({"name": "w"}))).unwrap();
     claims.claim(&app("n", "two", &[], json!({"name": "w", "kind": "StatefulSet"}))).unwrap();
-    let find_conflict = app("n", "three", &[], json!({"name": "w", "apiVersion": "apps/v2"}));
-    assert_eq!(claims.claim(&find_conflict).unwrap_err().field, "spec.revisions[0].workload");
+    let rival = app("n", "three", &[], json!({"name": "w", "apiVersion": "apps/v2"}));
+    assert_eq!(claims.claim(&rival).unwrap_err().field, "spec.revisions[0].workload");
 }
 
 #[test]

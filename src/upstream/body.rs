@@ -3,23 +3,26 @@
 use std::error::Error;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use h2::RecvStream;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::Http2Body;
 use super::driver::Driver;
+use super::window_budget::WindowShare;
 
-#[derive(Default)]
 pub enum IncomingBody {
-    #[default]
     Empty,
     Http1(Incoming),
-    /// A pod's answer over HTTP/1, with the connection that has to be run for it.
+    /// A pod's HTTP/1 response comes with the connection that has to be polled for it.
     Driven(Incoming, Rc<Driver>),
     Http2(Http2Body),
 }
+
+/// A body that can be sent to a pod.
+pub trait OutgoingBody: Body<Data = Bytes, Error = BodyError> + Unpin + 'static {}
+impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> OutgoingBody for B {}
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
@@ -33,11 +36,11 @@ pub enum BodyError {
 }
 
 impl BodyError {
-    /// The code with which to reset the stream that this body was feeding.
+    /// Returns the code with which to reset the stream that this body was feeding.
     pub fn reason(&self) -> h2::Reason {
         match self {
             Self::Http2(error) if error.is_reset() && error.is_remote() => match error.reason() {
-                // Passed on, these would claim that all is well, or that nothing was processed.
+                // If passed on, these would claim that all is well, or that nothing was processed.
                 Some(h2::Reason::NO_ERROR | h2::Reason::REFUSED_STREAM) | None => {
                     h2::Reason::INTERNAL_ERROR
                 }
@@ -46,6 +49,14 @@ impl BodyError {
             Self::Cut => h2::Reason::CANCEL,
             _ => h2::Reason::INTERNAL_ERROR,
         }
+    }
+}
+
+impl IncomingBody {
+    pub fn http2(stream: RecvStream, mut share: WindowShare) -> Self {
+        let has_ended = stream.is_end_stream();
+        share.set_backlogged(!has_ended);
+        Self::Http2(Http2Body { stream, share, unreleased: 0, has_ended })
     }
 }
 
@@ -63,7 +74,7 @@ impl Body for IncomingBody {
             Self::Driven(body, driver) => driver
                 .poll_with(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
                 .map_err(BodyError::from),
-            Self::Http2(http2_body) => http2_body.poll_frame(cx),
+            Self::Http2(body) => body.poll_frame(cx),
         }
     }
 
@@ -71,7 +82,7 @@ impl Body for IncomingBody {
         match self {
             Self::Empty => true,
             Self::Http1(body) | Self::Driven(body, _) => body.is_end_stream(),
-            Self::Http2(http2_body) => http2_body.has_ended,
+            Self::Http2(body) => body.has_ended,
         }
     }
 
@@ -81,5 +92,38 @@ impl Body for IncomingBody {
             Self::Http1(body) | Self::Driven(body, _) => body.size_hint(),
             Self::Http2(_) => SizeHint::default(),
         }
+    }
+}
+
+pub struct Http2Body {
+    stream: RecvStream,
+    share: WindowShare,
+    /// These bytes have been read and still count against the window. They are the latest chunk,
+    /// until the reader asks for more, and what is withheld.
+    unreleased: usize,
+    /// This is cached at each read, because asking the stream takes a lock.
+    has_ended: bool,
+}
+
+impl Http2Body {
+    fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        self.share.set_backlogged(false);
+        if self.unreleased > 0 {
+            let freed = self.unreleased.saturating_sub(self.share.withheld());
+            self.stream.flow_control().release_capacity(freed)?;
+            self.unreleased -= freed;
+        }
+        let Some(data) = ready!(self.stream.poll_data(cx)?) else {
+            let trailers = ready!(self.stream.poll_trailers(cx)?);
+            self.has_ended = true;
+            return Poll::Ready(trailers.map(Frame::trailers).map(Ok));
+        };
+        self.has_ended = self.stream.is_end_stream();
+        self.share.set_backlogged(!self.has_ended);
+        self.unreleased += data.len();
+        Poll::Ready(Some(Ok(Frame::data(data))))
     }
 }

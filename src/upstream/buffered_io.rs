@@ -16,11 +16,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::poll_write_all;
 
-/// The most that is gathered.
 const MAX_BUFFERED: usize = 128 << 10;
-/// A write above this is worth a call of its own.
+/// A write above this size is worth a system call of its own.
 const LARGE: usize = 48 << 10;
-/// After reading this much it lets other tasks run, while the bytes are still in the CPU's cache.
+/// Other tasks get a turn after this much is read, while the bytes are still in the CPU's cache.
 const READ_PER_POLL: usize = 256 << 10;
 
 /// Has the task polled again, once the others have run and the sockets have been checked.
@@ -58,17 +57,17 @@ impl<S: AsyncWrite + Unpin> BufferedIo<S> {
     }
 
     /// Leaves what has arrived in the socket until the next poll.
-    pub fn read_no_more(&self) {
+    pub fn pause_reading(&self) {
         self.0.borrow_mut().read = READ_PER_POLL;
     }
 
     /// Runs the future that uses this stream, and writes after each of its polls.
-    pub async fn drive<T>(&self, user: impl Future<Output = T>) -> T {
-        let mut user = pin!(user);
+    pub async fn drive<T>(&self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
         poll_fn(|cx| {
             self.0.borrow_mut().read = 0;
-            let outcome = user.as_mut().poll(cx);
-            // A socket that cannot be written fails its next read too, after any last answers.
+            let outcome = future.as_mut().poll(cx);
+            // A socket that cannot be written fails its next read too, after any last responses.
             _ = self.0.borrow_mut().poll_drain(cx);
             outcome
         })

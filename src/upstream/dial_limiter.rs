@@ -1,4 +1,4 @@
-//! Whose turn it is to open a connection to one endpoint.
+//! Limits how many connections to one endpoint are being opened, and how many it may have.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::{Descriptor, Descriptors};
+use super::Descriptors;
+use crate::sync::CounterGuard;
 
 pub(super) struct DialLimiter {
     descriptors: Arc<Descriptors>,
     dialing: Cell<u32>,
-    /// Those being dialed included.
+    /// This includes the connections that are being dialed.
     open: Cell<u32>,
     changed: Notify,
 }
@@ -21,14 +22,14 @@ impl DialLimiter {
         Rc::new(Self { descriptors, dialing: 0.into(), open: 0.into(), changed: Notify::new() })
     }
 
-    /// A permit to dial, unless `max_dials` are under way or descriptors are short.
+    /// Returns a permit to dial, unless `max_dials` are under way or descriptors are short.
     pub fn permit(self: &Rc<Self>, max_dials: u32) -> Option<DialPermit> {
         let free = self.dialing.get() < max_dials && self.has_descriptors();
         free.then(|| {
             self.dialing.update(|count| count + 1);
             self.open.update(|count| count + 1);
             DialPermit {
-                dial_limiter: self.clone(),
+                limiter: self.clone(),
                 dialing: true,
                 _descriptor: self.descriptors.take(),
             }
@@ -50,25 +51,25 @@ impl DialLimiter {
     }
 }
 
-/// Lasts as long as the connection that it was given for.
+/// A permit lasts as long as the connection that it was given for.
 pub(super) struct DialPermit {
-    dial_limiter: Rc<DialLimiter>,
+    limiter: Rc<DialLimiter>,
     dialing: bool,
-    _descriptor: Descriptor,
+    _descriptor: CounterGuard,
 }
 
 impl DialPermit {
     pub fn end_dial(&mut self) {
         if std::mem::take(&mut self.dialing) {
-            self.dial_limiter.dialing.update(|count| count - 1);
+            self.limiter.dialing.update(|count| count - 1);
         }
-        self.dial_limiter.wake_next();
+        self.limiter.wake_next();
     }
 }
 
 impl Drop for DialPermit {
     fn drop(&mut self) {
-        self.dial_limiter.open.update(|count| count - 1);
+        self.limiter.open.update(|count| count - 1);
         self.end_dial();
     }
 }

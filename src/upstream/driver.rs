@@ -1,8 +1,8 @@
 //! Runs a connection on the task that is waiting for it.
 //!
 //! With a task of its own, each message would cost two task switches, and a chunk would leave the
-//! CPU's cache between its read and its write. A keeper task runs the connection only while nobody
-//! waits: when it is unused, or when its client is uploading and reads none of the answer.
+//! CPU's cache between its read and its write. A background task runs the connection only while
+//! nobody waits: when it is idle, or when its client is uploading and reads none of the response.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -18,13 +18,13 @@ use futures_util::task::AtomicWaker;
 use tokio::task::spawn_local;
 
 pub struct Driver {
-    /// `None` once it has ended.
+    /// This is `None` once the connection has ended.
     connection: RefCell<Option<LocalBoxFuture<'static, ()>>>,
     state: Arc<DriverWaker>,
     waker: Waker,
 }
 
-/// Only its own thread rings it; it is atomic because a waker has to be.
+/// Only one thread uses this. It is atomic because a waker has to be.
 #[derive(Default)]
 struct DriverWaker {
     woken: AtomicBool,
@@ -53,22 +53,22 @@ impl Driver {
         let state = Arc::new(DriverWaker { woken: true.into(), ..DriverWaker::default() });
         let connection = RefCell::new(Some(connection.boxed_local()));
         let driver = Rc::new(Self { connection, waker: state.clone().into(), state });
-        let kept = driver.clone();
+        let background = driver.clone();
         spawn_local(poll_fn(move |cx| {
-            kept.state.background.register(cx.waker());
-            kept.poll_now();
-            if kept.connection.borrow().is_some() { Poll::Pending } else { Poll::Ready(()) }
+            background.state.background.register(cx.waker());
+            background.poll_now();
+            if background.connection.borrow().is_some() { Poll::Pending } else { Poll::Ready(()) }
         }));
         driver
     }
 
-    /// Saves waking the keeper, for a caller whose next step is [`Driver::attend`].
+    /// Saves waking the background task, for a caller whose next step is [`Driver::poll_with`].
     pub(super) fn mute(&self) {
         self.state.muted.store(true, Relaxed);
     }
 
     /// Runs the connection until `outcome`, which only the connection may bring about, is ready.
-    /// What taking that outcome sets off waits for the next call, so nothing is read ahead.
+    /// Any work that taking the outcome causes is left for the next call, so nothing is read ahead.
     pub(super) fn poll_with<T>(
         &self,
         cx: &Context<'_>,

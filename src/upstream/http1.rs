@@ -7,19 +7,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
 use http::{Request, Response, StatusCode};
-use hyper::body::Body;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
 
+use super::body::OutgoingBody;
 use super::dial_limiter::DialPermit;
 use super::driver::Driver;
 use super::tracked_io::{IoFlags, TrackedIo};
-use super::{BodyError, IncomingBody, MAX_HEADERS, SendError, Stream};
+use super::{IncomingBody, MAX_HEADERS, SendError, Stream};
 
-/// The most that is buffered each way, and so the limit on an answer's head.
+/// No more than this is buffered each way, which also limits the size of a response's head.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 
 /// Dropping it closes the socket, whatever is under way.
@@ -31,7 +30,7 @@ pub(super) struct Connection<B> {
     _permit: DialPermit,
 }
 
-impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Connection<B> {
+impl<B: OutgoingBody> Connection<B> {
     pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
         let flags = Arc::new(IoFlags::default());
         let io = TokioIo::new(TrackedIo { stream, flags: flags.clone() });

@@ -10,14 +10,17 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use h2::client::{Builder, SendRequest};
 use http::{Request, Response};
-use hyper::body::Body;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::spawn_local;
 
+use super::body::OutgoingBody;
 use super::dial_limiter::DialPermit;
 use super::{
-    BodyError, BufferedIo, Http2Body, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED,
-    STREAM_WINDOW, SendError, Stream, WindowBudget, WindowShare, pipe,
+    BodyError, BufferedIo, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, STREAM_WINDOW,
+    SendError, Stream, WindowBudget, WindowShare, pipe,
 };
+use crate::sync::{Task, spawn_scoped};
+
+type SendResult = Result<Response<IncomingBody>, SendError>;
 
 /// Beyond this, or the pod's own limit, another connection is opened.
 const MAX_STREAMS: usize = 256;
@@ -40,7 +43,7 @@ impl Connection {
             .enable_push(false)
             .max_header_list_size(MAX_HEADER_BYTES as u32)
             .initial_window_size(window_budget.window)
-            // Room for every stream to be full, so that no slow client stalls or ends the others.
+            // There is room for every stream's window, so that no slow client stalls the others.
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .data_frame_budget(1 << 30)
             .max_concurrent_reset_streams(4 * MAX_STREAMS)
@@ -78,14 +81,11 @@ impl Connection {
         self.sender.borrow().current_max_send_streams().clamp(1, MAX_STREAMS)
     }
 
-    /// Starts a request. What is still to come of its body is sent by the task that this also gives.
-    pub fn send<B>(
+    /// Starts a request. The returned task, if any, sends the rest of its body.
+    pub fn send<B: OutgoingBody>(
         &self,
         request: Request<B>,
-    ) -> Result<(impl ResponseFuture + use<B>, Option<JoinHandle<()>>), SendError>
-    where
-        B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static,
-    {
+    ) -> Result<(impl Future<Output = SendResult> + use<B>, Option<Task>), SendError> {
         let (head, mut body) = request.into_parts();
         let empty = body.is_end_stream();
         // A handle can have only one stream waiting to open, so each request takes its own.
@@ -99,22 +99,16 @@ impl Connection {
         });
         // A small body has mostly come with its head, and needs no task.
         let upload = sending.and_then(|mut sending| {
-            (&mut sending).now_or_never().is_none().then(|| spawn_local(sending))
+            (&mut sending).now_or_never().is_none().then(|| spawn_scoped(sending))
         });
         let (reused, share) = (self.reused.replace(true), WindowShare::new(&self.window_budget));
         let response = async move {
             let response = response.await.map_err(|error| classify(error, reused))?;
-            Ok(response.map(|stream| Http2Body::body(stream, share)))
+            Ok(response.map(|stream| IncomingBody::http2(stream, share)))
         };
         Ok((response, upload))
     }
 }
-
-pub(super) trait ResponseFuture:
-    Future<Output = Result<Response<IncomingBody>, SendError>>
-{
-}
-impl<F: Future<Output = Result<Response<IncomingBody>, SendError>>> ResponseFuture for F {}
 
 fn classify(error: h2::Error, reused: bool) -> SendError {
     // h2 gives a pod's GOAWAY only to the streams above its last one.

@@ -2,19 +2,17 @@
 
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
-use bytes::Bytes;
-use hyper::body::Body;
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::Instant;
 
-use super::BodyError;
-use super::pool::{Connection, EndpointPool};
+use super::body::OutgoingBody;
+use super::endpoint_pool::{Connection, EndpointPool};
 
 /// The connection closes once this is dropped and its request, if it has one, has ended.
 ///
 /// A request holds the lock until the connection is free again, so the client's next request waits
-/// for an upload that has outlived its answer. It is an `Arc` because an owned guard needs one.
+/// for an upload that has outlived its response. It is an `Arc` because an owned guard needs one.
 pub struct Pinned<B>(Arc<Mutex<State<B>>>);
 
 /// The right to use the connection, and to put it back.
@@ -22,7 +20,7 @@ pub(super) type Guard<B> = OwnedMutexGuard<State<B>>;
 
 pub(super) struct State<B> {
     endpoint: Rc<EndpointPool<B>>,
-    /// The connection and the time of its last use; `None` while it is in use or once it is lost.
+    /// This has the time of its last use, and is `None` while it is in use or once it is lost.
     pub idle: Option<(Instant, Connection<B>)>,
 }
 
@@ -32,7 +30,7 @@ impl<B> Clone for Pinned<B> {
     }
 }
 
-impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Pinned<B> {
+impl<B: OutgoingBody> Pinned<B> {
     /// Whether the connection is in use, or can be used again.
     pub fn is_alive(&self) -> bool {
         let Ok(state) = self.0.try_lock() else { return true };
@@ -50,12 +48,12 @@ impl<B: Body<Data = Bytes, Error = BodyError> + 'static> Pinned<B> {
 /// All the pinned connections of a thread.
 pub(super) struct PinnedSet<B>(Vec<Weak<Mutex<State<B>>>>);
 
-impl<B: Body<Data = Bytes, Error = BodyError> + 'static> PinnedSet<B> {
+impl<B: OutgoingBody> PinnedSet<B> {
     pub fn new() -> Self {
         Self(Vec::new())
     }
 
-    /// Makes the entry for a connection to `peer` that is in use.
+    /// Makes the entry for a connection to `endpoint` that is in use.
     pub fn add(&mut self, endpoint: Rc<EndpointPool<B>>) -> Option<(Pinned<B>, Guard<B>)> {
         let state = Arc::new(Mutex::new(State { endpoint, idle: None }));
         self.0.push(Arc::downgrade(&state));

@@ -1,4 +1,4 @@
-//! Sending a body on an HTTP/2 stream, no faster than the peer takes it.
+//! Sends a body on an HTTP/2 stream, no faster than the peer takes it.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -6,9 +6,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::SendStream;
-use hyper::body::Body;
 
-use super::BodyError;
+use super::body::OutgoingBody;
 
 /// The stream was reset, by the peer or because the body failed.
 #[derive(Debug)]
@@ -23,15 +22,12 @@ impl From<h2::Error> for PipeError {
 /// A last chunk up to this size is queued without asking for room first.
 const SMALL: usize = 16 << 10;
 
-/// `poll_give_up` is polled while the peer takes nothing, when the body itself is not.
-pub async fn pipe<B>(
+/// While the peer takes nothing, `poll_give_up` is polled in place of the body.
+pub async fn pipe<B: OutgoingBody>(
     body: &mut B,
     stream: &mut SendStream<Bytes>,
     mut poll_give_up: impl FnMut(&mut B, &mut Context<'_>) -> Poll<()>,
-) -> Result<(), PipeError>
-where
-    B: Body<Data = Bytes, Error = BodyError> + Unpin,
-{
+) -> Result<(), PipeError> {
     loop {
         let next = poll_fn(|cx| match Pin::new(&mut *body).poll_frame(cx) {
             Poll::Ready(frame) => Poll::Ready(Ok(frame)),
@@ -49,7 +45,7 @@ where
             None => return Ok(stream.send_data(Bytes::new(), true)?),
         };
         let last = body.is_end_stream();
-        // What has no room stays here, so that its source is held back and counts as behind.
+        // What has no room stays here, so that its source is held back and is backlogged.
         while data.len() > if last { SMALL } else { 0 } {
             stream.reserve_capacity(data.len());
             let room = poll_fn(|cx| match poll_room(stream, cx) {

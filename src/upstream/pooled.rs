@@ -2,31 +2,21 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::Either;
 use http::{Request, Response};
-use hyper::body::Body;
-use tokio::task::{JoinHandle, spawn_local};
-use tokio::time::timeout;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout};
 
+use super::body::OutgoingBody;
+use super::endpoint_pool::{Connection, EndpointPool};
 use super::pinned::{Guard, Pinned, PinnedSet};
-use super::pool::{Connection, EndpointPool};
-use super::{BodyError, IncomingBody, SendError};
+use super::{IncomingBody, SendError};
+use crate::sync::Task;
 
-/// How long an upload may go on after its whole answer has come.
+/// An upload may go on for this long after its whole response has come.
 const LATE_UPLOAD: Duration = Duration::from_secs(30);
-
-/// The task that sends an HTTP/2 body, ended on drop.
-#[derive(Default)]
-struct Uploader(OnceCell<JoinHandle<()>>);
-
-impl Drop for Uploader {
-    fn drop(&mut self) {
-        self.0.get().inspect(|task| task.abort());
-    }
-}
 
 /// What becomes of a connection once its request has ended.
 enum OnFinish<B> {
@@ -39,12 +29,13 @@ enum OnFinish<B> {
 pub struct Pooled<B> {
     endpoint: Rc<EndpointPool<B>>,
     connection: Connection<B>,
-    upload: Uploader,
+    /// This task sends an HTTP/2 body, and ends when it is dropped.
+    upload: OnceCell<Task>,
     on_finish: OnFinish<B>,
     pub since: Instant,
 }
 
-impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pooled<B> {
+impl<B: OutgoingBody> Pooled<B> {
     /// `pin` is given for a connection that is pinned already.
     pub(super) fn new(
         endpoint: Rc<EndpointPool<B>>,
@@ -53,15 +44,15 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pooled<B> {
         since: Instant,
     ) -> Self {
         let on_finish = pin.map_or(OnFinish::Share, OnFinish::Pin);
-        Self { endpoint, connection, upload: Uploader::default(), on_finish, since }
+        Self { endpoint, connection, upload: OnceCell::new(), on_finish, since }
     }
 
-    /// Whether the request is past being refused. On HTTP/2 even one that is written is not.
+    /// Whether the pod can no longer refuse the request. An HTTP/2 pod always can.
     pub fn has_reached_pod(&self) -> bool {
         matches!(&self.connection, Connection::Http1(connection) if connection.has_written())
     }
 
-    /// Starts the request, and gives the future of its answer.
+    /// Starts the request, and returns the future of its response.
     pub fn send(
         &self,
         request: Request<B>,
@@ -71,7 +62,7 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pooled<B> {
             Connection::Http2(connection) => {
                 let (response, upload) = connection.send(request)?;
                 if let Some(task) = upload {
-                    self.upload.0.get_or_init(|| task);
+                    self.upload.get_or_init(|| task);
                 }
                 Ok(Either::Right(response))
             }
@@ -100,9 +91,9 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pooled<B> {
         Some(pinned)
     }
 
-    /// Ends a request whose answer has come whole, and frees the connection for another.
+    /// Ends a request whose response has come whole, and frees the connection for another.
     pub fn finish(self, now: Instant) {
-        let Self { endpoint, connection, mut upload, on_finish, .. } = self;
+        let Self { endpoint, connection, upload, on_finish, .. } = self;
         let put_back = move |connection, now| match on_finish {
             OnFinish::Share => endpoint.put(connection, now),
             OnFinish::Pin(mut guard) => guard.idle = Some((now, connection)),
@@ -116,16 +107,13 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> Pooled<B> {
                     put_back(Connection::Http1(connection), Instant::now());
                 }
             })),
-            Connection::Http2(_) if upload.0.get().is_none_or(JoinHandle::is_finished) => {
-                put_back(connection, now);
-            }
-            Connection::Http2(_) => drop(spawn_local(async move {
-                if let Some(task) = upload.0.get_mut() {
+            Connection::Http2(_) => match upload.into_inner() {
+                Some(task) if !task.is_finished() => drop(spawn_local(async move {
                     _ = timeout(LATE_UPLOAD, task).await;
-                }
-                drop(upload);
-                put_back(connection, Instant::now());
-            })),
+                    put_back(connection, Instant::now());
+                })),
+                _ => put_back(connection, now),
+            },
         }
     }
 }

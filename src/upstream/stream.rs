@@ -1,4 +1,4 @@
-//! Sockets: opening one to a pod, and writing to one cheaply.
+//! A socket with or without TLS, its options, and cheap ways to write to it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -6,43 +6,19 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Buf;
-use rustix::io::Errno;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-use super::{PoolKey, SendError};
-
-/// A connection, with or without TLS.
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-/// Sends small writes at once, and notices within two minutes a peer that vanished without a word.
+/// Sends small writes at once, and notices within two minutes a peer that has vanished.
 pub fn set_socket_options(socket: SockRef<'_>) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     let probes = TcpKeepalive::new().with_time(Duration::from_secs(30));
     socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)))
-}
-
-pub(super) async fn dial(pool_key: &PoolKey) -> Result<Stream, SendError> {
-    let tcp = TcpStream::connect(pool_key.socket).await.map_err(classify)?;
-    set_socket_options(SockRef::from(&tcp)).map_err(classify)?;
-    let Some(trust) = &pool_key.trust else { return Ok(Either::Left(tcp)) };
-    match Box::pin(trust.connect(pool_key.protocol, tcp)).await {
-        Ok(tls) => Ok(Either::Right(Box::new(tls))),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(SendError::Tls(error)),
-        Err(error) => Err(classify(error)),
-    }
-}
-
-fn classify(error: io::Error) -> SendError {
-    match Errno::from_io_error(&error) {
-        Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::ADDRNOTAVAIL) => {
-            SendError::Exhausted(error)
-        }
-        _ => SendError::Unreachable(error),
-    }
 }
 
 /// Leaves in `bytes` what could not be written yet.

@@ -1,4 +1,4 @@
-//! What crossed an HTTP/1 connection during one request: the evidence that makes a retry safe.
+//! Notes whether bytes crossed an HTTP/1 connection during a request, to tell if a retry is safe.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Stream;
 
-/// Atomic only because hyper hands over an upgraded stream as `Send`.
+/// These are atomic only because hyper hands over an upgraded stream as `Send`.
 #[derive(Default)]
 pub(super) struct IoFlags {
     pub wrote: AtomicBool,
@@ -47,10 +47,10 @@ impl AsyncRead for TrackedIo {
 }
 
 impl TrackedIo {
-    fn note(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
+    fn on_write(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
         match written {
-            // A pod may answer an upload early and close. Failing here would lose that answer,
-            // while the read side finds either the answer or the same failure.
+            // A pod may answer an upload early and close. Failing here would lose that response,
+            // while the read side finds either the response or the same failure.
             Err(_) if self.flags.wrote.load(Relaxed) && !self.flags.upgraded.load(Relaxed) => {
                 Poll::Pending
             }
@@ -70,7 +70,7 @@ impl AsyncWrite for TrackedIo {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(cx, buf));
-        self.note(written)
+        self.on_write(written)
     }
 
     fn poll_write_vectored(
@@ -79,7 +79,7 @@ impl AsyncWrite for TrackedIo {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(super::poll_write_coalesced(&mut self.stream, cx, bufs));
-        self.note(written)
+        self.on_write(written)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -12,8 +12,8 @@ use tokio_rustls::{TlsConnector, TlsStream};
 use crate::app::Protocol;
 use crate::tls::{TlsError, roots, tls_provider};
 
-/// A server name and the authorities that may vouch for it. Equal only to its own clones, so that
-/// no connection outlives a change of trust.
+/// A server name and the authorities that may vouch for it. It equals only its own clones, so
+/// that no connection outlives a change of trust.
 #[derive(Clone, Debug)]
 pub struct Trust(Arc<Configs>);
 

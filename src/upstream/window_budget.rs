@@ -1,7 +1,7 @@
 //! Keeps HTTP/2 bodies that arrive faster than they leave from filling the memory.
 //!
-//! A stream whose body is not being read fills its window. So the more of those there are, the
-//! less of its window each gets back. The senders slow down, and nothing is refused.
+//! A stream is backlogged while its body is not being read, and it then fills its window. The more
+//! of those there are, the less window each gets back. The senders slow down, and none is refused.
 //!
 //! New settings would act sooner, but they break streams. h2 applies them on their acknowledgement,
 //! which Go's client and Tomcat send out of order with their data.
@@ -11,11 +11,11 @@ use std::rc::Rc;
 
 use super::STREAM_WINDOW;
 
-/// Divided among all of a thread's streams that are behind.
+/// This is divided among all of a thread's backlogged streams.
 const TOTAL: u32 = 16 << 20;
-/// What those of one connection may have in any case, so that others' backlogs cost it little.
+/// One connection's streams always have this much, so that others' backlogs cost it little.
 const MIN_SHARE: u32 = 2 * STREAM_WINDOW;
-/// One frame of the default size.
+/// A stream always has room for one frame of the default size.
 const MIN_WINDOW: u32 = 16 << 10;
 /// Once a thread has this many bodies, its new connections get the window below.
 const MANY_BODIES: u32 = 256;
@@ -23,19 +23,19 @@ const NARROW_WINDOW: u32 = 64 << 10;
 
 thread_local! {
     static OPEN_ON_THREAD: Cell<u32> = const { Cell::new(0) };
-    static BEHIND_ON_THREAD: Cell<u32> = const { Cell::new(0) };
+    static BACKLOGGED_ON_THREAD: Cell<u32> = const { Cell::new(0) };
 }
 
-/// The streams of one connection that are waiting to be read.
+/// Counts the backlogged streams of one connection.
 pub struct WindowBudget {
-    /// What each stream begins with.
+    /// Each stream begins with this window.
     pub window: u32,
     streams: Cell<u32>,
 }
 
 impl WindowBudget {
     pub fn downstream() -> Rc<Self> {
-        Self::for_load(BEHIND_ON_THREAD.get())
+        Self::for_load(BACKLOGGED_ON_THREAD.get())
     }
 
     /// A pod is near, so a narrow window costs it little, and need not wait for a backlog.
@@ -51,36 +51,37 @@ impl WindowBudget {
 
 /// One stream's part in the backlog of its connection, until its body has come.
 pub struct WindowShare {
-    window_budget: Rc<WindowBudget>,
-    behind: bool,
+    budget: Rc<WindowBudget>,
+    backlogged: bool,
 }
 
 impl WindowShare {
-    pub fn new(window_budget: &Rc<WindowBudget>) -> Self {
+    pub fn new(budget: &Rc<WindowBudget>) -> Self {
         OPEN_ON_THREAD.set(OPEN_ON_THREAD.get() + 1);
-        Self { window_budget: window_budget.clone(), behind: false }
+        Self { budget: budget.clone(), backlogged: false }
     }
 
-    pub(super) fn set_behind(&mut self, behind: bool) {
-        if std::mem::replace(&mut self.behind, behind) != behind {
-            let step = |count: u32| if behind { count + 1 } else { count - 1 };
-            self.window_budget.streams.update(step);
-            BEHIND_ON_THREAD.set(step(BEHIND_ON_THREAD.get()));
+    pub(super) fn set_backlogged(&mut self, backlogged: bool) {
+        if self.backlogged != backlogged {
+            self.backlogged = backlogged;
+            let step = |count: u32| if backlogged { count + 1 } else { count - 1 };
+            self.budget.streams.update(step);
+            BACKLOGGED_ON_THREAD.set(step(BACKLOGGED_ON_THREAD.get()));
         }
     }
 
-    /// How much of the stream's window its sender is to do without, for now.
+    /// Returns how much of the stream's window its sender has to do without for now.
     pub(super) fn withheld(&self) -> usize {
         let part = |bytes: u32, streams: u32| bytes / streams.max(1);
-        let WindowBudget { window, streams } = &*self.window_budget;
-        let fair = part(TOTAL, BEHIND_ON_THREAD.get()).max(part(MIN_SHARE, streams.get()));
+        let WindowBudget { window, streams } = &*self.budget;
+        let fair = part(TOTAL, BACKLOGGED_ON_THREAD.get()).max(part(MIN_SHARE, streams.get()));
         window.saturating_sub(fair.max(MIN_WINDOW)) as usize
     }
 }
 
 impl Drop for WindowShare {
     fn drop(&mut self) {
-        self.set_behind(false);
+        self.set_backlogged(false);
         OPEN_ON_THREAD.set(OPEN_ON_THREAD.get() - 1);
     }
 }
@@ -93,35 +94,37 @@ mod tests {
     use http_body_util::BodyExt;
 
     use super::*;
-    use crate::upstream::Http2Body;
+    use crate::upstream::IncomingBody;
 
-    fn behind(window_budget: &Rc<WindowBudget>, streams: usize) -> Vec<WindowShare> {
-        let mut shares: Vec<_> = (0..streams).map(|_| WindowShare::new(window_budget)).collect();
-        shares.iter_mut().for_each(|share| share.set_behind(true));
+    fn backlogged(budget: &Rc<WindowBudget>, streams: usize) -> Vec<WindowShare> {
+        let mut shares: Vec<_> = (0..streams).map(|_| WindowShare::new(budget)).collect();
+        shares.iter_mut().for_each(|share| share.set_backlogged(true));
         shares
     }
 
     fn window(share: &WindowShare) -> u32 {
-        share.window_budget.window - share.withheld() as u32
+        share.budget.window - share.withheld() as u32
     }
 
     #[test]
     fn only_the_connection_with_a_long_backlog_gets_small_windows() {
-        let (other, busy) =
-            (behind(&WindowBudget::downstream(), 2), behind(&WindowBudget::downstream(), 1024));
+        let (other, busy) = (
+            backlogged(&WindowBudget::downstream(), 2),
+            backlogged(&WindowBudget::downstream(), 1024),
+        );
         assert_eq!((window(&busy[0]), window(&other[0])), (MIN_WINDOW, STREAM_WINDOW));
     }
 
     #[test]
     fn many_short_backlogs_add_up() {
-        let shares: Vec<_> = (0..64).map(|_| behind(&WindowBudget::downstream(), 8)).collect();
+        let shares: Vec<_> = (0..64).map(|_| backlogged(&WindowBudget::downstream(), 8)).collect();
         assert_eq!(window(&shares[0][0]), MIN_SHARE / 8);
         assert_eq!(
             [WindowBudget::downstream().window, WindowBudget::upstream().window],
             [NARROW_WINDOW; 2]
         );
         drop(shares);
-        assert_eq!((OPEN_ON_THREAD.get(), BEHIND_ON_THREAD.get()), (0, 0));
+        assert_eq!((OPEN_ON_THREAD.get(), BACKLOGGED_ON_THREAD.get()), (0, 0));
         assert_eq!(
             [WindowBudget::downstream().window, WindowBudget::upstream().window],
             [STREAM_WINDOW; 2]
@@ -142,10 +145,10 @@ mod tests {
         let (request, _responder) = server.accept().await.unwrap().unwrap();
         tokio::spawn(async move { server.accept().await });
 
-        let window_budget = WindowBudget::downstream();
-        let others = behind(&window_budget, 1024);
-        let mut body = Http2Body::body(request.into_body(), WindowShare::new(&window_budget));
-        // Reads 1 MiB, and gives the most that had arrived at once.
+        let budget = WindowBudget::downstream();
+        let others = backlogged(&budget, 1024);
+        let mut body = IncomingBody::http2(request.into_body(), WindowShare::new(&budget));
+        // Reads 1 MiB, and returns the most that had arrived at once.
         let mut largest_burst = async || {
             let (mut read, mut burst, mut largest) = (0, 0, 0);
             while read < 1 << 20 {

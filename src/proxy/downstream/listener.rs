@@ -1,24 +1,42 @@
-//! Accepting connections, as far as there is room for them.
+//! Binds the listening sockets.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
-use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::net::TcpStream;
 
-use super::worker::Worker;
-use super::workers::{ListenerInfo, Mode, Peer};
-use crate::proxy::StartError;
+use crate::proxy::config::StartError;
+use crate::proxy::request::Routes;
 use crate::upstream::set_socket_options;
 
-/// The wait for room when there is none. New connections stay in the kernel's queue meanwhile.
-const PAUSE: Duration = Duration::from_millis(10);
+pub struct Listener {
+    pub socket: TcpListener,
+    pub address: SocketAddr,
+    pub info: ListenerInfo,
+}
 
-/// A non-blocking listener. `flag` is the option that an error tells the user to change.
+/// What a connection inherits from its listener.
+#[derive(Clone)]
+pub struct ListenerInfo {
+    pub tls: bool,
+    pub routes: Arc<Routes>,
+}
+
+impl Listener {
+    pub fn bind(
+        address: SocketAddr,
+        flag: &'static str,
+        tls: bool,
+        routes: Arc<Routes>,
+    ) -> Result<Self, StartError> {
+        let socket = bind(address, flag)?;
+        let address = socket.local_addr().map_err(|source| bind_error(address, flag, source))?;
+        Ok(Self { socket, address, info: ListenerInfo { tls, routes } })
+    }
+}
+
+/// Opens a non-blocking listener. `flag` is the option that an error tells the user to change.
 pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, StartError> {
     let listen = || {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -41,79 +59,4 @@ fn bind_error(address: SocketAddr, flag: &'static str, source: io::Error) -> Sta
         _ => "choose an address of this machine",
     };
     StartError::Bind { address, flag, remedy, source }
-}
-
-pub(crate) struct Listener {
-    socket: TcpListener,
-    pub address: SocketAddr,
-    pub entrance: ListenerInfo,
-}
-
-impl Listener {
-    pub fn bind(address: SocketAddr, flag: &'static str, tls: bool) -> Result<Self, StartError> {
-        let socket = bind(address, flag)?;
-        let address = socket.local_addr().map_err(|source| bind_error(address, flag, source))?;
-        Ok(Self { socket, address, entrance: ListenerInfo { tls, private: None } })
-    }
-
-    pub async fn run(self, worker: Rc<Worker>) {
-        let address = self.address;
-        if let Err(error) = self.serve(&worker).await {
-            tracing::error!("lost the last connections to {address} while closing it: {error}");
-        }
-        worker.shared.listeners.fetch_sub(1, Relaxed);
-    }
-
-    async fn serve(self, worker: &Rc<Worker>) -> io::Result<()> {
-        let socket = register(self.socket, self.address);
-        let private = self.entrance.private.as_ref();
-        let closed = OptionFuture::from(private.map(|private| private.closed.notified()));
-        let mut dismissed = None;
-        tokio::select! {
-            () = accept_all(&socket, &self.entrance, worker) => {}
-            Some(()) = closed => dismissed = private,
-            () = worker.reaches(Mode::Closing) => {}
-        }
-        // Clients in the kernel's queue believe that they are connected.
-        let socket = socket.into_std()?;
-        while let Ok((stream, peer)) = socket.accept() {
-            stream.set_nonblocking(true)?;
-            worker.dispatch(TcpStream::from_std(stream)?, Peer::new(peer, &self.entrance));
-        }
-        dismissed.inspect(|private| private.dismiss_clients(&worker.shared));
-        Ok(())
-    }
-}
-
-#[expect(clippy::panic, reason = "a wakegate with a dead port must exit rather than look healthy")]
-fn register(socket: TcpListener, address: SocketAddr) -> tokio::net::TcpListener {
-    tokio::net::TcpListener::from_std(socket)
-        .unwrap_or_else(|error| panic!("cannot accept connections on {address}: {error}"))
-}
-
-async fn accept_all(
-    socket: &tokio::net::TcpListener,
-    entrance: &ListenerInfo,
-    worker: &Rc<Worker>,
-) {
-    let shared = &worker.shared;
-    loop {
-        let accepted = match shared.connections() < shared.max_connections {
-            true => socket.accept().await,
-            false => Err(ErrorKind::QuotaExceeded.into()),
-        };
-        match accepted {
-            Ok((stream, peer)) => {
-                worker.dispatch(stream, Peer::new(peer, entrance));
-                if shared.is_crowded() {
-                    worker.ask_all_to_shed();
-                }
-            }
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(_) => {
-                worker.ask_all_to_shed();
-                tokio::time::sleep(PAUSE).await;
-            }
-        }
-    }
 }

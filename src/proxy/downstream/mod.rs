@@ -1,8 +1,21 @@
-pub(super) mod http1;
-pub(super) mod http2;
-pub(super) mod listener;
-pub(super) mod service_listener;
-pub(super) mod socket;
-pub(super) mod tls;
-pub(super) mod worker;
-pub(super) mod workers;
+//! The client's side of the proxy, from the listening socket to a parsed request.
+//!
+//! Each traffic `thread` has a runtime of its own, with its own connections to clients and to pods.
+//! The first thread also runs the `accept` loop of every `listener`. A `worker` starts a task for
+//! each `connection`, which speaks `http1` or `http2` and passes its requests to `proxy/request`.
+
+mod accept;
+mod connection;
+mod http1;
+mod http2;
+mod listener;
+mod shared;
+mod socket;
+mod thread;
+mod tls;
+mod worker;
+
+pub use listener::{Listener, bind};
+pub use shared::{Command, Shared};
+pub use thread::spawn_thread;
+pub use tls::certified_key;

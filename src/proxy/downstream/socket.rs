@@ -1,65 +1,30 @@
-//! A client's socket: its handshake, the choice of protocol, and a note of all that moves on it.
+//! A client's socket, which reports its reads and writes to the connection's timeouts.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 #[cfg(target_os = "linux")]
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::either::Either;
 
-use super::{http1, http2};
-use crate::proxy::request::context::DownstreamConnection;
+use crate::proxy::request::ConnectionContext;
 use crate::upstream::{Stream, poll_write_coalesced};
 
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-
-pub(crate) async fn serve(client: Rc<DownstreamConnection>, tcp: TcpStream) {
-    let serving = pin!(async {
-        match Box::pin(open(&client, tcp)).await {
-            Ok(socket) if socket.unread.starts_with(HTTP2_PREFACE) => {
-                Box::pin(http2::serve(&client, socket)).await;
-            }
-            Ok(socket) => http1::serve(&client, socket).await,
-            Err(error) => tracing::debug!("a connection ended before its first request: {error}"),
-        }
-    });
-    client.supervise(serving).await;
-}
-
-/// Does the TLS handshake, if any, and reads enough to tell the protocol.
-async fn open(client: &Rc<DownstreamConnection>, tcp: TcpStream) -> io::Result<Socket> {
-    let mut stream = match client.origin.tls {
-        true => {
-            let handshake = Box::pin(client.worker.shared.tls.accept(tcp));
-            Either::Right(Box::new(handshake.await?.into()))
-        }
-        false => Either::Left(tcp),
-    };
-    let mut first = BytesMut::with_capacity(2048);
-    while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
-        if stream.read_buf(&mut first).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    Ok(Socket { stream, unread: first.freeze(), client: client.clone() })
-}
-
-pub(crate) struct Socket {
-    stream: Stream,
-    /// Read from the stream, and to be read again.
+pub struct Socket {
+    pub stream: Stream,
+    /// These bytes were read ahead, and the next reads return them.
     pub unread: Bytes,
-    client: Rc<DownstreamConnection>,
+    pub context: Rc<ConnectionContext>,
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if self.client.needs_reset() {
+        if self.context.activity.needs_reset() {
             let tcp = match &self.stream {
                 Either::Left(tcp) => tcp,
                 Either::Right(tls) => tls.get_ref().0,
@@ -88,8 +53,8 @@ impl Socket {
         Ok(())
     }
 
-    /// Writes the last bytes of the connection, and has them wait for its close: one packet can
-    /// then carry both.
+    /// Writes the last bytes of the connection, and has them wait for its close, so that one packet
+    /// can carry both.
     pub fn poll_write_last(
         &mut self,
         cx: &mut Context<'_>,
@@ -99,21 +64,18 @@ impl Socket {
         if let Either::Left(tcp) = &self.stream {
             let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
             if let Ok(count) = sendmsg(tcp, bufs, &mut SendAncillaryBuffer::default(), flags) {
-                return self.note_write(Poll::Ready(Ok(count)));
+                return self.on_write(Poll::Ready(Ok(count)));
             }
         }
         Pin::new(self).poll_write_vectored(cx, bufs)
     }
 
-    fn note<T>(&self, written: Poll<T>) -> Poll<T> {
-        self.client.blocked.set(written.is_pending());
+    fn on_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.context.activity.set_write_blocked(written.is_pending());
+        if written.is_ready() {
+            self.context.activity.on_bytes_moved();
+        }
         written
-    }
-
-    fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        let written = ready!(self.note(written));
-        self.client.moved.set(true);
-        Poll::Ready(written)
     }
 }
 
@@ -130,11 +92,11 @@ impl AsyncRead for Socket {
             buf.put_slice(&self.unread[..count]);
             self.unread.advance(count);
             if self.unread.is_empty() {
-                // Frees the buffer.
+                // An empty `Bytes` would otherwise keep the buffer alive.
                 self.unread = Bytes::new();
             }
         }
-        self.client.moved.set(true);
+        self.context.activity.on_bytes_moved();
         Poll::Ready(Ok(()))
     }
 }
@@ -146,7 +108,7 @@ impl AsyncWrite for Socket {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, buf);
-        self.note_write(written)
+        self.on_write(written)
     }
 
     fn poll_write_vectored(
@@ -155,7 +117,7 @@ impl AsyncWrite for Socket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = poll_write_coalesced(&mut self.stream, cx, bufs);
-        self.note_write(written)
+        self.on_write(written)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -164,7 +126,8 @@ impl AsyncWrite for Socket {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        self.note(flushed)
+        self.context.activity.set_write_blocked(flushed.is_pending());
+        flushed
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -1,4 +1,4 @@
-//! TLS towards clients.
+//! Terminates TLS for clients.
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub fn certified_key(cert_pem: &[u8], key_pem: &[u8]) -> Result<Arc<CertifiedKey
 /// Picks a certificate by server name, as routes are picked by host. A client that sends no name
 /// gets the one for `*`.
 #[derive(Default)]
-pub(crate) struct Certificates(ArcSwap<Hosts<Arc<CertifiedKey>>>);
+pub struct Certificates(ArcSwap<Hosts<Arc<CertifiedKey>>>);
 
 impl Certificates {
     pub fn set(&self, by_host: Hosts<Arc<CertifiedKey>>) {

@@ -1,4 +1,4 @@
-//! AuthenticatedConnections that authenticate a connection rather than a request, such as NTLM and Negotiate.
+//! NTLM, Negotiate and similar schemes authenticate a connection rather than a request.
 //!
 //! A pod serves every later request on such a connection as the user who logged in, so a proxy
 //! must not share it between clients (RFC 4559, section 6).
@@ -15,17 +15,17 @@ use super::replay_body::ReplayReader;
 use crate::gate::{Endpoint, Gate, Preference};
 use crate::upstream::{Pinned, PoolKey};
 
-/// How the names of those schemes begin, which also covers variants such as `Nego2`. A false match
+/// The schemes are matched by prefix, which also covers variants such as `Nego2`. A false match
 /// only keeps a connection from being shared.
 const SCHEME_PREFIXES: [&[u8]; 4] = [b"ntlm", b"nego", b"kerberos", b"credssp"];
 
-/// Whether a request takes part in such a login. `Proxy-Authorization` never reaches a pod.
-pub(crate) fn has_credentials(request: &HeaderMap) -> bool {
+/// Whether a request uses such a scheme. `Proxy-Authorization` never reaches a pod.
+pub fn has_credentials(request: &HeaderMap) -> bool {
     names_scheme(request, &AUTHORIZATION)
 }
 
-/// Whether a response, of any status, offers or continues such a login.
-pub(crate) fn has_challenge(response: &HeaderMap) -> bool {
+/// Whether a response, of any status, offers or continues such a scheme.
+pub fn has_challenge(response: &HeaderMap) -> bool {
     names_scheme(response, &WWW_AUTHENTICATE) || names_scheme(response, &PROXY_AUTHENTICATE)
 }
 
@@ -36,9 +36,9 @@ fn names_scheme(headers: &HeaderMap, name: &HeaderName) -> bool {
     items(headers, name).any(|item| SCHEME_PREFIXES.iter().any(|prefix| begins(item, prefix)))
 }
 
-/// The pod connections that one client connection has logged in on, the latest last.
+/// The pod connections that one client connection has authenticated, with the latest last.
 #[derive(Default)]
-pub(crate) struct AuthenticatedConnections(RefCell<Vec<AuthenticatedConnection>>);
+pub struct AuthenticatedConnections(RefCell<Vec<AuthenticatedConnection>>);
 
 struct AuthenticatedConnection {
     gate: Weak<Gate>,
@@ -55,9 +55,9 @@ impl AuthenticatedConnections {
         pool_key: PoolKey,
         connection: Pinned<ReplayReader>,
     ) {
-        let mut logins = self.0.borrow_mut();
-        logins.retain(|login| login.pool_key != pool_key);
-        logins.push(AuthenticatedConnection {
+        let mut entries = self.0.borrow_mut();
+        entries.retain(|entry| entry.pool_key != pool_key);
+        entries.push(AuthenticatedConnection {
             gate: Arc::downgrade(&target.gate),
             endpoint,
             pool_key,
@@ -65,12 +65,12 @@ impl AuthenticatedConnections {
         });
     }
 
-    /// The revision and the pod where the client is logged in, among those of `destination`. A
-    /// login ends here if its connection has closed or its pod gets no new requests.
+    /// Finds a revision of `destination` with a pod that has authenticated the client. It forgets
+    /// the connections that have closed, and those whose pods get no new requests.
     pub fn find(&self, destination: &Destination) -> Option<Selection> {
-        let mut logins = self.0.borrow_mut();
-        logins.retain(|login| login.endpoint.is_open() && login.connection.is_alive());
-        logins.iter().rev().find_map(
+        let mut entries = self.0.borrow_mut();
+        entries.retain(|entry| entry.endpoint.is_open() && entry.connection.is_alive());
+        entries.iter().rev().find_map(
             |AuthenticatedConnection { gate, endpoint, pool_key, .. }| {
                 let target =
                     destination.targets().find(|t| Arc::as_ptr(&t.gate) == gate.as_ptr())?;
@@ -82,9 +82,9 @@ impl AuthenticatedConnections {
         )
     }
 
-    pub fn connection_to(&self, pool_key: &PoolKey) -> Option<Pinned<ReplayReader>> {
-        let logins = self.0.borrow();
-        let login = logins.iter().find(|login| login.pool_key == *pool_key)?;
-        Some(login.connection.clone())
+    pub fn get(&self, pool_key: &PoolKey) -> Option<Pinned<ReplayReader>> {
+        let entries = self.0.borrow();
+        let entry = entries.iter().find(|entry| entry.pool_key == *pool_key)?;
+        Some(entry.connection.clone())
     }
 }

@@ -1,36 +1,43 @@
-//! What a route leads to: revisions, and the settings for the way there.
+//! What a route leads to: revisions, and the settings for sending to them.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::{ArcSwap, ArcSwapOption};
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::watch;
 
-use super::alternatives::Alternatives;
 use super::failure::Failure;
+use super::head::RequestHead;
 use super::headers;
 use super::local_reply::FixedResponse;
+use super::timers::Timeouts;
+use super::waiting_page::{self, Page};
 use crate::app::{
     self, Address, App, Hold, Port, PortRef, Protocol, Revision, RevisionId, Route, Span,
 };
 use crate::gate::{Affinity, Availability, Endpoint, Gate, Preference, affinity_of};
+use crate::route::Table;
 use crate::upstream::{PoolKey, Trust};
+
+/// The routing table of a listener, which the control plane replaces as a whole.
+pub type Routes = ArcSwap<Table<Arc<Destination>>>;
 
 /// A revision, as the proxy needs it.
 pub struct Target {
-    pub(crate) id: RevisionId,
-    pub(crate) gate: Arc<Gate>,
-    pub(crate) hold: Hold,
-    pub(crate) finish_abandoned: bool,
-    pub(crate) alternatives: Option<Arc<Alternatives>>,
+    pub(super) id: RevisionId,
+    pub(super) gate: Arc<Gate>,
+    pub(super) hold: Hold,
+    pub(super) finish_abandoned: bool,
+    pub(super) alternatives: Option<Arc<Alternatives>>,
     weight: u32,
-    /// `None` where the pods speak no TLS.
+    /// This is `None` where the pods speak no TLS.
     trust: Option<PodTrust>,
 }
 
-/// What a revision's pods are verified with, if that could be had. It is settled once the sender
-/// is gone; until then, requests wait.
+/// What a revision's pods are verified with, or `None` if it could not be loaded. The value is final
+/// once the sender is gone, and requests wait until then.
 pub type PodTrust = watch::Receiver<Option<Trust>>;
 
 impl Target {
@@ -52,7 +59,7 @@ impl Target {
         })
     }
 
-    pub(crate) async fn trust(&self) -> Result<Option<Trust>, Failure> {
+    pub(super) async fn trust(&self) -> Result<Option<Trust>, Failure> {
         let Some(trust) = &self.trust else { return Ok(None) };
         if trust.has_changed().is_ok() {
             let mut unsettled = trust.clone();
@@ -62,36 +69,61 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Timeouts {
-    pub response_start: Duration,
-    pub stall: Duration,
-    pub slow_upload: Duration,
+/// What one App's requests can get in place of a long wait: a waiting page, or another App.
+pub struct Alternatives {
+    pub(super) page: Option<Page>,
+    pub(super) fallback: ArcSwapOption<Destination>,
+    fallback_after: Option<Duration>,
+}
+
+impl Alternatives {
+    /// Returns `None` for an App that has neither.
+    pub fn new(app: &App) -> Option<Arc<Self>> {
+        let page = app.spec.waiting_page.as_deref().map(Page::new);
+        let fallback_after = app.spec.fallback.as_ref().and_then(|to| Some(to.after?.0));
+        (page.is_some() || app.spec.fallback.is_some())
+            .then(|| Arc::new(Self { page, fallback: ArcSwapOption::empty(), fallback_after }))
+    }
+
+    /// Names the fallback App, while it exists. Its targets must have no alternatives of their own,
+    /// so that no request is diverted twice.
+    pub fn fall_back_to(&self, other: Option<(&App, Vec<Arc<Target>>)>) {
+        let to = other.map(|(app, targets)| Destination::new(app, &Route::default(), &targets));
+        self.fallback.store(to.filter(|to| !to.split.is_empty()));
+    }
+
+    pub(super) fn fallback_after(&self) -> Option<Duration> {
+        self.fallback_after.filter(|_| self.fallback.load().is_some())
+    }
+
+    pub(super) fn page_for(&self, head: &RequestHead) -> Option<&Page> {
+        self.page.as_ref().filter(|_| waiting_page::is_navigation(head))
+    }
 }
 
 pub struct Destination {
-    /// Each target with the sum of the weights up to and including its own.
+    /// Each target comes with the sum of the weights up to and including its own.
     split: Box<[(u64, Arc<Target>)]>,
     affinity: Option<Box<app::Affinity>>,
     port: Option<PortRef>,
     protocol: Option<Protocol>,
-    pub(crate) strip_prefix: bool,
+    pub(super) strip_prefix: bool,
     /// Its requests neither wake a revision nor keep it up.
-    pub(crate) passive: bool,
-    pub(crate) while_asleep: Option<Box<FixedResponse>>,
-    pub(crate) timeouts: Timeouts,
+    pub(super) passive: bool,
+    pub(super) while_asleep: Option<Box<FixedResponse>>,
+    pub(super) timeouts: Timeouts,
 }
 
 /// The revision that a request goes to, and which of its pods should get it.
-pub(crate) struct Selection {
+pub struct Selection {
     pub target: Arc<Target>,
     pub preference: Option<Preference>,
 }
 
-/// What keeps a client's requests together.
-pub(crate) struct StickyKey {
+/// The hash that keeps a client's requests on one revision and pod.
+pub struct StickyKey {
     pub affinity: Affinity,
-    /// For a client that has no cookie yet.
+    /// This is set for a client that has no cookie yet.
     pub set_cookie: Option<HeaderValue>,
 }
 
@@ -123,7 +155,7 @@ impl Destination {
         })
     }
 
-    pub(crate) fn sticky_key(&self, headers: &HeaderMap, tls: bool) -> Option<StickyKey> {
+    pub(super) fn sticky_key(&self, headers: &HeaderMap, tls: bool) -> Option<StickyKey> {
         let known = |value: &[u8]| StickyKey { affinity: affinity_of(value), set_cookie: None };
         let app::Affinity { header, cookie } = self.affinity.as_deref()?;
         if let Some(header) = header {
@@ -138,17 +170,17 @@ impl Destination {
         })
     }
 
-    /// Picks a revision by weight. A client with an affinity keeps its place on the scale, so a
+    /// Picks a revision by weight. A client with an affinity always draws the same number, so a
     /// shift of weight moves only the clients that it must.
-    pub(crate) fn target(&self, affinity: Option<Affinity>) -> Option<&Arc<Target>> {
+    pub(super) fn target(&self, affinity: Option<Affinity>) -> Option<&Arc<Target>> {
         let (total, _) = self.split.last()?;
-        let place = affinity.map_or_else(|| fastrand::u64(..), |affinity| affinity.0);
-        let point = ((u128::from(place) * u128::from(*total)) >> 64) as u64;
+        let draw = affinity.map_or_else(|| fastrand::u64(..), |affinity| affinity.0);
+        let point = ((u128::from(draw) * u128::from(*total)) >> 64) as u64;
         let (_, target) = self.split.iter().find(|(sum, _)| point < *sum)?;
         Some(if self.passive { self.awake_or(target) } else { target })
     }
 
-    pub(crate) fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {
+    pub(super) fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {
         self.split.iter().map(|(_, target)| target)
     }
 
@@ -160,7 +192,7 @@ impl Destination {
     }
 
     /// Whether this route goes to the port that the pod's readiness is about.
-    pub(crate) fn uses_main_port(&self, endpoint: &Endpoint) -> bool {
+    pub(super) fn uses_main_port(&self, endpoint: &Endpoint) -> bool {
         let address = endpoint.address();
         self.port_at(&address) == Some(address.port)
     }
@@ -171,7 +203,7 @@ impl Destination {
         Some(if port.number == address.port.number { address.port } else { port })
     }
 
-    pub(crate) fn pool_key(
+    pub(super) fn pool_key(
         &self,
         endpoint: &Endpoint,
         trust: Option<Trust>,

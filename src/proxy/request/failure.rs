@@ -1,16 +1,11 @@
-//! The answers that wakegate makes itself. None of them says anything about the cluster.
+//! The reasons for which wakegate answers a request itself. No text says anything about the cluster.
 
-use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
-
-use super::grpc;
-use super::response::ResponseBody;
 use crate::gate::{Outcome, Refusal};
 use crate::proxy::budget::BudgetExceeded;
+use crate::proxy::hold::HoldError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+pub enum Failure {
     Malformed(&'static str),
     HeadersTooLarge,
     TargetTooLong,
@@ -34,9 +29,13 @@ pub(crate) enum Failure {
     PodFailed,
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
+impl From<HoldError> for Failure {
+    fn from(error: HoldError) -> Self {
+        match error {
+            HoldError::Refused(refusal) => Self::Refused(refusal),
+            HoldError::TimedOut => Self::HoldTimeout,
+            HoldError::DeadlineExceeded => Self::Deadline,
+        }
     }
 }
 
@@ -46,42 +45,9 @@ impl From<BudgetExceeded> for Failure {
     }
 }
 
-/// What an answer must know of its request.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct ResponseFormat {
-    grpc: Option<grpc::ContentType>,
-    head_only: bool,
-    http1: bool,
-}
-
-impl ResponseFormat {
-    pub fn of(head: &http::request::Parts) -> Self {
-        Self {
-            grpc: grpc::content_type(head),
-            head_only: head.method == Method::HEAD,
-            http1: head.version < Version::HTTP_2,
-        }
-    }
-
-    pub fn is_grpc(self) -> bool {
-        self.grpc.is_some()
-    }
-
-    pub fn set_body(self, response: &mut Response<ResponseBody>, body: Bytes) {
-        if matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
-            response.headers_mut().remove(CONTENT_LENGTH);
-        } else {
-            response.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-        }
-        let is_sent = !self.head_only && !body.is_empty();
-        *response.body_mut() =
-            if is_sent { ResponseBody::own(body) } else { ResponseBody::default() };
-    }
-}
-
 impl Failure {
-    /// The status, the error type of RFC 9209, and the text.
-    fn describe(self) -> (u16, &'static str, &'static str) {
+    /// Returns the status, the error type of RFC 9209, and the text.
+    pub fn describe(self) -> (u16, &'static str, &'static str) {
         use Refusal::{Asleep, FailedStart, QueueFull, Removed, Stopping};
         match self {
             Self::Malformed(why) => (400, "http_request_error", why),
@@ -135,44 +101,5 @@ impl Failure {
             Self::Abandoned | Self::Deadline => Outcome::Cancelled,
             Self::Misconfigured | Self::PodTls | Self::PodFailed => Outcome::PodFailed,
         }
-    }
-
-    pub fn to_response(self, format: ResponseFormat) -> Response<ResponseBody> {
-        let (status, error, text) = self.describe();
-        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let mut response = Response::new(ResponseBody::default());
-        let headers = response.headers_mut();
-        if let Ok(value) = HeaderValue::try_from(format!("wakegate; error={error}")) {
-            headers.insert(HeaderName::from_static("proxy-status"), value);
-        }
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
-        }
-        // After these, what follows on the connection cannot be trusted, or is not wanted.
-        if format.http1
-            && matches!(self, Self::Malformed(_) | Self::SlowUpload | Self::TooManyConnections)
-        {
-            headers.insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        if let Some(content_type) = format.grpc {
-            grpc::set_status(headers, content_type, status, text);
-            return response;
-        }
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        *response.status_mut() = status;
-        format.set_body(&mut response, format!("{text}\n").into());
-        response
-    }
-
-    /// The whole answer, for a connection that hyper has given up on.
-    pub fn to_http1(self) -> String {
-        let response =
-            self.to_response(ResponseFormat { grpc: None, head_only: true, http1: false });
-        let mut text = format!("HTTP/1.1 {}\r\nconnection: close\r\n", response.status());
-        for (name, value) in response.headers() {
-            text += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
-        }
-        format!("{text}\r\n{}\n", self.describe().2)
     }
 }

@@ -15,22 +15,19 @@ const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-/// The other end of a connection.
-pub(crate) struct Forwarding {
-    pub peer: IpAddr,
-    pub tls: bool,
-    /// Whether what it says of earlier hops is believed.
-    trusted: bool,
-    /// The requests on a connection mostly name the same host.
-    last_site: RefCell<Option<Rc<RequestHost>>>,
+/// Writes the forwarding headers for the requests of one client connection.
+pub struct Forwarding {
+    pub client: ClientInfo,
+    /// The requests on a connection mostly name the same host, so the last one is cached.
+    last_host: RefCell<Option<Rc<RequestHost>>>,
 }
 
 /// A host as one connection named it, with the header values that follow from that.
-pub(crate) struct RequestHost {
-    /// `None` where an HTTP/1.0 client named no host.
+pub struct RequestHost {
+    /// This is `None` where an HTTP/1.0 client named no host.
     pub authority: Option<Authority>,
-    pub host: HeaderValue,
-    /// Without the port.
+    pub header: HeaderValue,
+    /// This is the host without its port.
     pub name: Box<str>,
     peer: HeaderValue,
     scheme: HeaderValue,
@@ -45,40 +42,33 @@ impl RequestHost {
         headers.insert(FOR, self.peer.clone());
         headers.insert(PROTO, self.scheme.clone());
         if self.authority.is_some() {
-            headers.insert(HOST, self.host.clone());
+            headers.insert(HOST, self.header.clone());
         }
         headers.insert(FORWARDED, self.forwarded.clone());
     }
 }
 
 impl Forwarding {
-    pub fn new(peer: IpAddr, tls: bool, trusted: bool) -> Self {
-        Self { peer, tls, trusted, last_site: RefCell::default() }
+    pub fn new(client: ClientInfo) -> Self {
+        Self { client, last_host: RefCell::default() }
     }
 
-    pub fn caller(&self) -> ClientInfo {
-        ClientInfo { peer: self.peer, tls: self.tls, trusted: self.trusted }
-    }
-
-    fn scheme(&self) -> &'static str {
-        self.caller().scheme()
-    }
-
-    /// `None` unless `host` is empty or a host with an optional port.
-    pub fn site(&self, host: &[u8]) -> Option<Rc<RequestHost>> {
-        let mut last = self.last_site.borrow_mut();
-        if last.as_ref().is_none_or(|site| site.host != *host) {
+    /// Returns `None` unless `host` is empty or a host with an optional port.
+    pub fn host(&self, host: &[u8]) -> Option<Rc<RequestHost>> {
+        let mut last = self.last_host.borrow_mut();
+        if last.as_ref().is_none_or(|last| last.header != *host) {
             let authority = match host {
                 [] => None,
                 _ => Some(Authority::try_from(host).ok().filter(is_host_and_port)?),
             };
-            let element = element(Some(self.peer), Some((host, self.scheme().as_bytes())));
+            let element =
+                element(Some(self.client.peer), Some((host, self.client.scheme().as_bytes())));
             *last = Some(Rc::new(RequestHost {
                 name: authority.as_ref().map_or("", Authority::host).into(),
                 authority,
-                host: HeaderValue::from_bytes(host).ok()?,
-                peer: self.peer.to_string().try_into().ok()?,
-                scheme: HeaderValue::from_static(self.scheme()),
+                header: HeaderValue::from_bytes(host).ok()?,
+                peer: self.client.peer.to_string().try_into().ok()?,
+                scheme: HeaderValue::from_static(self.client.scheme()),
                 forwarded: element.try_into().ok()?,
             }));
         }
@@ -86,39 +76,35 @@ impl Forwarding {
     }
 
     /// Adds this hop to what a trusted peer said of earlier ones, and removes what any other said.
-    /// Tells whether that left the headers complete; if not, they need [`Site::stamp`].
-    pub fn sanitize(&self, site: &RequestHost, headers: &mut HeaderMap) -> bool {
+    /// Returns false if the headers still need [`RequestHost::set_forwarded_headers`].
+    pub fn sanitize(&self, host: &RequestHost, headers: &mut HeaderMap) -> bool {
         if !headers.keys().any(is_forwarding_header) {
             return false;
         }
-        if self.trusted {
-            self.extend(site, headers);
+        if self.client.trusted {
+            self.extend(host, headers);
         } else {
-            for name in headers
-                .keys()
-                .filter(|name| is_forwarding_header(name))
-                .cloned()
-                .collect::<Vec<_>>()
-            {
+            let names = headers.keys().filter(|name| is_forwarding_header(name));
+            for name in names.cloned().collect::<Vec<_>>() {
                 headers.remove(name);
             }
         }
-        self.trusted
+        self.client.trusted
     }
 
-    fn extend(&self, site: &RequestHost, headers: &mut HeaderMap) {
-        headers.entry(PROTO).or_insert_with(|| site.scheme.clone());
-        if site.authority.is_some() {
-            headers.entry(HOST).or_insert_with(|| site.host.clone());
+    fn extend(&self, host: &RequestHost, headers: &mut HeaderMap) {
+        headers.entry(PROTO).or_insert_with(|| host.scheme.clone());
+        if host.authority.is_some() {
+            headers.entry(HOST).or_insert_with(|| host.header.clone());
         }
-        if let Some(chain) = joined(headers, &FOR, b", ", Some(&site.peer)) {
+        if let Some(chain) = joined(headers, &FOR, b", ", Some(&host.peer)) {
             headers.insert(FOR, chain);
         }
         let forwarded = match headers.contains_key(FORWARDED) {
-            true => joined(headers, &FORWARDED, b", ", Some(&site.forwarded)),
+            true => joined(headers, &FORWARDED, b", ", Some(&host.forwarded)),
             false => from_x_forwarded(headers),
         };
-        headers.insert(FORWARDED, forwarded.unwrap_or_else(|| site.forwarded.clone()));
+        headers.insert(FORWARDED, forwarded.unwrap_or_else(|| host.forwarded.clone()));
     }
 }
 
@@ -153,7 +139,7 @@ fn from_x_forwarded(headers: &HeaderMap) -> Option<HeaderValue> {
     elements.join(&b", "[..]).try_into().ok()
 }
 
-/// One hop of `Forwarded`: its client, and the host and scheme that the client asked for.
+/// Writes one hop of `Forwarded`: its client, and the host and scheme that the client asked for.
 fn element(client: Option<IpAddr>, asked: Option<(&[u8], &[u8])>) -> Vec<u8> {
     let mut element = match client {
         Some(IpAddr::V4(ip)) => format!("for={ip}"),

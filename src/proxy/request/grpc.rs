@@ -21,10 +21,10 @@ const UNITS: [(char, u64); 6] = [
 const MAX_AMOUNT: u32 = 99_999_999;
 
 /// The content type of a call, without the name of its codec.
-pub(crate) type ContentType = &'static str;
+pub type ContentType = &'static str;
 
-/// `None` for a request that is not a gRPC call.
-pub(crate) fn content_type(head: &Parts) -> Option<ContentType> {
+/// Returns `None` for a request that is not a gRPC call.
+pub fn content_type(head: &Parts) -> Option<ContentType> {
     let given = (head.method == Method::POST).then(|| head.headers.get(CONTENT_TYPE))??;
     let content_types = ["application/grpc-web-text", "application/grpc-web", "application/grpc"];
     content_types
@@ -32,7 +32,7 @@ pub(crate) fn content_type(head: &Parts) -> Option<ContentType> {
         .find(|content_type| given.as_bytes().starts_with(content_type.as_bytes()))
 }
 
-pub(crate) fn timeout(head: &Parts) -> Option<Duration> {
+pub fn timeout(head: &Parts) -> Option<Duration> {
     let text = content_type(head).and(head.headers.get(TIMEOUT))?.to_str().ok()?;
     let (digits, nanos) =
         UNITS.iter().find_map(|(unit, nanos)| Some((text.strip_suffix(*unit)?, *nanos)))?;
@@ -41,7 +41,7 @@ pub(crate) fn timeout(head: &Parts) -> Option<Duration> {
 }
 
 /// Writes `timeout` in the finest unit that it fits.
-pub(crate) fn set_timeout(headers: &mut HeaderMap, timeout: Duration) {
+pub fn set_timeout(headers: &mut HeaderMap, timeout: Duration) {
     let fitting = UNITS.iter().find_map(|(unit, nanos)| {
         let amount = timeout.as_nanos() / u128::from(*nanos);
         (amount <= u128::from(MAX_AMOUNT)).then(|| format!("{amount}{unit}"))
@@ -51,8 +51,8 @@ pub(crate) fn set_timeout(headers: &mut HeaderMap, timeout: Duration) {
     }
 }
 
-/// Makes `headers` a complete answer to a call, to be sent with status 200.
-pub(crate) fn set_status(
+/// Makes `headers` a complete response to a call, to be sent with status 200.
+pub fn set_status(
     headers: &mut HeaderMap,
     content_type: ContentType,
     status: StatusCode,

@@ -1,4 +1,4 @@
-//! The headers that belong to one hop, and must not reach the next.
+//! Reads and rewrites headers, above all those that belong to one hop and must not reach the next.
 
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// What the hop-by-hop headers of a message said.
 #[derive(Default)]
-pub(crate) struct HopByHop {
-    /// The protocols of an `Upgrade` that `Connection` named.
+pub struct HopByHop {
+    /// These are the protocols of an `Upgrade` that `Connection` named.
     pub upgrade: Option<HeaderValue>,
     pub accepts_trailers: bool,
     /// The body has a transfer coding other than chunked, which would be lost with the header.
@@ -23,8 +23,8 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
-/// The items of a comma-separated header, over all of its lines.
-pub(crate) fn items<'a>(
+/// Returns the items of a comma-separated header, over all of its lines.
+pub fn items<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
@@ -37,7 +37,7 @@ fn has_item(headers: &HeaderMap, name: &HeaderName, wanted: &[u8]) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted))
 }
 
-pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) -> HopByHop {
+pub fn strip_hop_by_hop(headers: &mut HeaderMap) -> HopByHop {
     let mut hop = HopByHop::default();
     let mut to_remove: Vec<HeaderName> = Vec::new();
     for name in headers.keys().filter(|name| is_hop_by_hop(name)) {
@@ -73,18 +73,18 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) -> HopByHop {
     hop
 }
 
-pub(crate) fn set_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
+pub fn set_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, protocols);
 }
 
 /// Removes `Expect: 100-continue`, and tells whether it was there.
-pub(crate) fn take_expect_continue(headers: &mut HeaderMap) -> bool {
+pub fn take_expect_continue(headers: &mut HeaderMap) -> bool {
     has_item(headers, &EXPECT, b"100-continue") && headers.remove(EXPECT).is_some()
 }
 
 /// Joins all lines of a header and `more` into one value.
-pub(crate) fn joined<'a>(
+pub fn joined<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
     separator: &[u8],
@@ -95,7 +95,7 @@ pub(crate) fn joined<'a>(
 }
 
 /// HTTP/2 lets a client split its cookies over several lines, and HTTP/1 does not.
-pub(crate) fn join_cookies(headers: &mut HeaderMap) {
+pub fn join_cookies(headers: &mut HeaderMap) {
     if headers.get_all(COOKIE).iter().nth(1).is_some()
         && let Some(all) = joined(headers, &COOKIE, b"; ", None)
     {
@@ -103,16 +103,16 @@ pub(crate) fn join_cookies(headers: &mut HeaderMap) {
     }
 }
 
-pub(crate) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
+pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
     let lines = headers.get_all(COOKIE).into_iter();
     let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
-pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-pub(crate) fn declares_body(headers: &HeaderMap) -> bool {
+pub fn declares_body(headers: &HeaderMap) -> bool {
     headers.contains_key(TRANSFER_ENCODING) || content_length(headers).is_some_and(|n| n > 0)
 }

@@ -1,35 +1,99 @@
-//! An answer that a manifest spells out.
+//! The responses that wakegate makes itself, without a pod.
 
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
-use super::failure::{Failure, ResponseFormat};
-use super::response::ResponseBody;
+use super::failure::Failure;
+use super::grpc;
 use crate::app;
 
-pub(crate) struct FixedResponse {
+/// What a local reply must know of its request.
+#[derive(Clone, Copy, Default)]
+pub struct ResponseFormat {
+    grpc: Option<grpc::ContentType>,
+    head_only: bool,
+    http1: bool,
+}
+
+impl ResponseFormat {
+    pub fn of(head: &http::request::Parts) -> Self {
+        Self {
+            grpc: grpc::content_type(head),
+            head_only: head.method == Method::HEAD,
+            http1: head.version < Version::HTTP_2,
+        }
+    }
+
+    pub fn error(self, failure: Failure) -> Response<Bytes> {
+        use Failure::{Malformed, SlowUpload, TooManyConnections};
+        let (status, error, text) = failure.describe();
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+        let mut response = Response::default();
+        let headers = response.headers_mut();
+        if let Ok(value) = HeaderValue::try_from(format!("wakegate; error={error}")) {
+            headers.insert("proxy-status", value);
+        }
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
+        }
+        // After these, what follows on the connection cannot be trusted, or is not wanted.
+        if self.http1 && matches!(failure, Malformed(_) | SlowUpload | TooManyConnections) {
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        if let Some(content_type) = self.grpc {
+            grpc::set_status(headers, content_type, status, text);
+            return response;
+        }
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        *response.status_mut() = status;
+        self.set_body(&mut response, format!("{text}\n").into());
+        response
+    }
+
+    pub fn set_body(self, response: &mut Response<Bytes>, body: Bytes) {
+        if matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+            response.headers_mut().remove(CONTENT_LENGTH);
+        } else {
+            response.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+        }
+        *response.body_mut() = if self.head_only { Bytes::new() } else { body };
+    }
+}
+
+/// Writes out the last response of a connection that hyper has given up on.
+pub fn encode_http1(response: &Response<Bytes>) -> Vec<u8> {
+    let mut head = format!("HTTP/1.1 {}\r\nconnection: close\r\n", response.status());
+    for (name, value) in response.headers() {
+        head += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
+    }
+    [head.as_bytes(), b"\r\n", response.body()].concat()
+}
+
+/// A response that a manifest spells out.
+pub struct FixedResponse {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
 }
 
 impl FixedResponse {
-    pub fn new(answer: &app::FixedResponse) -> Self {
+    pub fn new(spec: &app::FixedResponse) -> Self {
         let header = |(name, value): (&String, &String)| {
             Some((name.parse::<HeaderName>().ok()?, HeaderValue::try_from(value).ok()?))
         };
         Self {
-            status: StatusCode::from_u16(answer.status).unwrap_or_default(),
-            headers: answer.headers.iter().filter_map(header).collect(),
-            body: answer.body.clone().into(),
+            status: StatusCode::from_u16(spec.status).unwrap_or_default(),
+            headers: spec.headers.iter().filter_map(header).collect(),
+            body: spec.body.clone().into(),
         }
     }
 
-    /// Stands in for the answer to `failure`.
-    pub fn to_response(&self, failure: Failure, format: ResponseFormat) -> Response<ResponseBody> {
-        let mut response = failure.to_response(format);
-        if format.is_grpc() {
+    /// Replaces the error for `failure`, except for a gRPC call, which needs its status.
+    pub fn to_response(&self, failure: Failure, format: ResponseFormat) -> Response<Bytes> {
+        let mut response = format.error(failure);
+        if format.grpc.is_some() {
             return response;
         }
         if self.status != response.status() {

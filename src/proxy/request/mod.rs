@@ -1,20 +1,38 @@
-pub(super) mod alternatives;
-pub(super) mod connection_auth;
-pub(super) mod context;
-pub(super) mod destination;
-pub(super) mod failure;
-pub(super) mod finish_abandoned;
-pub(super) mod forwarded;
-pub(super) mod grpc;
-pub(super) mod guard;
-pub(super) mod head;
-pub(super) mod headers;
-pub(super) mod local_reply;
-pub(super) mod log_limiter;
-pub(super) mod replay_body;
-pub(super) mod response;
-pub(super) mod retry;
-pub(super) mod route;
-pub(super) mod send;
-pub(super) mod timers;
-pub(super) mod waiting_page;
+//! A request, from its parsed head to the end of its response.
+//!
+//! `route` checks it and picks a revision. `retry` has it wait in `hold` until a pod is free, has
+//! `send` pass it to that pod, and repeats both where that is safe. `response` streams the pod's
+//! body back. A request that gets no pod ends in `alternatives` or with a `local_reply`.
+
+mod alternatives;
+mod connection_auth;
+mod context;
+mod destination;
+mod failure;
+mod finish_abandoned;
+mod forwarded;
+mod grpc;
+mod guard;
+mod head;
+mod headers;
+mod hold;
+mod isolation;
+mod local_reply;
+mod log_limiter;
+mod replay_body;
+mod response;
+mod retry;
+mod route;
+mod send;
+mod timers;
+mod waiting_page;
+
+pub use context::{ConnectionContext, WorkerContext};
+pub use destination::{Alternatives, Destination, Routes, Target};
+pub use failure::Failure;
+#[cfg(fuzzing)]
+pub use head::rules::assert_head_rules;
+pub use headers::take_expect_continue;
+pub use response::ResponseBody;
+pub use route::{handle, reject_unparsed};
+pub use send::UpstreamRequest;

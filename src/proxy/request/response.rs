@@ -1,4 +1,4 @@
-//! The body of an answer: a pod's, or one that wakegate has made.
+//! The body of a response, which is either a pod's or a local reply's.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,34 +8,33 @@ use hyper::body::{Body, Frame, SizeHint};
 
 use super::finish_abandoned;
 use super::send::UpstreamRequest;
-use crate::proxy::downstream::http1::Tunnel;
 use crate::upstream::BodyError;
 
-#[derive(Default)]
-pub(crate) struct ResponseBody {
-    own: Option<Bytes>,
-    /// Its request is in flight for as long as this is here.
-    exchange: Option<Box<UpstreamRequest>>,
-    /// Reported one poll late, so that what came before it is sent first.
+pub struct ResponseBody {
+    local: Option<Bytes>,
+    /// The request counts as in flight for as long as this is here.
+    upstream: Option<Box<UpstreamRequest>>,
+    /// An error is reported one poll late, so that the data before it is sent first.
     error: Option<BodyError>,
 }
 
 impl ResponseBody {
-    pub fn own(body: Bytes) -> Self {
-        Self { own: Some(body), exchange: None, error: None }
+    pub(super) fn local(body: Bytes) -> Self {
+        Self { local: Some(body).filter(|body| !body.is_empty()), upstream: None, error: None }
     }
 
-    pub fn from_pod(exchange: Box<UpstreamRequest>) -> Self {
-        Self { own: None, exchange: Some(exchange).filter(|e| !e.has_ended()), error: None }
+    pub(super) fn from_pod(upstream: Box<UpstreamRequest>) -> Self {
+        Self { local: None, upstream: (!upstream.has_ended()).then_some(upstream), error: None }
     }
 
-    pub fn take_tunnel(&mut self) -> Option<Tunnel> {
-        self.exchange.take_if(|exchange| exchange.upgrade.is_some()).map(Tunnel)
+    /// Takes the request out if its pod has agreed to switch protocols.
+    pub fn take_upgraded(&mut self) -> Option<Box<UpstreamRequest>> {
+        self.upstream.take_if(|upstream| upstream.is_upgraded())
     }
 
-    /// For a caller that is not reading: ready once no byte has gone either way for too long.
+    /// The caller polls this while the client takes nothing. It is ready once the stream must end.
     pub fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.exchange.as_mut().map_or(Poll::Pending, |exchange| exchange.poll_stalled(cx, true))
+        self.upstream.as_mut().map_or(Poll::Pending, |upstream| upstream.poll_stalled(cx, true))
     }
 }
 
@@ -50,10 +49,10 @@ impl Body for ResponseBody {
         if let Some(error) = self.error.take() {
             return Poll::Ready(Some(Err(error)));
         }
-        let Some(exchange) = &mut self.exchange else {
-            return Poll::Ready(self.own.take().map(Frame::data).map(Ok));
+        let Some(upstream) = &mut self.upstream else {
+            return Poll::Ready(self.local.take().map(Frame::data).map(Ok));
         };
-        match ready!(exchange.poll_body(cx)) {
+        match ready!(upstream.poll_body(cx)) {
             Some(Err(error)) => {
                 self.error = Some(error);
                 cx.waker().wake_by_ref();
@@ -64,25 +63,26 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.own.is_none()
+        self.local.is_none()
             && self.error.is_none()
-            && self.exchange.as_ref().is_none_or(|e| e.is_complete())
+            && self.upstream.as_ref().is_none_or(|upstream| upstream.is_complete())
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.exchange {
-            Some(exchange) => exchange.size_hint(),
-            None => SizeHint::with_exact(self.own.as_ref().map_or(0, |own| own.len() as u64)),
+        match &self.upstream {
+            Some(upstream) => upstream.size_hint(),
+            None => SizeHint::with_exact(self.local.as_ref().map_or(0, |body| body.len() as u64)),
         }
     }
 }
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        let to_finish =
-            |e: &mut Box<UpstreamRequest>| e.guard.target.finish_abandoned && !e.has_ended();
-        if let Some(exchange) = self.exchange.take_if(to_finish) {
-            finish_abandoned::drain(exchange);
+        if let Some(upstream) = self.upstream.take()
+            && upstream.guard.target.finish_abandoned
+            && !upstream.has_ended()
+        {
+            finish_abandoned::drain(upstream);
         }
     }
 }

@@ -1,15 +1,17 @@
-//! A request's arrival: it is checked and routed, and then becomes a [`Call`].
+//! Where a request enters: its head is checked, its route is found and a revision is picked.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use futures_util::future::{Either, LocalBoxFuture, Ready, ready};
 use http::{Request, Response};
-use hyper::body::Body;
 
-use super::context::DownstreamConnection;
-use super::failure::{Failure, ResponseFormat};
+use super::alternatives;
+use super::context::ConnectionContext;
+use super::failure::Failure;
 use super::head::RequestHead;
+use super::local_reply::{self, ResponseFormat};
 use super::replay_body::ReplayBody;
 use super::response::ResponseBody;
 use super::retry::ProxyRequest;
@@ -17,79 +19,86 @@ use crate::route::NoMatch;
 use crate::telemetry::{RequestEnd, RequestTelemetry};
 use crate::upstream::IncomingBody;
 
-type Answer =
+/// The left side is for a request that was refused before it reached an App.
+type ResponseFuture =
     Either<Ready<Response<ResponseBody>>, LocalBoxFuture<'static, Response<ResponseBody>>>;
 
-/// Dropping the future cancels the request. `fault` is what its connection found wrong with it.
-pub(crate) fn answer(
-    client: &Rc<DownstreamConnection>,
+/// Dropping the future cancels the request. `malformed` is a fault that the connection has found.
+pub fn handle(
+    connection: &Rc<ConnectionContext>,
     request: Request<IncomingBody>,
-    fault: Option<&'static str>,
-) -> Answer {
+    malformed: Option<&'static str>,
+) -> ResponseFuture {
     let (mut parts, body) = request.into_parts();
-    let note = RequestTelemetry::begin(|| client.origin.caller(), Some(&mut parts));
+    let telemetry = RequestTelemetry::begin(|| connection.forwarding.client, Some(&mut parts));
     let format = ResponseFormat::of(&parts);
-    let upload = ReplayBody::new(body, &parts.headers);
-    let checked = match fault {
+    let body = ReplayBody::new(body, &parts.headers);
+    let head = match malformed {
         Some(why) => Err(Failure::Malformed(why)),
-        None => RequestHead::check(parts, &client.origin),
+        None => RequestHead::check(parts, &connection.forwarding),
     };
-    let mut call = match checked.and_then(|head| route(client, head, upload)) {
-        Ok(call) => call,
-        Err(failure) => {
-            let response = failure.to_response(format);
-            unrouted(client, failure, &response, note);
-            return Either::Left(ready(response));
+    match head.and_then(|head| route(connection, head, body, format)) {
+        Ok(mut request) => {
+            request.upstream.guard.telemetry = telemetry;
+            Either::Right(alternatives::run(request))
         }
-    };
-    call.exchange.guard.note = note;
-    Either::Right(call.run(format))
-}
-
-/// Counts a request that fails before it belongs to an App.
-pub(crate) fn unrouted(
-    client: &DownstreamConnection,
-    failure: Failure,
-    answer: &Response<ResponseBody>,
-    note: Option<Box<RequestTelemetry>>,
-) {
-    client.worker.shared.unrouted.fetch_add(1, Relaxed);
-    if let Some(note) = note {
-        note.end(&RequestEnd {
-            outcome: if failure == Failure::NoRoute {
-                "no_route"
-            } else {
-                failure.outcome().label()
-            },
-            status: Some(answer.status()),
-            bytes: answer.body().size_hint().lower(),
-            ..RequestEnd::default()
-        });
+        Err(failure) => {
+            let response = reject(connection, failure, format, telemetry);
+            Either::Left(ready(response.map(ResponseBody::local)))
+        }
     }
 }
 
+/// Counts an HTTP/1 request that hyper could not parse, and returns the bytes of its response.
+pub fn reject_unparsed(connection: &ConnectionContext, failure: Failure) -> Vec<u8> {
+    let telemetry = RequestTelemetry::begin(|| connection.forwarding.client, None);
+    local_reply::encode_http1(&reject(connection, failure, ResponseFormat::default(), telemetry))
+}
+
+fn reject(
+    connection: &ConnectionContext,
+    failure: Failure,
+    format: ResponseFormat,
+    telemetry: Option<Box<RequestTelemetry>>,
+) -> Response<Bytes> {
+    connection.worker.unrouted.fetch_add(1, Relaxed);
+    let response = format.error(failure);
+    if let Some(telemetry) = telemetry {
+        let is_unknown = failure == Failure::NoRoute;
+        telemetry.end(&RequestEnd {
+            outcome: if is_unknown { "no_route" } else { failure.outcome().label() },
+            status: Some(response.status()),
+            bytes: response.body().len() as u64,
+            ..RequestEnd::default()
+        });
+    }
+    response
+}
+
 fn route(
-    client: &Rc<DownstreamConnection>,
+    connection: &Rc<ConnectionContext>,
     mut head: RequestHead,
-    upload: Option<ReplayBody>,
+    body: Option<ReplayBody>,
+    format: ResponseFormat,
 ) -> Result<Box<ProxyRequest>, Failure> {
-    let routes = client.routes().load();
+    let routes = connection.routes.load();
     let parts = &head.parts;
     let path = if parts.uri.path() == "*" { "/" } else { parts.uri.path() };
-    let found = routes.find(&head.site.name, path, &parts.method, &parts.headers);
+    let found = routes.find(&head.host.name, path, &parts.method, &parts.headers);
     let found = found.map_err(|no_match| match no_match {
         NoMatch::NoRoute => Failure::NoRoute,
         NoMatch::Ambiguous => Failure::Malformed("the path can be read in more than one way"),
     })?;
     let (destination, rest) = (found.target.clone(), found.rest.len());
-    let sticky_key = destination.sticky_key(&parts.headers, client.origin.tls);
-    let selection =
-        client.choose(&destination, sticky_key.as_ref().map(|sticky_key| sticky_key.affinity));
-    let selection = selection.ok_or(Failure::NoRoute)?;
+    let sticky_key = destination.sticky_key(&parts.headers, connection.forwarding.client.tls);
+    let affinity = sticky_key.as_ref().map(|key| key.affinity);
+    let selection = connection.select(&destination, affinity).ok_or(Failure::NoRoute)?;
 
-    head.has_forwarded_headers = client.origin.sanitize(&head.site, &mut head.parts.headers);
+    head.sanitize(&connection.forwarding);
     if destination.strip_prefix {
         head.strip_prefix(rest)?;
     }
-    Ok(ProxyRequest::new(client, head, destination, selection, sticky_key, upload))
+    let mut request = ProxyRequest::new(connection, head, body, format, destination, selection);
+    request.set_cookie = sticky_key.and_then(|key| key.set_cookie);
+    Ok(request)
 }

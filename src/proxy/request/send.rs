@@ -1,43 +1,49 @@
-//! A request at its pod: one attempt to send it, and then its answer's body.
+//! Sends a request to its pod, and reads the pod's response.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRAILER};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::Instant;
 
-use super::destination::Timeouts;
 use super::failure::Failure;
 use super::guard::RequestGuard;
 use super::head::RequestHead;
 use super::headers;
 use super::replay_body::{ReplayBody, ReplayReader};
-use super::timers::RequestTimers;
+use super::timers::{RequestTimers, Timeouts};
 use crate::app::Protocol;
-use crate::gate::Outcome;
-use crate::upstream::{BodyError, IncomingBody, Pinned, PoolKey, Pooled, Reuse, SendError};
+use crate::gate::{Outcome, Permit};
+use crate::proxy::budget::{BudgetExceeded, Reservation};
+use crate::proxy::copy::copy_bidirectional;
+use crate::upstream::{
+    BodyError, IncomingBody, Pinned, PoolKey, Pooled, Reuse, STREAM_WINDOW, SendError,
+};
 
 /// The fields are dropped in this order, so a pod is told of a cancellation before its permit is
 /// given to another request.
-pub(crate) struct UpstreamRequest {
-    body: IncomingBody,
+pub struct UpstreamRequest {
+    response_body: IncomingBody,
     pooled: Option<Pooled<ReplayReader>>,
-    pub upgrade: Option<OnUpgrade>,
-    pub upload: Option<ReplayBody>,
-    pub guard: RequestGuard,
-    timers: RequestTimers,
+    upgrade: Option<OnUpgrade>,
+    pub(super) request_body: Option<ReplayBody>,
+    pub(super) guard: RequestGuard,
+    pub(super) timers: RequestTimers,
     status: StatusCode,
-    /// What is left of a body whose end an HTTP/1 client tells by its length.
+    /// An HTTP/1 client knows the end of a body by its length, which may come before HTTP/2 says
+    /// that the stream has ended. This counts the bytes that are left.
     remaining: Option<u64>,
 }
 
-/// Why an attempt gave no answer.
-pub(crate) enum AttemptError {
+/// Why an attempt got no response. A `Send` error may be worth a retry.
+pub enum AttemptError {
     Final(Failure),
     Send(SendError),
 }
@@ -55,33 +61,29 @@ impl From<SendError> for AttemptError {
 }
 
 impl UpstreamRequest {
-    pub fn new(guard: RequestGuard, upload: Option<ReplayBody>, timeouts: Timeouts) -> Self {
+    pub fn new(guard: RequestGuard, request_body: Option<ReplayBody>, timeouts: Timeouts) -> Self {
         Self {
-            body: IncomingBody::Empty,
+            response_body: IncomingBody::Empty,
             pooled: None,
             upgrade: None,
-            upload,
-            timers: RequestTimers::new(timeouts, guard.arrived),
+            request_body,
+            timers: RequestTimers::new(timeouts, guard.hold.arrived),
             guard,
             status: StatusCode::OK,
             remaining: None,
         }
     }
 
-    pub fn timeouts(&self) -> &Timeouts {
-        &self.timers.timeouts
-    }
-
     /// Finds a connection to the pod that the request has a permit on.
     pub async fn connect(
         &mut self,
-        pool_key: &PoolKey,
+        key: &PoolKey,
         pinned: Option<Pinned<ReplayReader>>,
         reuse: Reuse,
     ) -> Result<(), SendError> {
         self.pooled = None;
-        let (pool, now) = (&self.guard.client.worker.pool, self.guard.released);
-        let pooled = pool.checkout(pool_key, pinned, reuse, now).await;
+        let (pool, now) = (&self.guard.connection.worker.pool, self.guard.hold.released);
+        let pooled = pool.checkout(key, pinned, reuse, now).await;
         if let Err(SendError::Exhausted(_)) = pooled {
             pool.expire(Instant::now());
         }
@@ -89,66 +91,62 @@ impl UpstreamRequest {
         Ok(())
     }
 
-    /// Keeps that connection, which carries a login, from all other clients.
-    pub fn pin(&mut self, pool_key: &PoolKey) {
-        let RequestGuard { client, target, permit, .. } = &self.guard;
-        let (Some(pooled), Some(permit)) = (&mut self.pooled, permit) else { return };
-        // The streams of an HTTP/2 connection may come from many users, so none inherits a login.
-        if client.is_http2.get() {
+    /// Keeps that connection from all other clients, because the pod may authenticate it.
+    pub fn pin_connection(&mut self, key: &PoolKey) {
+        let RequestGuard { connection, target, hold, .. } = &self.guard;
+        let (Some(pooled), Some(permit)) = (&mut self.pooled, &hold.permit) else { return };
+        // The streams of an HTTP/2 client may come from many users, so none inherits the connection.
+        if connection.activity.is_http2() {
             pooled.retire();
-        } else if let Some(connection) = client.worker.pool.pin(pooled) {
-            let pool_key = PoolKey { owner: None, ..pool_key.clone() };
-            client.logins.add(target, permit.endpoint().clone(), pool_key, connection);
+        } else if let Some(pinned) = connection.worker.pool.pin(pooled) {
+            let key = PoolKey { owner: None, ..key.clone() };
+            connection.authenticated.add(target, permit.endpoint().clone(), key, pinned);
         }
     }
 
-    /// Sends the request on that connection, and waits for the head of its answer.
+    /// Sends the request on that connection, and waits for the head of the response.
     pub async fn send(
         &mut self,
         head: &mut RequestHead,
         to: &PoolKey,
     ) -> Result<Response<IncomingBody>, AttemptError> {
-        let Self { pooled: Some(pooled), timers, upload, guard, .. } = self else {
+        let Self { pooled: Some(pooled), timers, request_body, guard, .. } = self else {
             return Err(Failure::PodFailed.into());
         };
-        timers.restart(pooled.since);
-        // Such a body can never be sent again, and keeping it would only cost time and memory.
-        let sent_once = upload.as_ref().filter(|_| !head.parts.method.is_idempotent());
-        let mut response = pin!(pooled.send(outgoing(head, to, upload.as_ref()))?);
-        poll_fn(|cx| match response.as_mut().poll(cx) {
-            Poll::Ready(Ok(response)) => Poll::Ready(Ok(response)),
-            // A pod cannot be blamed for a request that its client broke off.
-            Poll::Ready(Err(error)) => Poll::Ready(Err(upload
-                .as_ref()
-                .and_then(ReplayBody::failure)
-                .map_or(error.into(), AttemptError::Final))),
-            Poll::Pending => {
-                if let Some(upload) = sent_once.filter(|_| pooled.has_reached_pod()) {
-                    upload.commit();
-                }
-                if let Poll::Ready(full) =
-                    timers.poll_backpressure(cx, upload.as_ref(), false, guard)
-                {
-                    return Poll::Ready(Err(AttemptError::Final(full.into())));
-                }
-                let overdue =
-                    timers.poll_response_start(cx, upload.as_ref(), guard.permit.as_ref());
-                overdue.map(|failure| Err(failure.into()))
+        timers.on_attempt(pooled.since);
+        // Such a body is never replayed once a pod has seen it, so keeping it would be a waste.
+        let sent_once = request_body.as_ref().filter(|_| !head.parts.method.is_idempotent());
+        let mut response = pin!(pooled.send(build_request(head, to, request_body.as_ref()))?);
+        poll_fn(|cx| {
+            if let Poll::Ready(result) = response.as_mut().poll(cx) {
+                // A pod cannot be blamed for a request that its client broke off.
+                let client_failure = || request_body.as_ref().and_then(ReplayBody::failure);
+                let blame = |error| client_failure().map_or(AttemptError::Send(error), Into::into);
+                return Poll::Ready(result.map_err(blame));
             }
+            if let Some(body) = sent_once.filter(|_| pooled.has_reached_pod()) {
+                body.commit();
+            }
+            let upload = request_body.as_ref().map(ReplayBody::progress);
+            if timers.poll_backpressure(cx, upload, false, || reserve_window(guard)).is_ready() {
+                return Poll::Ready(Err(Failure::from(BudgetExceeded).into()));
+            }
+            let is_contended = || guard.hold.permit.as_ref().is_some_and(Permit::is_contended);
+            timers.poll_response_start(cx, upload, is_contended).map(|failure| Err(failure.into()))
         })
         .await
     }
 
-    /// Takes in the pod's answer, and gives the head to send to the client.
-    pub fn accept(
+    /// Checks the pod's response, keeps its body, and returns the head to send to the client.
+    pub fn on_response(
         &mut self,
         mut response: Response<IncomingBody>,
         request: &RequestHead,
     ) -> Result<Response<()>, Failure> {
-        self.upload.iter().for_each(ReplayBody::commit);
+        self.request_body.iter().for_each(ReplayBody::commit);
         self.status = response.status();
         // A 204 has no body. One that declares a body may be about to send it, and the next request
-        // on the connection would get that for its answer.
+        // on the connection would get that for its response.
         if self.status == StatusCode::NO_CONTENT
             && response.version() < Version::HTTP_2
             && headers::declares_body(response.headers())
@@ -167,22 +165,24 @@ impl UpstreamRequest {
             };
             headers::set_upgrade(response.headers_mut(), protocols);
             self.upgrade = Some(hyper::upgrade::on(&mut response));
-        } else if self.upload.as_ref().is_some_and(ReplayBody::awaits_chunks) {
-            // On a connection that stays, hyper never ends a body whose trailers follow the answer.
+        } else if self.request_body.as_ref().is_some_and(ReplayBody::awaits_chunks) {
+            // With keep-alive, hyper never ends a request body whose trailers follow the response.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
 
         let (mut head, body) = response.into_parts();
         head.version = Version::HTTP_11;
-        self.body = body;
+        self.response_body = body;
         // hyper has checked that repeated lengths agree, but HTTP/2 clients take only one.
         if head.headers.len() > head.headers.keys_len()
             && let Some(length) = head.headers.get_all(CONTENT_LENGTH).iter().nth(1).cloned()
         {
             head.headers.insert(CONTENT_LENGTH, length);
         }
-        if request.parts.version < Version::HTTP_2 && matches!(self.body, IncomingBody::Http2(_)) {
-            // Trailers need chunks.
+        if request.parts.version < Version::HTTP_2
+            && matches!(self.response_body, IncomingBody::Http2(_))
+        {
+            // HTTP/1 can send trailers only after a chunked body.
             if request.hop.accepts_trailers && head.headers.contains_key(TRAILER) {
                 head.headers.remove(CONTENT_LENGTH);
             }
@@ -191,7 +191,7 @@ impl UpstreamRequest {
             self.remaining =
                 if bodiless { Some(0) } else { headers::content_length(&head.headers) };
         }
-        self.timers.restart_lazily();
+        self.timers.on_response_frame();
         self.finish_if_complete();
         Ok(Response::from_parts(head, ()))
     }
@@ -200,22 +200,22 @@ impl UpstreamRequest {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+        let Poll::Ready(frame) = Pin::new(&mut self.response_body).poll_frame(cx) else {
             return self.poll_stalled(cx, false).map(|()| Some(Err(BodyError::Cut)));
         };
-        self.timers.restart_lazily();
+        self.timers.on_response_frame();
         match &frame {
             Some(Ok(frame)) => match frame.data_ref() {
                 Some(data) => {
                     let length = data.len() as u64;
-                    self.guard.bytes += length;
+                    self.guard.response_bytes += length;
                     self.remaining = self.remaining.map(|left| left.saturating_sub(length));
                     self.finish_if_complete();
                 }
                 None => self.finish(),
             },
             Some(Err(error)) => {
-                let client_failure = self.upload.as_ref().and_then(ReplayBody::failure);
+                let client_failure = self.request_body.as_ref().and_then(ReplayBody::failure);
                 let failure = client_failure.unwrap_or_else(|| self.log_pod_failure(error));
                 self.guard.outcome.get_or_insert(failure.outcome());
             }
@@ -224,11 +224,29 @@ impl UpstreamRequest {
         Poll::Ready(frame)
     }
 
-    /// Ready once no byte has gone either way for too long. `unread` says that it is the client
-    /// that is being waited for.
-    pub fn poll_stalled(&mut self, cx: &mut Context<'_>, unread: bool) -> Poll<()> {
-        let upload = self.upload.as_ref();
-        if self.timers.poll_backpressure(cx, upload, unread, &self.guard).is_pending() {
+    pub fn is_upgraded(&self) -> bool {
+        self.upgrade.is_some()
+    }
+
+    /// Copies the bytes that follow a switch of protocols. The request is in flight until that ends.
+    pub async fn tunnel(mut self: Box<Self>, mut client: impl AsyncRead + AsyncWrite + Unpin) {
+        let Some(upgrade) = self.upgrade.take() else { return };
+        self.guard.connection.activity.on_upgrade();
+        self.guard.outcome = Some(match upgrade.await {
+            Ok(pod) => {
+                // A reset is a common way to end a tunnel, and is nobody's failure.
+                _ = copy_bidirectional(&mut client, &mut TokioIo::new(pod)).await;
+                Outcome::Upgraded
+            }
+            Err(error) => self.log_pod_failure(&error).outcome(),
+        });
+    }
+
+    /// This is ready once no byte has gone either way for too long.
+    pub fn poll_stalled(&mut self, cx: &mut Context<'_>, client_blocked: bool) -> Poll<()> {
+        let upload = self.request_body.as_ref().map(ReplayBody::progress);
+        let reserve = || reserve_window(&self.guard);
+        if self.timers.poll_backpressure(cx, upload, client_blocked, reserve).is_pending() {
             ready!(self.timers.poll_stalled(cx, upload));
         }
         self.guard.outcome.get_or_insert(Outcome::Stalled);
@@ -236,48 +254,55 @@ impl UpstreamRequest {
     }
 
     fn finish_if_complete(&mut self) {
-        if self.upgrade.is_none() && (self.remaining == Some(0) || self.body.is_end_stream()) {
+        if self.upgrade.is_none()
+            && (self.remaining == Some(0) || self.response_body.is_end_stream())
+        {
             self.finish();
         }
     }
 
     fn finish(&mut self) {
         self.guard.outcome.get_or_insert(Outcome::from_status(self.status.as_u16()));
-        self.body = IncomingBody::Empty;
+        self.response_body = IncomingBody::Empty;
         if let Some(pooled) = self.pooled.take() {
             pooled.finish(*self.guard.ended.insert(Instant::now()));
         }
     }
 
-    /// Whether the answer has ended, one way or another.
+    /// Whether the response has ended, one way or another.
     pub fn has_ended(&self) -> bool {
         self.guard.outcome.is_some()
     }
 
-    /// Whether all of the answer has been read.
+    /// Whether all of the response has been read.
     pub fn is_complete(&self) -> bool {
-        matches!(self.body, IncomingBody::Empty)
+        matches!(self.response_body, IncomingBody::Empty)
     }
 
     pub fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.response_body.size_hint()
     }
 
     pub fn log_pod_failure(&self, cause: &dyn std::fmt::Display) -> Failure {
-        let (revision, pod) = (&self.guard.target.id, self.guard.pod());
-        if self.guard.client.worker.failure_lines.take() {
+        let (revision, pod) = (&self.guard.target.id, self.guard.pod().unwrap_or("none"));
+        if self.guard.connection.worker.failure_log.allow() {
             tracing::warn!(%revision, pod, "a request failed at its pod: {cause}");
         }
         Failure::PodFailed
     }
 }
 
-fn outgoing(
+fn reserve_window(guard: &RequestGuard) -> Result<Reservation, BudgetExceeded> {
+    let budget = &guard.connection.worker.limits.backpressured_bytes;
+    budget.reserve(&guard.target.id.app, STREAM_WINDOW.into())
+}
+
+fn build_request(
     head: &mut RequestHead,
     to: &PoolKey,
-    upload: Option<&ReplayBody>,
+    request_body: Option<&ReplayBody>,
 ) -> Request<ReplayReader> {
-    let body = upload.map(ReplayBody::reader).unwrap_or_default();
+    let body = request_body.map(ReplayBody::reader).unwrap_or_default();
     let has_body = !body.is_end_stream();
     let mut request = head.take_upstream_request(to, body, has_body);
     if head.expects_continue && has_body && to.protocol == Protocol::Http1 {

@@ -1,10 +1,11 @@
-//! One request and its answer, on a connection that ends with them.
+//! Sends one probe request and reads its response, on a connection that ends with them.
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, response};
+use http::{HeaderMap, Request, Response, StatusCode, response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
@@ -12,13 +13,38 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::ProbeError;
-
 /// The kubelet stops reading here too.
 const MAX_BODY: usize = 10 << 10;
 
 /// Apps and their access logs know probes by this prefix.
 pub const USER_AGENT: &str = "kube-probe/wakegate";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    #[error("cannot connect to {0}: {1}")]
+    Connect(SocketAddr, #[source] io::Error),
+    #[error("the probe had no answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("the probe's TLS handshake failed: {0}")]
+    Tls(#[source] io::Error),
+    #[error("the probe broke off: {0}")]
+    Broken(#[from] hyper::Error),
+    #[error("the probe's path or headers are not valid HTTP: {0}")]
+    Invalid(#[from] http::Error),
+    #[error("the probe was answered with {0}")]
+    Status(StatusCode),
+    #[error("the probe was redirected too many times")]
+    Redirects,
+    #[error("the gRPC health check did not answer SERVING")]
+    NotServing,
+}
+
+impl ProbeError {
+    /// Whether the pod itself said that it is not ready, rather than failing to say anything.
+    pub fn is_response(&self) -> bool {
+        matches!(self, Self::Status(_) | Self::NotServing)
+    }
+}
 
 pub struct ProbeResponse {
     pub head: response::Parts,
@@ -72,7 +98,7 @@ async fn read(
         }
         Ok(response)
     };
-    // The connection's errors reach the answer too, and it may end with the answer still unread.
+    // The connection's errors reach the response too, and it may end before that is read.
     let drive = async {
         let _ = connection.await;
         std::future::pending().await

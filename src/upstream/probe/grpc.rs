@@ -11,12 +11,12 @@ use super::{ProbeError, client};
 
 pub const CHECK_PATH: &str = "/grpc.health.v1.Health/Check";
 
-/// A `HealthCheckResponse`, whose field 1 is the status.
+/// Encodes a `HealthCheckResponse`, whose field 1 is the status.
 pub fn response(serving: bool) -> Bytes {
     framed(&[0x08, if serving { 1 } else { 2 }])
 }
 
-/// A `HealthCheckRequest`, whose field 1 is the service's name.
+/// Encodes a `HealthCheckRequest`, whose field 1 is the service's name.
 pub(super) fn request(service: &str) -> Bytes {
     let mut message = Vec::new();
     if !service.is_empty() {
@@ -32,7 +32,7 @@ pub(super) fn request(service: &str) -> Bytes {
     framed(&message)
 }
 
-/// One uncompressed gRPC message.
+/// Frames one uncompressed gRPC message.
 pub fn framed(message: &[u8]) -> Bytes {
     let mut frame = vec![0];
     frame.put_u32(message.len() as u32);

@@ -14,13 +14,13 @@ const MAX_REQUESTS: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HttpGet {
-    /// May have a query.
+    /// This may have a query.
     pub path: String,
     /// `Host` among them changes the header, never where the probe goes.
     pub headers: Vec<(String, String)>,
     /// The certificate is not verified.
     pub https: bool,
-    /// Speaks HTTP/2: with prior knowledge, or by ALPN under `https`.
+    /// The probe speaks HTTP/2, with prior knowledge, or by ALPN under `https`.
     pub h2c: bool,
 }
 
@@ -87,7 +87,7 @@ impl HttpGet {
 }
 
 impl Url {
-    /// Where a redirect leads, unless that is away from this IP.
+    /// Returns where a redirect leads, unless that is away from this IP.
     fn follow(&self, location: &str) -> Option<Self> {
         let before_path = location.split(['/', '?', '#']).next()?;
         if !before_path.contains(':') && !location.starts_with("//") {

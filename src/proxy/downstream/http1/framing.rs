@@ -1,4 +1,4 @@
-//! Follows where each request on a connection begins, to have its head as it was sent.
+//! Follows where each request on a connection begins, so as to see its head as it was sent.
 //!
 //! hyper has the last word on what is valid, and ends a connection at the first byte that is not.
 //! So only valid requests have to be measured right, and nothing here is checked.
@@ -14,22 +14,22 @@ use crate::upstream::MAX_HEADERS;
 enum Part {
     #[default]
     Head,
-    /// With the number of bytes left.
+    /// This many bytes of the body are left.
     Body(u64),
-    /// The line before a chunk.
+    /// The line before a chunk gives its size.
     Size { size: u64, in_digits: bool },
-    /// With the number of bytes left, its line end included.
+    /// This many bytes of the chunk are left, its line end included.
     Chunk(u64),
-    /// A line after the last chunk. A blank one ends the request.
+    /// Trailer lines follow the last chunk, and a blank one ends the request.
     Trailer { blank: bool },
 }
 
 const NEW_CHUNK: Part = Part::Size { size: 0, in_digits: true };
 
 #[derive(Default)]
-pub(crate) struct FramingTracker {
+pub struct FramingTracker {
     part: Part,
-    /// What has been read past the latest request. hyper has the same bytes, and bounds them.
+    /// These bytes come after the latest request. hyper has the same bytes, and bounds them.
     ahead: BytesMut,
 }
 
@@ -63,7 +63,7 @@ impl FramingTracker {
         ambiguous_length
     }
 
-    /// Gives how many of `bytes` belong to the latest request.
+    /// Returns how many of `bytes` belong to the latest request.
     fn skip_body(&mut self, bytes: &[u8]) -> usize {
         let mut at = 0;
         while let Some(&byte) = bytes.get(at) {
@@ -92,7 +92,7 @@ impl FramingTracker {
     }
 }
 
-/// Up to the end of the first blank line that follows the request line.
+/// Measures up to the end of the first blank line that follows the request line.
 fn head_length(bytes: &[u8]) -> usize {
     let mut rest = bytes.trim_ascii_start();
     // Only a blank line, or the end, is this short.

@@ -1,81 +1,89 @@
-//! Watches the bytes between requests, where hyper tells nothing.
+//! Sits between hyper and the socket, to see what hyper does not report.
 //!
-//! That gives the time at which a head began, the head as it was sent, and the chance to replace
-//! hyper's bare answer to a malformed one with an answer that says who is speaking and why.
+//! That is when a head began, and the head as it was sent. It also drops hyper's bare response to a
+//! malformed head, so that wakegate can send one that says who is speaking and why.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
+use http::header::CONNECTION;
+use http::{Request, Version};
+use hyper::body::{Body, Incoming};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Session;
 use super::framing::FramingTracker;
+use crate::proxy::activity::{Activity, ClientProtocol};
 use crate::proxy::downstream::socket::Socket;
-use crate::proxy::request::context::DownstreamConnection;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
-    /// Anything written now is hyper's own.
-    Between,
-    Asked,
-    Answered,
+    /// No request is open, so anything that is written is hyper's own response.
+    #[default]
+    Idle,
+    AwaitingResponse,
+    Responding,
 }
 
 /// Where the connection is in its current request.
-pub(crate) struct Http1State {
-    pub client: Rc<DownstreamConnection>,
+#[derive(Default)]
+pub struct Http1State {
     phase: Cell<Phase>,
     framing: RefCell<FramingTracker>,
-    /// The current request is waiting for the answer before it to be written.
+    /// The current request is waiting for the response before it to be written.
     awaits_flush: Cell<bool>,
-    /// hyper's error does not tell this from too many headers, but its answer does.
-    pub target_too_long: Cell<bool>,
+    /// The client has asked for the connection to close after this request.
+    is_last: Cell<bool>,
+    /// hyper's error does not tell this from too many headers, but its response does.
+    target_too_long: Cell<bool>,
 }
 
 impl Http1State {
-    pub fn new(client: Rc<DownstreamConnection>) -> Self {
-        Self {
-            client,
-            phase: Cell::new(Phase::Between),
-            framing: RefCell::default(),
-            awaits_flush: Cell::new(false),
-            target_too_long: Cell::new(false),
-        }
-    }
-
-    /// Takes and gives the same as [`Framing::begin`].
-    pub fn begin(&self, length: Option<u64>) -> bool {
-        self.phase.set(Phase::Asked);
-        self.client.head_since.set(None);
-        self.framing.borrow_mut().begin(length)
+    /// Returns whether the request has both a Content-Length and a chunked body.
+    pub fn on_request(&self, request: &Request<Incoming>, activity: &Activity) -> bool {
+        self.phase.set(Phase::AwaitingResponse);
+        self.is_last.set(request.headers().get(CONNECTION).is_some_and(|value| value == "close"));
+        activity.on_head_read(match request.version() {
+            Version::HTTP_10 => ClientProtocol::Http10,
+            _ => ClientProtocol::Http11,
+        });
+        self.framing.borrow_mut().begin(request.body().size_hint().exact())
     }
 
     /// Waits until the socket has taken all that hyper has buffered. It must be awaited on the
     /// connection's own task, which the flush wakes.
-    pub async fn flushed(&self) {
+    pub async fn flushed(&self, activity: &Activity) {
         poll_fn(|_| {
-            self.awaits_flush.set(self.client.blocked.get());
+            self.awaits_flush.set(activity.is_write_blocked());
             if self.awaits_flush.get() { Poll::Pending } else { Poll::Ready(()) }
         })
         .await;
     }
 
-    pub fn answered(&self) {
-        self.phase.set(Phase::Answered);
+    pub fn on_response(&self) {
+        self.phase.set(Phase::Responding);
+    }
+
+    pub fn is_target_too_long(&self) -> bool {
+        self.target_too_long.get()
     }
 }
 
-pub(crate) struct Http1Io {
+pub struct Http1Io<'a> {
     pub socket: Socket,
-    pub session: Rc<Session>,
+    pub state: &'a Http1State,
 }
 
-impl AsyncRead for Http1Io {
+impl Http1Io<'_> {
+    fn has_response_ended(&self) -> bool {
+        self.state.phase.get() == Phase::Responding
+            && self.socket.context.activity.open_requests() == 0
+    }
+}
+
+impl AsyncRead for Http1Io<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -83,21 +91,18 @@ impl AsyncRead for Http1Io {
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         let read = Pin::new(&mut self.socket).poll_read(cx, buf);
-        let turn = &self.session.turn;
-        let (mut framing, since) = (turn.framing.borrow_mut(), &turn.client.head_since);
+        let mut framing = self.state.framing.borrow_mut();
         if read.is_ready() {
             framing.read(&buf.filled()[before..]);
-        } else if turn.phase.get() == Phase::Between
-            && since.get().is_none()
-            && !framing.ahead().trim_ascii_start().is_empty()
+        } else if self.state.phase.get() == Phase::Idle && !framing.ahead().trim_ascii().is_empty()
         {
-            since.set(Some(Instant::now()));
+            self.socket.context.activity.on_head_begun();
         }
         read
     }
 }
 
-impl AsyncWrite for Http1Io {
+impl AsyncWrite for Http1Io<'_> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -111,15 +116,12 @@ impl AsyncWrite for Http1Io {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let turn = &self.session.turn;
-        if turn.phase.get() == Phase::Between {
-            turn.target_too_long.set(bufs.iter().any(|buf| buf.starts_with(b"HTTP/1.1 414")));
+        let state = self.state;
+        if state.phase.get() == Phase::Idle {
+            state.target_too_long.set(bufs.iter().any(|buf| buf.starts_with(b"HTTP/1.1 414")));
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }
-        if self.session.is_last.get()
-            && turn.phase.get() == Phase::Answered
-            && turn.client.is_vacant()
-        {
+        if state.is_last.get() && self.has_response_ended() {
             return self.socket.poll_write_last(cx, bufs);
         }
         Pin::new(&mut self.socket).poll_write_vectored(cx, bufs)
@@ -131,16 +133,18 @@ impl AsyncWrite for Http1Io {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
-        // hyper flushes only once its own buffer is empty, so an answer that has ended is all out.
-        let turn = &self.session.turn;
-        if turn.phase.get() == Phase::Answered && turn.client.is_vacant() {
-            turn.phase.set(Phase::Between);
+        // hyper flushes only once its own buffer is empty, so a response that has ended is sent.
+        let state = self.state;
+        if self.has_response_ended() {
+            state.phase.set(Phase::Idle);
         }
-        if turn.awaits_flush.take() {
+        if state.awaits_flush.take() {
             cx.waker().wake_by_ref();
         }
-        // While hyper has bytes from behind a request it does not read, and so misses a close.
-        if turn.phase.get() == Phase::Asked && !turn.framing.borrow().ahead().is_empty() {
+        // While hyper has bytes of a pipelined request it does not read, and so misses a close.
+        if state.phase.get() == Phase::AwaitingResponse
+            && !state.framing.borrow().ahead().is_empty()
+        {
             self.socket.watch_for_close(cx)?;
         }
         Poll::Ready(Ok(()))

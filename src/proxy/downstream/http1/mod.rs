@@ -1,9 +1,7 @@
-//! Serving HTTP/1.
+//! Serves HTTP/1 with hyper, one request at a time on the connection's own task.
 
-mod copy;
 mod framing;
 mod io;
-mod tunnel;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -12,9 +10,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Either, LocalBoxFuture};
+use futures_util::future::Either;
 use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, Version};
+use http::{HeaderValue, Request, Response};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
@@ -23,112 +21,92 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::socket::Socket;
-use super::workers::Mode;
-use crate::proxy::request::context::DownstreamConnection;
-use crate::proxy::request::failure::{Failure, ResponseFormat};
-use crate::proxy::request::response::ResponseBody;
-use crate::proxy::request::route;
-use crate::telemetry::RequestTelemetry;
+use crate::proxy::activity::Mode;
+use crate::proxy::request::{self, ConnectionContext, Failure, ResponseBody, UpstreamRequest};
 use crate::upstream::{IncomingBody, MAX_HEADER_BYTES, MAX_HEADERS};
 use io::{Http1Io, Http1State};
-pub(crate) use tunnel::Tunnel;
 
-/// How long to go on reading from a client that is still sending. Closing with bytes unread resets
-/// the connection, which can destroy the answer on its way.
+/// A client that is still sending is read for up to this long. Closing with bytes unread resets the
+/// connection, which can destroy the response on its way.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// What the requests on one connection leave for its end.
-struct Session {
-    turn: Http1State,
+/// What the latest request leaves for the end of the connection.
+#[derive(Default)]
+struct LastRequest {
     had_body: Cell<bool>,
-    /// The client has asked for the connection to close after this request.
-    is_last: Cell<bool>,
-    tunnel: Cell<Option<Tunnel>>,
+    upgraded: Cell<Option<Box<UpstreamRequest>>>,
 }
 
-pub(crate) async fn serve(client: &Rc<DownstreamConnection>, socket: Socket) {
-    let (had_body, is_last, tunnel) = Default::default();
-    let session =
-        Rc::new(Session { turn: Http1State::new(client.clone()), had_body, is_last, tunnel });
-    let service = service_fn(|request| respond(&session, request));
+pub async fn serve(context: &Rc<ConnectionContext>, socket: Socket) {
+    let (state, last) = (Http1State::default(), LastRequest::default());
+    let service = service_fn(|request| respond(context, &state, &last, request));
     let mut connection = Builder::new()
-        // The client's supervisor keeps that time.
+        // `Activity` has that timeout.
         .header_read_timeout(None)
         .max_buf_size(MAX_HEADER_BYTES)
         .max_header_size(MAX_HEADER_BYTES)
         .max_headers(MAX_HEADERS)
-        .serve_connection(TokioIo::new(Http1Io { socket, session: session.clone() }), service);
+        .serve_connection(TokioIo::new(Http1Io { socket, state: &state }), service);
     let ended = poll_fn(|cx| connection.poll_without_shutdown(cx)).await;
     let (mut socket, unread) = {
         let parts = connection.into_parts();
         (parts.io.into_inner().socket, parts.read_buf)
     };
 
-    match (ended, session.tunnel.take()) {
-        (Ok(()), Some(tunnel)) => {
+    match (ended, last.upgraded.take()) {
+        (Ok(()), Some(upstream)) => {
             socket.unread = [&unread[..], &socket.unread].concat().into();
-            Box::pin(tunnel.run(client, socket)).await;
+            Box::pin(upstream.tunnel(socket)).await;
         }
-        (Ok(()), None) => Box::pin(close(socket, None, session.had_body.get())).await,
+        // These fail only if the client has left first.
+        (Ok(()), None) => _ = Box::pin(close(socket, Vec::new(), last.had_body.get())).await,
         (Err(error), _) if error.is_parse() => {
             let failure = match error.is_parse_too_large() {
-                true if session.turn.target_too_long.get() => Failure::TargetTooLong,
+                true if state.is_target_too_long() => Failure::TargetTooLong,
                 true => Failure::HeadersTooLarge,
                 false => Failure::Malformed("the request is not valid HTTP"),
             };
-            let note = RequestTelemetry::begin(|| client.origin.caller(), None);
-            route::unrouted(client, failure, &failure.to_response(ResponseFormat::default()), note);
-            Box::pin(close(socket, Some(failure), true)).await;
+            _ = Box::pin(close(socket, request::reject_unparsed(context, failure), true)).await;
         }
-        (Err(_), _) if client.is_http10.get() => client.cut(),
-        (Err(_), _) => {}
+        (Err(_), _) => context.activity.on_connection_error(),
     }
 }
 
 fn respond(
-    session: &Rc<Session>,
+    context: &Rc<ConnectionContext>,
+    state: &Http1State,
+    last: &LastRequest,
     request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + Unpin + use<> {
-    let ambiguous_length = session.turn.begin(request.body().size_hint().exact());
-    session.had_body.set(!request.body().is_end_stream());
-    session.turn.client.is_http10.set(request.version() == Version::HTTP_10);
-
-    session.is_last.set(request.headers().get(CONNECTION).is_some_and(|value| value == "close"));
-    let fault = ambiguous_length.then_some("both Content-Length and Transfer-Encoding are set");
+) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + Unpin {
+    let has_two_lengths = state.on_request(&request, &context.activity);
+    let malformed = has_two_lengths.then_some("both Content-Length and Transfer-Encoding are set");
+    last.had_body.set(!request.body().is_end_stream());
     let request = request.map(IncomingBody::Http1);
-    let answer = if session.turn.client.blocked.get() {
-        // The end of the answer before is still unsent, and stays under its own App's timeout.
-        let session = session.clone();
-        Either::Right(Box::pin(async move {
-            session.turn.flushed().await;
-            route::answer(&session.turn.client, request, fault).await
-        }) as LocalBoxFuture<'static, _>)
+    let response = if context.activity.is_write_blocked() {
+        // The end of the response before is still unsent, and stays under its own App's timeout.
+        Either::Left(Box::pin(async move {
+            state.flushed(&context.activity).await;
+            request::handle(context, request, malformed).await
+        }))
     } else {
-        route::answer(&session.turn.client, request, fault)
+        Either::Right(request::handle(context, request, malformed))
     };
-    let session = session.clone();
-    answer.map(move |mut response| {
-        session.turn.answered();
-        if let Some(tunnel) = response.body_mut().take_tunnel() {
-            session.tunnel.set(Some(tunnel));
-        } else if session.turn.client.mode() != Mode::Serving {
+    response.map(move |mut response| {
+        state.on_response();
+        if let Some(upstream) = response.body_mut().take_upgraded() {
+            last.upgraded.set(Some(upstream));
+        } else if context.activity.mode() != Mode::Serving {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     })
 }
 
-async fn close(mut socket: Socket, error_response: Option<Failure>, linger: bool) {
-    let closing = async {
-        if let Some(failure) = error_response {
-            socket.write_all(failure.to_http1().as_bytes()).await?;
-        }
-        socket.shutdown().await?;
-        if linger {
-            timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
-        }
-        std::io::Result::Ok(())
-    };
-    // The client may well have left first.
-    _ = closing.await;
+async fn close(mut socket: Socket, response: Vec<u8>, linger: bool) -> std::io::Result<()> {
+    socket.write_all(&response).await?;
+    socket.shutdown().await?;
+    if linger {
+        timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! A request's headers, kept in case it has to be sent again.
+//! A copy of a request's headers, which is kept in case of a retry.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// It is made for every request and seldom needed, so it is only bytes: a clone of a header changes
 /// two shared counts, and its drop two more.
-pub(crate) struct HeaderCopy {
+pub struct HeaderCopy {
     text: Vec<u8>,
     lines: Vec<Line>,
 }

@@ -1,8 +1,8 @@
-//! A request's head: checked once as it comes, then written in the form that each pod needs.
+//! A request's head is checked once as it arrives, and then written in the form that its pod needs.
 
 mod copy;
 #[cfg(any(test, fuzzing))]
-pub(crate) mod rules;
+pub mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -22,24 +22,25 @@ use copy::HeaderCopy;
 
 const PREFIX: &str = "x-forwarded-prefix";
 
-/// Kept until the answer begins, since the request may have to be sent again.
-pub(crate) struct RequestHead {
+/// This is kept until the response begins, since the request may have to be sent again.
+pub struct RequestHead {
     pub parts: Parts,
-    pub site: Rc<RequestHost>,
+    pub host: Rc<RequestHost>,
     pub hop: HopByHop,
     /// The client is waiting for `100 Continue`.
     pub expects_continue: bool,
     /// The forwarding headers are there already.
-    pub has_forwarded_headers: bool,
+    has_forwarded_headers: bool,
     copy: Option<HeaderCopy>,
 }
 
 impl RequestHead {
-    pub fn check(mut parts: Parts, origin: &Forwarding) -> Result<Self, Failure> {
+    pub fn check(mut parts: Parts, forwarding: &Forwarding) -> Result<Self, Failure> {
         if parts.method == Method::CONNECT {
             return Err(Failure::Connect);
         }
-        let site = origin.site(host(&parts)?).ok_or(Failure::Malformed("the host is not valid"))?;
+        let host = forwarding.host(named_host(&parts)?);
+        let host = host.ok_or(Failure::Malformed("the host is not valid"))?;
         let path = parts.uri.path();
         if !(path.starts_with('/') || path == "*" && parts.method == Method::OPTIONS) {
             return Err(Failure::Malformed("the path does not start with a slash"));
@@ -51,9 +52,14 @@ impl RequestHead {
         let is_http11 = parts.version == Version::HTTP_11;
         hop.upgrade.take_if(|_| !is_http11);
         let expects_continue = headers::take_expect_continue(&mut parts.headers) && is_http11;
-        // Only hyper's own notes are there, such as its handle on an upgrade.
+        // The extensions hold only hyper's own values, such as its handle on an upgrade.
         parts.extensions.clear();
-        Ok(Self { parts, site, hop, expects_continue, has_forwarded_headers: false, copy: None })
+        Ok(Self { parts, host, hop, expects_continue, has_forwarded_headers: false, copy: None })
+    }
+
+    /// Removes the forwarding headers that may not be trusted, or adds this hop to those that may.
+    pub fn sanitize(&mut self, forwarding: &Forwarding) {
+        self.has_forwarded_headers = forwarding.sanitize(&self.host, &mut self.parts.headers);
     }
 
     /// Copies what points into the connection's read buffer, so that a long wait does not keep it.
@@ -70,14 +76,14 @@ impl RequestHead {
         }
     }
 
-    /// The size of its target and headers, as HTTP/2 counts it (RFC 9113, section 6.5.2).
+    /// Returns the size of the target and headers, as HTTP/2 counts it (RFC 9113, section 6.5.2).
     pub fn list_size(&self) -> usize {
         let Parts { uri, headers, .. } = &self.parts;
         let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32);
         uri.path_and_query().map_or(0, |target| target.as_str().len()) + fields.sum::<usize>()
     }
 
-    /// Replaces the path with `rest`, its end, and tells the pod what was taken off.
+    /// Keeps only the last `rest` bytes of the path, and tells the pod what was taken off.
     pub fn strip_prefix(&mut self, rest: usize) -> Result<(), Failure> {
         let uri = &self.parts.uri;
         let (prefix, rest) = uri.path().split_at(uri.path().len() - rest);
@@ -93,10 +99,10 @@ impl RequestHead {
         Ok(())
     }
 
-    /// The request to send to `endpoint`. It takes the headers, until [`Head::restore`].
+    /// Builds the request to send to the pod. The headers move into it, which saves cloning them.
     pub fn take_upstream_request<B>(
         &mut self,
-        pool_key: &PoolKey,
+        key: &PoolKey,
         body: B,
         has_body: bool,
     ) -> Request<B> {
@@ -105,27 +111,23 @@ impl RequestHead {
         *request.method_mut() = self.parts.method.clone();
         std::mem::swap(request.headers_mut(), &mut self.parts.headers);
         if !self.has_forwarded_headers {
-            self.site.set_forwarded_headers(request.headers_mut());
+            self.host.set_forwarded_headers(request.headers_mut());
         }
         if self.hop.accepts_trailers {
             request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
         }
         let path = self.parts.uri.path_and_query().cloned();
         let path = path.unwrap_or_else(|| PathAndQuery::from_static("/"));
-        match pool_key.protocol {
+        match key.protocol {
             Protocol::Http1 => {
                 *request.uri_mut() = path.into();
-                self.as_http1(request.headers_mut(), pool_key, has_body);
+                self.add_http1_headers(request.headers_mut(), key, has_body);
             }
             Protocol::H2c => {
                 let mut uri = http::uri::Parts::default();
-                uri.scheme =
-                    Some(if pool_key.trust.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
-                uri.authority = self
-                    .site
-                    .authority
-                    .clone()
-                    .or_else(|| pool_key.socket.to_string().parse().ok());
+                uri.scheme = Some(if key.trust.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
+                let authority = self.host.authority.clone();
+                uri.authority = authority.or_else(|| key.socket.to_string().parse().ok());
                 uri.path_and_query = Some(path);
                 *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
                 *request.version_mut() = Version::HTTP_2;
@@ -135,17 +137,18 @@ impl RequestHead {
         request
     }
 
-    pub fn restore(&mut self) {
+    /// Brings back the headers that the last attempt took, for a retry.
+    pub fn restore_headers(&mut self) {
         if let Some(copy) = self.copy.take() {
             self.parts.headers = copy.into_headers();
         }
     }
 
-    fn as_http1(&self, headers: &mut http::HeaderMap, pool_key: &PoolKey, has_body: bool) {
-        let host = match self.site.authority {
-            Some(_) if headers.get(HOST) == Some(&self.site.host) => None,
-            Some(_) => Some(self.site.host.clone()),
-            None => pool_key.socket.to_string().try_into().ok(),
+    fn add_http1_headers(&self, headers: &mut http::HeaderMap, key: &PoolKey, has_body: bool) {
+        let host = match self.host.authority {
+            Some(_) if headers.get(HOST) == Some(&self.host.header) => None,
+            Some(_) => Some(self.host.header.clone()),
+            None => key.socket.to_string().try_into().ok(),
         };
         if let Some(host) = host {
             headers.insert(HOST, host);
@@ -153,7 +156,7 @@ impl RequestHead {
         if self.parts.version == Version::HTTP_2 {
             headers::join_cookies(headers);
         }
-        // Trailers need chunks. Without this header hyper would also drop the body of a GET.
+        // Trailers need a chunked body. Without this header hyper would also drop a GET's body.
         if has_body && (!headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRAILER)) {
             headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
@@ -166,8 +169,8 @@ impl RequestHead {
     }
 }
 
-/// The one host that the request names.
-fn host(parts: &Parts) -> Result<&[u8], Failure> {
+/// Returns the one host that the request names.
+fn named_host(parts: &Parts) -> Result<&[u8], Failure> {
     let mut lines = parts.headers.get_all(HOST).into_iter().map(HeaderValue::as_bytes);
     let in_uri = parts.uri.authority().map(|authority| authority.as_str().as_bytes());
     let two_hosts = Err(Failure::Malformed("the request names more than one host"));

@@ -1,6 +1,6 @@
-//! What must hold for any request on its way to a pod. Property tests and the fuzzer supply them.
+//! The rules for any request on its way to a pod. Property tests and the fuzzer supply requests.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use http::header::{CONNECTION, COOKIE, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
@@ -10,6 +10,7 @@ use super::RequestHead;
 use crate::app::Protocol;
 use crate::proxy::request::forwarded::Forwarding;
 use crate::proxy::request::grpc;
+use crate::telemetry::ClientInfo;
 use crate::upstream::PoolKey;
 
 const PEER: &str = "192.0.2.7";
@@ -24,20 +25,21 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
-/// Panics if a rule is broken. Gives false if the request was refused.
+/// Panics if a rule is broken. Returns false if the request was refused.
 pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
-    let origin = Forwarding::new(IpAddr::from([192, 0, 2, 7]), false, trusted);
-    let Ok(mut head) = RequestHead::check(sent.clone(), &origin) else { return false };
-    head.has_forwarded_headers = origin.sanitize(&head.site, &mut head.parts.headers);
+    let forwarding =
+        Forwarding::new(ClientInfo { peer: [192, 0, 2, 7].into(), tls: false, trusted });
+    let Ok(mut head) = RequestHead::check(sent.clone(), &forwarding) else { return false };
+    head.sanitize(&forwarding);
     head.compact();
     let in_uri = sent.uri.authority().map(|authority| authority.as_str().as_bytes());
     let host = in_uri.or(lines(&sent.headers, HOST).pop()).filter(|host| !host.is_empty());
-    // Each try starts from what the one before has put back.
+    // Each attempt starts from what the one before has put back.
     for protocol in [Protocol::Http1, Protocol::H2c, Protocol::Http1] {
         let socket = (Ipv4Addr::LOCALHOST, 9).into();
-        let pool_key = PoolKey { pod: 0, socket, protocol, trust: None, owner: None };
-        let got = head.take_upstream_request(&pool_key, (), true);
-        head.restore();
+        let key = PoolKey { pod: 0, socket, protocol, trust: None, owner: None };
+        let got = head.take_upstream_request(&key, (), true);
+        head.restore_headers();
         assert_eq!((got.method(), got.uri().path()), (&sent.method, sent.uri.path()));
         assert_eq!(got.uri().query(), sent.uri.query());
         one_host(host, &got, protocol);

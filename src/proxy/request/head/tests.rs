@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 use super::rules::assert_head_rules;
 use super::*;
 use crate::proxy::request::grpc;
+use crate::telemetry::ClientInfo;
 
 const NAMES: &str = "accept cookie connection connection content-length expect forwarded \
     keep-alive proxy-authorization proxy-connection te trailer upgrade x-forwarded-for \
@@ -72,9 +73,10 @@ proptest! {
             request(Version::HTTP_11, "/", &lines)
         };
         let host = format!("{name}{port}");
-        let origin = Forwarding::new(Ipv6Addr::LOCALHOST.into(), false, false);
-        let head = RequestHead::check(with(std::slice::from_ref(&host)), &origin).unwrap();
-        prop_assert_eq!(&*head.site.name, &name);
+        let client = ClientInfo { peer: Ipv6Addr::LOCALHOST.into(), tls: false, trusted: false };
+        let forwarding = Forwarding::new(client);
+        let head = RequestHead::check(with(std::slice::from_ref(&host)), &forwarding).unwrap();
+        prop_assert_eq!(&*head.host.name, &name);
         prop_assert!(!assert_head_rules(&with(&[host.clone(), host]), false));
         let mut pieces = vec![&*name, &*port];
         pieces.insert(at, stray);

@@ -7,12 +7,12 @@ use bytes::Bytes;
 
 /// What is read ahead is gathered into blocks of about this size, however small its frames were.
 const BLOCK: usize = 64 << 10;
-/// A pod refuses a stream before it has let more than its first window through.
+/// A pod that refuses a stream does so within its first window, so no more than this is kept.
 const MAX_SENT: usize = 2 << 20;
 /// Once the uploads of a thread keep this much together, only small ones are kept.
 const MAX_SENT_PER_THREAD: usize = 32 << 20;
-const MAX_SENT_WHEN_SHORT: usize = 80 << 10;
-/// What it costs to keep a chunk, besides its bytes.
+const MAX_SENT_UNDER_PRESSURE: usize = 80 << 10;
+/// Keeping a chunk costs about this much, besides its bytes.
 const OVERHEAD: usize = 128;
 
 thread_local! {
@@ -20,13 +20,13 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(crate) struct ReplayBuffer {
+pub struct ReplayBuffer {
     sent: Vec<Bytes>,
     sent_cost: usize,
     /// Something has been sent and forgotten.
     partial: bool,
     blocks: VecDeque<Bytes>,
-    /// Follows `blocks`.
+    /// These bytes come after those in `blocks`.
     filling: Vec<u8>,
     unsent: usize,
 }
@@ -40,7 +40,7 @@ impl ReplayBuffer {
         !self.partial
     }
 
-    /// Copies, since a chunk would keep the connection's whole buffer alive.
+    /// Copies the data, since a chunk would keep the connection's whole buffer alive.
     pub fn put(&mut self, data: &[u8]) {
         self.unsent += data.len();
         self.filling.extend_from_slice(data);
@@ -62,8 +62,11 @@ impl ReplayBuffer {
 
     pub fn record_sent(&mut self, data: &Bytes) {
         let cost = data.len() + OVERHEAD;
-        let most =
-            if SENT_ON_THREAD.get() < MAX_SENT_PER_THREAD { MAX_SENT } else { MAX_SENT_WHEN_SHORT };
+        let most = if SENT_ON_THREAD.get() < MAX_SENT_PER_THREAD {
+            MAX_SENT
+        } else {
+            MAX_SENT_UNDER_PRESSURE
+        };
         if self.partial || self.sent_cost + cost > most {
             return self.forget_sent();
         }

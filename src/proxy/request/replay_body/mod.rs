@@ -1,5 +1,5 @@
-//! A request's body: read ahead while it is held, streamed once it is released, and kept for a
-//! while in case the pod does not take it.
+//! A request's body is read ahead while the request is held, and streamed once it is released.
+//! What was sent is kept for a while, so that a retry can replay it.
 
 mod buffer;
 mod reader;
@@ -12,55 +12,57 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::Body;
 use tokio::task::spawn_local;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::failure::Failure;
 use crate::app::AppId;
 use crate::proxy::budget::{Budget, Reservation};
 use crate::upstream::{BodyError, IncomingBody, STREAM_WINDOW};
 use buffer::ReplayBuffer;
-pub(crate) use reader::ReplayReader;
+pub use reader::ReplayReader;
 
-/// How much of a chunked body is looked at before anything is woken for it.
+/// Up to this much of a chunked body is checked before a pod is woken for it.
 const CHECKED_BYTES: u64 = 16 << 10;
-/// How long an HTTP/2 body that is no longer wanted is read on, before its stream is reset.
+/// An HTTP/2 body that is no longer wanted is still read for this long before its stream is reset.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(crate) struct ReplayBody(Rc<RefCell<State>>);
+pub struct ReplayBody(Rc<RefCell<State>>);
 
 struct State {
-    /// `None` once it has ended or failed.
+    /// This is `None` once the body has ended or failed.
     source: Option<IncomingBody>,
     length: Option<u64>,
     buffer: ReplayBuffer,
     trailers: Option<HeaderMap>,
     failure: Option<Failure>,
-    /// Pays for what is read ahead.
+    /// This pays for what is read ahead.
     reservation: Option<Reservation>,
-    /// Numbers the readers, of which only the latest may read.
+    /// This numbers the readers, because only the latest may read.
     attempt: u32,
     touched: bool,
-    progress: Progress,
+    progress: UploadProgress,
 }
 
 /// How far the latest attempt has come.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Progress {
+pub struct UploadProgress {
     pub sent: u64,
     pub last_sent: Option<Instant>,
     pub done: bool,
-    /// It is the client that is being waited for, not the pod.
+    /// The upload is waiting for the client to send, rather than for the pod to read.
     pub awaits_client: bool,
+    /// More of the body may come on an HTTP/2 stream.
+    pub is_open_stream: bool,
 }
 
 impl ReplayBody {
-    /// `None` for a request without a body.
+    /// Returns `None` for a request without a body.
     pub fn new(source: IncomingBody, headers: &HeaderMap) -> Option<Self> {
         (!source.is_end_stream()).then(|| {
             Self(Rc::new(RefCell::new(State {
@@ -72,14 +74,14 @@ impl ReplayBody {
                 reservation: None,
                 attempt: 0,
                 touched: false,
-                progress: Progress::default(),
+                progress: UploadProgress::default(),
             })))
         })
     }
 
-    /// Takes in what came with the head of a chunked request, so that bad chunks are found before
+    /// Reads what came with the head of a chunked request, so that bad chunks are found before
     /// they wake anything or reach a pod.
-    pub async fn check_start(&self) -> Result<(), Failure> {
+    pub async fn check_first_chunks(&self) -> Result<(), Failure> {
         poll_fn(|cx| {
             let state = &mut *self.0.borrow_mut();
             if state.awaits_chunks()
@@ -96,7 +98,8 @@ impl ReplayBody {
         .await
     }
 
-    /// Reads what has arrived, up to `limit`. Only behind the body can HTTP/1 see a client leave.
+    /// Reads what has arrived, up to `limit`. That lets HTTP/1 see a client's close, which
+    /// comes behind the body.
     pub fn read_ahead(
         &self,
         cx: &mut Context<'_>,
@@ -105,7 +108,7 @@ impl ReplayBody {
         limit: u64,
     ) -> Result<(), Failure> {
         let state = &mut *self.0.borrow_mut();
-        // Reading a part of it would gain nothing, but the connection buffers some in any case.
+        // Reading part of a longer body would gain nothing, but the connection buffers some anyway.
         let too_long = state.length.is_some_and(|length| length > limit);
         let mut reservation = match state.reservation.take() {
             Some(reservation) => reservation,
@@ -126,14 +129,7 @@ impl ReplayBody {
         state.failure.map_or(Ok(()), Err)
     }
 
-    /// Its progress, while more of it may come on an HTTP/2 stream.
-    pub fn stream_progress(&self) -> Option<Progress> {
-        let state = self.0.borrow();
-        (matches!(state.source, Some(IncomingBody::Http2(_))) && !state.progress.done)
-            .then_some(state.progress)
-    }
-
-    /// Whether more of it may come in HTTP/1 chunks.
+    /// Whether more of the body may come in HTTP/1 chunks.
     pub fn awaits_chunks(&self) -> bool {
         self.0.borrow().awaits_chunks()
     }
@@ -152,11 +148,13 @@ impl ReplayBody {
         self.0.borrow_mut().buffer.forget_sent();
     }
 
-    pub fn progress(&self) -> Progress {
-        self.0.borrow().progress
+    pub fn progress(&self) -> UploadProgress {
+        let state = self.0.borrow();
+        let is_open_stream = matches!(state.source, Some(IncomingBody::Http2(_)));
+        UploadProgress { is_open_stream, ..state.progress }
     }
 
-    /// What went wrong on the client's side, if anything has.
+    /// Returns what went wrong on the client's side, if anything has.
     pub fn failure(&self) -> Option<Failure> {
         self.0.borrow().failure
     }
@@ -167,7 +165,7 @@ impl State {
         self.length.is_none() && matches!(self.source, Some(IncomingBody::Http1(_)))
     }
 
-    /// The client's next bytes. Its trailers and its failure are noted, and end the body.
+    /// Reads the client's next bytes. Trailers or a failure are stored, and end the body.
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         let Some(source) = &mut self.source else { return Poll::Ready(None) };
         self.touched = true;
@@ -191,7 +189,7 @@ impl State {
 }
 
 impl Drop for State {
-    /// Some clients, such as curl 7.88, lose an early answer that has a reset right behind it.
+    /// Some clients, such as curl 7.88, lose an early response that has a reset right behind it.
     fn drop(&mut self) {
         if let Some(mut body @ IncomingBody::Http2(_)) = self.source.take()
             && !body.is_end_stream()

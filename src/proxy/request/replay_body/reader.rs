@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -13,28 +13,29 @@ use futures_util::future::LocalBoxFuture;
 use http::{Request, StatusCode};
 use hyper::body::{Body, Frame};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::{Progress, ReplayBody, State};
+use super::{ReplayBody, State, UploadProgress};
 use crate::upstream::BodyError;
 
-/// How long a pod has to answer an expectation. Some never do.
+/// The body is sent after this long even without a `100 Continue`, which some pods never send.
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct ReplayReader {
-    /// The body and the attempt that this reader serves; `None` for no body.
-    upload: Option<(Rc<RefCell<State>>, u32)>,
+pub struct ReplayReader {
+    /// This has the body and the number of the attempt, or is `None` for a request without a body.
+    body: Option<(Rc<RefCell<State>>, u32)>,
     continue_wait: Option<LocalBoxFuture<'static, ()>>,
 }
 
 impl ReplayBody {
-    /// The body from its start. Earlier readers fail from now on.
+    /// Reads the body from its start. Earlier readers fail from now on.
     pub fn reader(&self) -> ReplayReader {
         let state = &mut *self.0.borrow_mut();
         state.attempt += 1;
         state.buffer.rewind();
-        state.progress = Progress { done: state.is_drained(), ..Progress::default() };
-        ReplayReader { upload: Some((self.0.clone(), state.attempt)), continue_wait: None }
+        state.progress = UploadProgress { done: state.is_drained(), ..UploadProgress::default() };
+        ReplayReader { body: Some((self.0.clone(), state.attempt)), continue_wait: None }
     }
 }
 
@@ -68,8 +69,9 @@ impl State {
         if self.failure.is_some() {
             return Poll::Ready(Some(Err(BodyError::Cut)));
         }
-        let first_time = !std::mem::replace(&mut progress.done, true);
-        Poll::Ready(self.trailers.clone().filter(|_| first_time).map(Frame::trailers).map(Ok))
+        let trailers = if progress.done { None } else { self.trailers.clone() };
+        progress.done = true;
+        Poll::Ready(trailers.map(Frame::trailers).map(Ok))
     }
 }
 
@@ -101,7 +103,7 @@ impl Body for ReplayReader {
             ready!(continue_wait.poll_unpin(cx));
             self.continue_wait = None;
         }
-        let Some((state, attempt)) = &self.upload else { return Poll::Ready(None) };
+        let Some((state, attempt)) = &self.body else { return Poll::Ready(None) };
         let mut state = state.borrow_mut();
         if state.attempt != *attempt {
             return Poll::Ready(Some(Err(BodyError::Cut)));
@@ -110,7 +112,7 @@ impl Body for ReplayReader {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.upload.as_ref().is_none_or(|(state, attempt)| {
+        self.body.as_ref().is_none_or(|(state, attempt)| {
             let state = state.borrow();
             state.attempt == *attempt && state.progress.done
         })
@@ -120,7 +122,7 @@ impl Body for ReplayReader {
 impl Drop for ReplayReader {
     /// hyper stops reading at the declared length, which may be before HTTP/2 says that it ends.
     fn drop(&mut self) {
-        if let Some((state, attempt)) = &self.upload {
+        if let Some((state, attempt)) = &self.body {
             let mut state = state.borrow_mut();
             state.progress.done |= state.attempt == *attempt;
         }

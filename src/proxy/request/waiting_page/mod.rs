@@ -3,27 +3,27 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
-use super::failure::ResponseFormat;
 use super::head::RequestHead;
 use super::headers::items;
-use super::response::ResponseBody;
+use super::local_reply::ResponseFormat;
 use crate::app::WaitingPage;
 use crate::gate::Availability;
 
 const BUILT_IN: &str = include_str!("page.html");
-/// Added to every page. It knows the two headers below.
+/// This script is added to every page. It uses the two headers below.
 const RELOAD: &str = include_str!("reload.html");
 const POLL: HeaderName = HeaderName::from_static("wakegate-poll");
 const STATE: HeaderName = HeaderName::from_static("wakegate-state");
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1);
-/// Of a host or a path. Escaping makes a text up to six times as long.
+/// A host or a path is cut to this length, since escaping makes it up to six times as long.
 const MAX_CHARACTERS: usize = 1024;
 
-pub(crate) struct Page {
+pub struct Page {
     pub after: Duration,
     title: Option<String>,
     html: Option<String>,
@@ -35,15 +35,15 @@ impl Page {
         Self { after, title: page.title.clone(), html: page.html.clone() }
     }
 
-    /// Makes this page the body of one of wakegate's own answers.
+    /// Makes this page the body of a local reply.
     pub fn set_as_body(
         &self,
-        response: &mut Response<ResponseBody>,
+        response: &mut Response<Bytes>,
         format: ResponseFormat,
         head: &RequestHead,
-        now: Availability,
+        availability: Availability,
     ) {
-        let (host, state) = (&*head.site.name, state(now));
+        let (host, state) = (&*head.host.name, state(availability));
         let values = [
             ("{{title}}", self.title.as_deref().unwrap_or(host)),
             ("{{host}}", host),
@@ -68,7 +68,7 @@ fn state(availability: Availability) -> &'static str {
     }
 }
 
-/// In one pass, so that a value is never searched for placeholders.
+/// Fills in the placeholders in one pass, so that a value is never searched for placeholders.
 fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let (mut page, mut rest) = (String::with_capacity(template.len()), template);
     while let Some(start) = rest.find("{{") {
@@ -92,8 +92,8 @@ fn escape(text: &str, page: &mut String) {
     }
 }
 
-/// Whether a person would see the answer. Browsers say so themselves, except over plain HTTP.
-pub(crate) fn is_navigation(head: &RequestHead) -> bool {
+/// Whether a person would see the response. Browsers say so themselves, except over plain HTTP.
+pub fn is_navigation(head: &RequestHead) -> bool {
     let headers = &head.parts.headers;
     let is_html = |item: &[u8]| {
         let media_type = item.split(|byte| *byte == b';').next().unwrap_or_default();
@@ -106,15 +106,15 @@ pub(crate) fn is_navigation(head: &RequestHead) -> bool {
     asks_for_a_page && head.parts.method == Method::GET && head.hop.upgrade.is_none()
 }
 
-pub(crate) fn is_poll(head: &RequestHead) -> bool {
+pub fn is_poll(head: &RequestHead) -> bool {
     head.parts.method == Method::GET && head.parts.headers.contains_key(POLL)
 }
 
-pub(crate) fn poll_response(now: Availability) -> Response<ResponseBody> {
-    let mut response = Response::new(ResponseBody::default());
+pub fn poll_response(availability: Availability) -> Response<Bytes> {
+    let mut response = Response::default();
     *response.status_mut() = StatusCode::NO_CONTENT;
     let headers = response.headers_mut();
-    headers.insert(STATE, HeaderValue::from_static(state(now)));
+    headers.insert(STATE, HeaderValue::from_static(state(availability)));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert("proxy-status", HeaderValue::from_static("wakegate"));
     response

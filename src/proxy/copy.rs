@@ -1,7 +1,7 @@
 //! Copies the bytes of a tunnel.
 //!
 //! Tunnels are many and mostly quiet, so unlike `tokio::io::copy` they share their thread's buffer.
-//! One keeps only the bytes that its receiver could not take at once.
+//! Each keeps only the bytes that its receiver could not take at once.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -18,14 +18,14 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
 }
 
-/// Ends once both sides have, or either fails.
-pub(crate) fn copy_bidirectional(
+/// This ends once both sides have closed, or either fails.
+pub fn copy_bidirectional(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
     pod: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> impl Future<Output = io::Result<()>> {
-    let (mut up, mut down, mut up_first) = (Relay::default(), Relay::default(), false);
+    let (mut up, mut down, mut up_first) = (Direction::default(), Direction::default(), false);
     poll_fn(move |cx| {
-        // A busy way uses up the task's budget, so they take turns at going first.
+        // A busy direction uses up the task's budget, so the two take turns at going first.
         up_first = !up_first;
         let (first, second) = match up_first {
             true => (up.poll(cx, client, pod)?, down.poll(cx, pod, client)?),
@@ -36,7 +36,7 @@ pub(crate) fn copy_bidirectional(
 }
 
 #[derive(Default)]
-struct Relay {
+struct Direction {
     unsent: Option<Bytes>,
     phase: Phase,
 }
@@ -50,8 +50,8 @@ enum Phase {
     Closed,
 }
 
-impl Relay {
-    /// Ready once `from` has ended and `to` has been told so.
+impl Direction {
+    /// This is ready once `from` has ended and `to` has been told so.
     fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_way_that_never_pauses_does_not_hold_up_the_other() {
+    async fn a_direction_that_never_pauses_does_not_hold_up_the_other() {
         for client_is_busy in [true, false] {
             let ((to_busy, mut heard), (mut said, from_quiet)) = (duplex(16), duplex(16));
             said.write_all(b"stop").await.unwrap();
@@ -110,7 +110,7 @@ mod tests {
                     false => copy_bidirectional(&mut quiet, &mut busy).await,
                 }
             };
-            // Outside the budget, which the tunnel shares here.
+            // The test shares its task with the tunnel, so this read must not need the task's budget.
             let listening = tokio::task::coop::unconstrained(heard.read_u32());
             tokio::select! {
                 ended = tunnel => panic!("it ended: {ended:?}"),

@@ -1,0 +1,143 @@
+//! The timeouts of a request that has a pod. Each runs only in its own phase.
+
+#[cfg(test)]
+mod tests;
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::failure::Failure;
+use super::replay_body::UploadProgress;
+use crate::proxy::budget::{BudgetExceeded, Reservation};
+use crate::proxy::lazy_timer::LazyTimer;
+
+/// An upload must send this much in each `slow_upload` to keep a permit that others wait for.
+const MIN_UPLOAD_BYTES: u64 = 16 << 10;
+/// A stream is backpressured once its receiver has taken nothing for this long.
+const BACKPRESSURE_AFTER: Duration = Duration::from_secs(1);
+/// No event says that a quiet stream has become backpressured, so it is checked this often.
+const BACKPRESSURE_RECHECK: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    pub response_start: Duration,
+    pub stall: Duration,
+    pub slow_upload: Duration,
+}
+
+pub struct RequestTimers {
+    pub timeouts: Timeouts,
+    timer: LazyTimer,
+    /// This is when the request was sent, or the pod last sent something. `None` means just now.
+    since: Option<Instant>,
+    next_rate_check: Instant,
+    sent_at_rate_check: u64,
+    next_backpressure_check: Instant,
+    /// While the stream is backpressured, this has its last activity and what pays for its window.
+    backpressure: Option<(Instant, Box<Reservation>)>,
+}
+
+impl RequestTimers {
+    pub fn new(timeouts: Timeouts, now: Instant) -> Self {
+        Self {
+            timeouts,
+            timer: LazyTimer::default(),
+            since: None,
+            next_rate_check: now,
+            sent_at_rate_check: 0,
+            next_backpressure_check: now,
+            backpressure: None,
+        }
+    }
+
+    pub fn on_attempt(&mut self, now: Instant) {
+        self.since = Some(now);
+        (self.next_rate_check, self.sent_at_rate_check) = (now + self.timeouts.slow_upload, 0);
+    }
+
+    /// This does not read the clock, since the next frame is often there without a wait.
+    pub fn on_response_frame(&mut self) {
+        self.since = None;
+        self.backpressure = None;
+    }
+
+    fn last_activity(&mut self, upload: Option<UploadProgress>) -> Instant {
+        let since = *self.since.get_or_insert_with(Instant::now);
+        upload.and_then(|upload| upload.last_sent).map_or(since, |sent| sent.max(since))
+    }
+
+    /// Has a backpressured HTTP/2 stream `reserve` its window, since the limit on connections does
+    /// not bound streams. It is ready once that reservation is refused or revoked.
+    pub fn poll_backpressure(
+        &mut self,
+        cx: &mut Context<'_>,
+        upload: Option<UploadProgress>,
+        client_blocked: bool,
+        reserve: impl Fn() -> Result<Reservation, BudgetExceeded>,
+    ) -> Poll<BudgetExceeded> {
+        let stream = upload.filter(|upload| upload.is_open_stream && !upload.done);
+        if !client_blocked && stream.is_none() {
+            self.backpressure = None;
+            return Poll::Pending;
+        }
+        let is_blocked = client_blocked || stream.is_some_and(|upload| !upload.awaits_client);
+        let last_activity = self.last_activity(upload);
+        self.backpressure.take_if(|(since, _)| *since != last_activity);
+        let earliest = last_activity + BACKPRESSURE_AFTER;
+        while self.timer.poll_until(cx, self.next_backpressure_check.max(earliest)).is_ready() {
+            self.next_backpressure_check = Instant::now() + BACKPRESSURE_RECHECK;
+            if is_blocked && self.backpressure.is_none() {
+                let Ok(reservation) = reserve() else { return Poll::Ready(BudgetExceeded) };
+                self.backpressure = Some((last_activity, Box::new(reservation)));
+            }
+        }
+        let Some((_, reservation)) = &mut self.backpressure else { return Poll::Pending };
+        reservation.poll_revoked(cx)
+    }
+
+    /// These timeouts apply until the response begins.
+    pub fn poll_response_start(
+        &mut self,
+        cx: &mut Context<'_>,
+        upload: Option<UploadProgress>,
+        is_permit_contended: impl Fn() -> bool,
+    ) -> Poll<Failure> {
+        let Timeouts { response_start, stall, slow_upload } = self.timeouts;
+        let last_activity = self.last_activity(upload);
+        let Some(upload) = upload.filter(|upload| !upload.done) else {
+            ready!(self.timer.poll_until(cx, last_activity + response_start));
+            return Poll::Ready(Failure::ResponseTimeout);
+        };
+        loop {
+            let now = Instant::now();
+            if now >= last_activity + stall {
+                return Poll::Ready(match upload.awaits_client {
+                    true => Failure::SlowUpload,
+                    false => Failure::ResponseTimeout,
+                });
+            }
+            if now >= self.next_rate_check {
+                let is_slow = upload.sent - self.sent_at_rate_check < MIN_UPLOAD_BYTES;
+                if is_slow && upload.awaits_client && is_permit_contended() {
+                    return Poll::Ready(Failure::SlowUpload);
+                }
+                (self.next_rate_check, self.sent_at_rate_check) = (now + slow_upload, upload.sent);
+            }
+            // Nothing wakes this task when the upload ends, so it looks again in time to notice.
+            let next = (last_activity + stall).min(self.next_rate_check).min(now + response_start);
+            ready!(self.timer.poll_until(cx, next));
+        }
+    }
+
+    /// This timeout applies once the response has begun.
+    pub fn poll_stalled(
+        &mut self,
+        cx: &mut Context<'_>,
+        upload: Option<UploadProgress>,
+    ) -> Poll<()> {
+        let deadline = self.last_activity(upload) + self.timeouts.stall;
+        self.timer.poll_until(cx, deadline)
+    }
+}

@@ -1,0 +1,92 @@
+use std::future::poll_fn;
+
+use tokio::time::{sleep, timeout};
+
+use super::Failure::{ResponseTimeout, SlowUpload};
+use super::*;
+use crate::app::AppId;
+use crate::proxy::budget::Budget;
+
+const TIMEOUTS: Timeouts = Timeouts {
+    response_start: Duration::from_secs(300),
+    stall: Duration::from_secs(3600),
+    slow_upload: Duration::from_secs(30),
+};
+
+fn sent_now() -> (RequestTimers, Instant) {
+    let mut timers = RequestTimers::new(TIMEOUTS, Instant::now());
+    timers.on_attempt(Instant::now());
+    (timers, Instant::now())
+}
+
+/// Returns how and after how many seconds a request fails whose pod never responds. Its client
+/// sends `rate` bytes a second for 1,000 s, and the upload is then as `end` says.
+async fn fails(rate: u64, is_permit_contended: bool, end: UploadProgress) -> (Failure, u64) {
+    let (mut timers, start) = sent_now();
+    let failure = poll_fn(|cx| {
+        let seconds = start.elapsed().as_secs().min(1000);
+        let sending = UploadProgress { awaits_client: true, ..UploadProgress::default() };
+        let mut upload = if seconds < 1000 { sending } else { end };
+        upload.sent = rate * seconds;
+        upload.last_sent = Some(start + Duration::from_secs(seconds));
+        timers.poll_response_start(cx, Some(upload), || is_permit_contended)
+    });
+    (failure.await, start.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn response_start_counts_from_the_attempt_or_from_the_end_of_the_upload() {
+    let mut timers = RequestTimers::new(TIMEOUTS, Instant::now());
+    sleep(2 * TIMEOUTS.response_start).await;
+    let released = Instant::now();
+    timers.on_attempt(released);
+    let failure = poll_fn(|cx| timers.poll_response_start(cx, None, || true)).await;
+    assert_eq!((failure, released.elapsed()), (ResponseTimeout, TIMEOUTS.response_start));
+
+    let done = UploadProgress { done: true, ..UploadProgress::default() };
+    assert_eq!(fails(1000, true, done).await, (ResponseTimeout, 1300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_upload_is_blamed_on_the_side_that_is_awaited() {
+    for (awaits_client, failure) in [(true, SlowUpload), (false, ResponseTimeout)] {
+        let end = UploadProgress { awaits_client, ..UploadProgress::default() };
+        assert_eq!(fails(1000, false, end).await, (failure, 4600));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_upload_is_cut_off_only_if_its_permit_is_wanted() {
+    let done = UploadProgress { done: true, ..UploadProgress::default() };
+    assert_eq!(fails(500, true, done).await, (SlowUpload, 30));
+    assert_eq!(fails(500, false, done).await, (ResponseTimeout, 1300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn bytes_either_way_keep_a_response_from_stalling() {
+    let (mut timers, start) = sent_now();
+    let pause = TIMEOUTS.stall * 3 / 4;
+    for _ in 0..2 {
+        timeout(pause, poll_fn(|cx| timers.poll_stalled(cx, None))).await.unwrap_err();
+        timers.on_response_frame();
+    }
+    timeout(pause, poll_fn(|cx| timers.poll_stalled(cx, None))).await.unwrap_err();
+    let upload = UploadProgress { last_sent: Some(Instant::now()), ..UploadProgress::default() };
+    poll_fn(|cx| timers.poll_stalled(cx, Some(upload))).await;
+    assert_eq!(start.elapsed(), 3 * pause + TIMEOUTS.stall);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blocked_stream_pays_for_its_window_from_one_second_on_until_it_moves() {
+    let (budget, app) = (Budget::new(1), AppId::new("default", "shop"));
+    let blocked = async |timers: &mut RequestTimers| {
+        poll_fn(|cx| timers.poll_backpressure(cx, None, true, || budget.reserve(&app, 1))).await
+    };
+    let (mut first, _) = sent_now();
+    timeout(TIMEOUTS.stall, blocked(&mut first)).await.unwrap_err();
+    let (mut second, start) = sent_now();
+    blocked(&mut second).await;
+    assert_eq!((start.elapsed(), budget.used()), (BACKPRESSURE_AFTER, 1));
+    first.on_response_frame();
+    assert_eq!(budget.used(), 0);
+}

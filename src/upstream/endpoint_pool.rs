@@ -1,0 +1,149 @@
+//! One traffic thread's connections to one port of one pod.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::body::OutgoingBody;
+use super::connect::dial;
+use super::dial_limiter::{DialLimiter, DialPermit};
+use super::{Descriptors, PoolKey, SendError, http1, http2};
+use crate::app::Protocol;
+
+/// This is long enough for a full listen queue to drop the first few attempts.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// This many connections are opened at once. The rest of a burst takes whichever is free first.
+const MAX_DIALS: u32 = 32;
+/// Some servers close an idle connection after 2 s. One idle for less is not being closed.
+const RECENTLY_USED: Duration = Duration::from_secs(1);
+
+/// Which existing connections a request may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reuse {
+    /// The request can be retried, so it takes any connection.
+    Any,
+    /// The request takes only those that the pod is unlikely to be closing.
+    Recent,
+    Never,
+}
+
+pub(super) struct EndpointPool<B> {
+    /// The most recently used connection is last.
+    idle: RefCell<Vec<(Instant, Box<http1::Connection<B>>)>>,
+    shared: RefCell<Vec<(Instant, Rc<http2::Connection>)>>,
+    pub dial_limiter: Rc<DialLimiter>,
+}
+
+impl<B: OutgoingBody> EndpointPool<B> {
+    pub fn new(descriptors: Arc<Descriptors>) -> Rc<Self> {
+        let (idle, shared) = Default::default();
+        Rc::new(Self { idle, shared, dial_limiter: DialLimiter::new(descriptors) })
+    }
+
+    /// Closes the connections that have been idle since `cutoff`, and tells whether any are left.
+    pub fn expire(&self, cutoff: Instant) -> bool {
+        let (mut idle, mut shared) = (self.idle.borrow_mut(), self.shared.borrow_mut());
+        idle.retain(|(used, connection)| *used > cutoff && !connection.is_closed());
+        shared.retain(|(used, connection)| *used > cutoff || Rc::strong_count(connection) > 1);
+        !idle.is_empty() || !shared.is_empty()
+    }
+
+    pub fn existing(
+        &self,
+        protocol: Protocol,
+        reuse: Reuse,
+        now: Instant,
+    ) -> Option<Connection<B>> {
+        match (protocol, reuse) {
+            (_, Reuse::Never) => None,
+            (Protocol::Http1, _) => loop {
+                let (used, connection) = self.idle.borrow_mut().pop()?;
+                if connection.is_free() {
+                    let usable = reuse == Reuse::Any || now - used < RECENTLY_USED;
+                    return usable.then_some(Connection::Http1(connection));
+                }
+            },
+            // A pod announces the end of an HTTP/2 connection, and says what it did not process.
+            (Protocol::H2c, _) => {
+                let mut shared = self.shared.borrow_mut();
+                loop {
+                    let has_room = |(_, c): &(_, Rc<_>)| {
+                        Rc::strong_count(c) <= http2::Connection::max_streams(c)
+                    };
+                    let index = shared.iter().position(has_room)?;
+                    let (used, connection) = &mut shared[index];
+                    if connection.is_open() {
+                        *used = now;
+                        return Some(Connection::Http2(connection.clone()));
+                    }
+                    shared.remove(index);
+                }
+            }
+        }
+    }
+
+    /// Waits for a turn to dial, or for a connection to come free.
+    pub async fn next(&self, key: &PoolKey, reuse: Reuse) -> Result<Connection<B>, SendError> {
+        let max_dials = if key.protocol == Protocol::H2c { 1 } else { MAX_DIALS };
+        let permit = loop {
+            if let Some(permit) = self.dial_limiter.permit(max_dials) {
+                break permit;
+            }
+            if timeout(CONNECT_TIMEOUT, self.dial_limiter.changed()).await.is_err() {
+                return Err(SendError::Exhausted(io::ErrorKind::QuotaExceeded.into()));
+            }
+            if let Some(connection) = self.existing(key.protocol, reuse, Instant::now()) {
+                // The next in line may find room too.
+                self.dial_limiter.wake_next();
+                return Ok(connection);
+            }
+        };
+        let opened = timeout(CONNECT_TIMEOUT, self.open(key, permit)).await;
+        opened.map_err(|_| SendError::Unreachable(io::ErrorKind::TimedOut.into()))?
+    }
+
+    async fn open(&self, key: &PoolKey, permit: DialPermit) -> Result<Connection<B>, SendError> {
+        let stream = dial(key).await?;
+        Ok(match key.protocol {
+            Protocol::Http1 => {
+                Connection::Http1(Box::new(http1::Connection::open(stream, permit).await?))
+            }
+            Protocol::H2c => {
+                let connection = Rc::new(Box::pin(http2::Connection::open(stream, permit)).await?);
+                self.shared.borrow_mut().push((Instant::now(), connection.clone()));
+                Connection::Http2(connection)
+            }
+        })
+    }
+
+    pub fn put(&self, connection: Connection<B>, now: Instant) {
+        // An HTTP/2 connection stays in the pool while it is used.
+        if let Connection::Http1(connection) = connection {
+            self.idle.borrow_mut().push((now, connection));
+            self.dial_limiter.wake_next();
+        }
+    }
+
+    pub fn stop_sharing(&self, connection: &Rc<http2::Connection>) {
+        self.shared.borrow_mut().retain(|(_, other)| !Rc::ptr_eq(other, connection));
+    }
+}
+
+pub(super) enum Connection<B> {
+    Http1(Box<http1::Connection<B>>),
+    Http2(Rc<http2::Connection>),
+}
+
+impl<B: OutgoingBody> Connection<B> {
+    /// Whether a connection that has no request can take one.
+    pub fn is_open(&self) -> bool {
+        match self {
+            Self::Http1(connection) => connection.is_free(),
+            Self::Http2(connection) => connection.is_open(),
+        }
+    }
+}
