@@ -48,3 +48,51 @@ async fn handshake(
     }
     Ok(Socket { stream, unread: first.freeze(), context: context.clone() })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::num::NonZeroUsize;
+
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::proxy::Config;
+    use crate::proxy::activity::Mode;
+    use crate::proxy::downstream::Shared;
+    use crate::proxy::request::WorkerContext;
+    use crate::telemetry::ClientInfo;
+
+    /// Returns the seconds after which a client is dropped that sends `bytes` and nothing more.
+    async fn closes_after(bytes: &str) -> u64 {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listen = listener.local_addr().unwrap();
+        let mut client = std::net::TcpStream::connect(listen).unwrap();
+        client.write_all(bytes.as_bytes()).unwrap();
+        let (tcp, _) = listener.accept().await.unwrap();
+        // A paused clock jumps whenever the task waits, so it must not wait for the socket later.
+        tcp.readable().await.unwrap();
+        tcp.writable().await.unwrap();
+
+        let (listen_tls, trusted_proxies, hold_memory, max_connections) = Default::default();
+        let threads = NonZeroUsize::MIN;
+        let config =
+            Config { listen, listen_tls, threads, trusted_proxies, hold_memory, max_connections };
+        let (shared, _) = Shared::new(config).unwrap();
+        let worker = WorkerContext::new(shared.limits.clone(), shared.unrouted.clone());
+        let info = ClientInfo { peer: listen.ip(), tls: false, trusted: false };
+        let (routes, counted) = (Default::default(), shared.threads[0].connections.add());
+        let context = ConnectionContext::new(worker, routes, info, Mode::Serving, counted);
+        let start = Instant::now();
+        serve(&context, tcp, &shared.tls).await;
+        start.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn half_a_head_gets_the_head_timeout_and_a_whole_request_the_idle_timeout() {
+        let (half, whole) = ("GET / HTTP/1.1\r\nho", "GET / HTTP/1.1\r\nhost: shop\r\n\r\n");
+        assert_eq!(closes_after(half).await, 30);
+        assert_eq!(closes_after(&format!("{whole}{half}")).await, 30);
+        assert_eq!(closes_after(&format!("{whole}\r\n")).await, 65 * 60);
+    }
+}
