@@ -1,4 +1,3 @@
-
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::Request;

@@ -9,7 +9,7 @@ use super::hold;
 use crate::support::{App, Pod, Wakegate, channel, full, within_deadline};
 
 #[tokio::test]
-async fn a_held_request_and_its_answer_pass_unchanged() {
+async fn a_held_request_and_its_response_pass_unchanged() {
     const TARGET: &str = "/a%2Fb/c%20d?x=1&x=%zz&y";
     // Beyond what is read ahead, so that it comes partly from memory and partly from the socket.
     let payload: Bytes = (0..1_000_000u32).map(|n| (n % 251) as u8).collect();

@@ -20,7 +20,7 @@ async fn a_request_goes_to_the_least_loaded_pod() {
 }
 
 #[tokio::test]
-async fn a_waiting_request_takes_whichever_slot_is_freed() {
+async fn a_waiting_request_takes_whichever_permit_is_freed() {
     let pods = [Pod::start(), Pod::start(), Pod::start()];
     let app = App::endpoints("shop", &pods).set("scaling.concurrencyLimit", 1);
     let gate = Wakegate::start(app).await;
@@ -40,7 +40,7 @@ async fn a_waiting_request_takes_whichever_slot_is_freed() {
 }
 
 #[tokio::test]
-async fn a_request_is_in_flight_until_its_answer_ends() {
+async fn a_request_is_in_flight_until_its_response_ends() {
     let pod = Pod::start();
     let app = App::endpoints("shop", [&pod]).set("scaling.concurrencyLimit", 1);
     let gate = Wakegate::start(app).await;
@@ -88,7 +88,7 @@ async fn a_client_that_hangs_up_is_a_cancellation_and_not_an_error() {
 }
 
 #[tokio::test]
-async fn a_client_that_hangs_up_in_the_middle_of_the_answer_frees_its_slot() {
+async fn a_client_that_hangs_up_in_the_middle_of_the_response_frees_its_permit() {
     let gate = Wakegate::start(App::sample("shop", &[])).await;
     drop(gate.get("shop", "/events?every=1h").open().await.unwrap());
     gate.wait_for_outcomes("shop", "cancelled", 1).await;

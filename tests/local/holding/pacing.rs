@@ -65,13 +65,13 @@ async fn waiting_for_more_pods_never_times_a_request_out() {
     }
 }
 
-async fn four_pods_of_ten_slots() -> Wakegate {
+async fn four_pods_of_ten_permits() -> Wakegate {
     Wakegate::start(obedient().set("scaling.concurrencyLimit", 10).set("scaling.maxScale", 4)).await
 }
 
 #[tokio::test]
 async fn late_pods_take_queued_work_and_none_is_flooded() {
-    let gate = four_pods_of_ten_slots().await;
+    let gate = four_pods_of_ten_permits().await;
     // These keep each pod full until all four are up.
     let blockers = burst(&gate, 40, "/?sleep=1h");
     gate.wait_for("shop", |shop| shop.held == 40).await;
@@ -96,7 +96,7 @@ async fn late_pods_take_queued_work_and_none_is_flooded() {
 
 #[tokio::test]
 async fn a_burst_never_exceeds_the_limit_at_any_pod() {
-    let gate = four_pods_of_ten_slots().await;
+    let gate = four_pods_of_ten_permits().await;
     let replies = burst(&gate, 150, "/?sleep=200ms");
     gate.wait_for("shop", |shop| shop.held == 150).await;
     for number in 1..=4 {

@@ -90,7 +90,7 @@ async fn time_at_the_pod_is_not_charged_to_the_hold_timeout() {
 }
 
 #[tokio::test]
-async fn past_the_hold_timeout_the_answer_is_504_and_tells_nothing() {
+async fn past_the_hold_timeout_the_response_is_504_and_tells_nothing() {
     let pod = Pod::closed();
     let gate = Wakegate::start(App::endpoints("shop", [&pod]).set("hold.timeout", "200ms")).await;
     let reply = gate.get("shop", "/").await;

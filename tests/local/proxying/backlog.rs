@@ -50,7 +50,7 @@ async fn a_sender_may_use_all_the_window_that_it_was_ever_given() {
 }
 
 #[tokio::test]
-async fn answers_to_a_client_that_lags_are_slowed_down() {
+async fn responses_to_a_client_that_lags_are_slowed_down() {
     // With a full window each, they would take 225 MiB.
     const STREAMS: usize = 900;
     const MOST_GROWTH: usize = 150 << 20;

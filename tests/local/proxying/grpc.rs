@@ -155,7 +155,7 @@ async fn a_deadline_that_passes_while_held_ends_the_call() {
 }
 
 #[tokio::test]
-async fn wakegates_own_answers_have_a_grpc_status() {
+async fn wakegates_own_responses_have_a_grpc_status() {
     let (asleep, broken) = (Pod::closed(), Pod::start());
     let late = App::endpoints("late", [&asleep]).set("hold.timeout", "50ms");
     let failing = App::endpoints("failing", [&broken]).revision("protocol", "h2c");

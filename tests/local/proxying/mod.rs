@@ -1,16 +1,16 @@
 //! What passes through the proxy, and what does not.
 
-mod abandoned;
 mod backlog;
-mod bad_answers;
+mod backpressure;
 mod bad_requests;
+mod bad_responses;
+mod cancellation;
+mod connection_auth;
 mod expect;
 mod grpc;
 mod headers;
-mod jams;
 mod kit;
 mod limits;
-mod logins;
 mod pairings;
 mod pipelining;
 mod retries;

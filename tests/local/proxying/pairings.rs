@@ -8,7 +8,7 @@ use super::kit::*;
 use crate::support::{channel, full};
 
 #[tokio::test]
-async fn a_request_and_its_answer_pass_unchanged() {
+async fn a_request_and_its_response_pass_unchanged() {
     let (upload, download) = (noise(700_001), noise(900_001));
     each_pairing(async |rig| {
         for _cold_then_warm in 0..2 {
@@ -45,7 +45,7 @@ async fn a_request_and_its_answer_pass_unchanged() {
 }
 
 #[tokio::test]
-async fn answers_without_a_body_keep_their_status_and_length() {
+async fn responses_without_a_body_keep_their_status_and_length() {
     each_pairing(async |rig| {
         let answer = rig.send(request("HEAD", "/").body(full("")).unwrap());
         let head = Response::builder().header("content-length", "1234");
@@ -168,7 +168,7 @@ async fn an_http10_client_may_keep_its_connection_and_name_no_host() {
 }
 
 #[tokio::test]
-async fn an_old_pod_may_end_its_answer_by_closing() {
+async fn an_old_pod_may_end_its_response_by_closing() {
     for way in [Way::Http10, Way::Http11, Way::H2c] {
         let (pod, mut wires) = WirePod::start();
         let rig = Rig::around(Pairing(way, "http1"), pod, |app| app).await;
@@ -179,7 +179,7 @@ async fn an_old_pod_may_end_its_answer_by_closing() {
 }
 
 #[tokio::test]
-async fn early_hints_are_skipped_and_the_answer_passes() {
+async fn early_hints_are_skipped_and_the_response_passes() {
     let (pod, mut wires) = WirePod::start();
     let rig = Rig::around(Pairing::PLAIN, pod, |app| app).await;
     let mut client = Wire::open(rig.gate.address, asking("shop")).await;

@@ -133,7 +133,7 @@ async fn an_idempotent_request_is_retried_once_when_a_reused_connection_closes()
 }
 
 #[tokio::test]
-async fn nothing_is_retried_once_its_answer_has_begun() {
+async fn nothing_is_retried_once_its_response_has_begun() {
     let (rig, mut wires) = scripted(Way::Http11, "http1").await;
     let mut reused = used_connection(&rig, &mut wires).await;
     let sent = rig.send(get("/"));

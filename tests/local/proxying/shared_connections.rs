@@ -129,7 +129,7 @@ async fn each_pipelined_request_has_its_own_apps_stall_timeout() {
 }
 
 #[tokio::test]
-async fn cutting_an_http1_answer_leaves_the_unread_one_before_it_whole() {
+async fn cutting_an_http1_response_leaves_the_unread_one_before_it_whole() {
     let apps = TwoApps::start().await;
     let mut client = apps.narrow_client().await;
     client.send(["patient", "hasty"].map(asking).concat()).await;

@@ -72,7 +72,7 @@ async fn a_pod_may_refuse_an_upload_before_it_has_ended() {
 }
 
 #[tokio::test]
-async fn an_early_answer_reaches_a_client_that_reads_only_after_it_has_written() {
+async fn an_early_response_reaches_a_client_that_reads_only_after_it_has_written() {
     for protocol in ["http1", "h2c"] {
         let rig = Rig::warm(Pairing(Way::Http11, protocol), |app| app).await;
         let head = format!("PUT / HTTP/1.1\r\nhost: {HOST}\r\ncontent-length: 20000000\r\n\r\n");
@@ -84,7 +84,7 @@ async fn an_early_answer_reaches_a_client_that_reads_only_after_it_has_written()
 }
 
 #[tokio::test]
-async fn an_upload_goes_on_while_its_client_reads_none_of_a_large_answer() {
+async fn an_upload_goes_on_while_its_client_reads_none_of_a_large_response() {
     let rig = Rig::warm(Pairing::PLAIN, |app| app).await;
     let (upload, download) = ("0123456789".repeat(6_000_000), noise(60_000_000));
     let head = format!("PUT / HTTP/1.1\r\nhost: {HOST}\r\ncontent-length: 60000000\r\n\r\n");
@@ -97,7 +97,7 @@ async fn an_upload_goes_on_while_its_client_reads_none_of_a_large_answer() {
 }
 
 #[tokio::test]
-async fn an_upload_may_go_on_after_its_whole_answer() {
+async fn an_upload_may_go_on_after_its_whole_response() {
     for pairing in Pairing::MAIN {
         let rig = Rig::warm(pairing, |app| app).await;
         let (up, body) = channel();
@@ -112,7 +112,7 @@ async fn an_upload_may_go_on_after_its_whole_answer() {
 }
 
 #[tokio::test]
-async fn an_upload_may_end_with_trailers_after_its_whole_answer() {
+async fn an_upload_may_end_with_trailers_after_its_whole_response() {
     for protocol in ["http1", "h2c"] {
         let rig = Rig::warm(Pairing(Way::Http11, protocol), |app| app).await;
         let fields = format!("host: {HOST}\r\ntransfer-encoding: chunked\r\ntrailer: x-sum");
@@ -130,7 +130,7 @@ async fn an_upload_may_end_with_trailers_after_its_whole_answer() {
 }
 
 #[tokio::test]
-async fn a_chunked_upload_that_ends_before_its_answer_keeps_its_connection() {
+async fn a_chunked_upload_that_ends_before_its_response_keeps_its_connection() {
     let rig = Rig::warm(Pairing::PLAIN, |app| app).await;
     let mut wire = Wire::open(rig.gate.address, "").await;
     for _request in 0..2 {

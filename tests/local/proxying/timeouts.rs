@@ -11,12 +11,12 @@ async fn side_by_side(test: impl AsyncFn(Pairing)) {
     join_all(Pairing::MAIN.map(|pairing| test(pairing))).await;
 }
 
-fn one_slot(app: App) -> App {
+fn one_permit(app: App) -> App {
     app.set("scaling.concurrencyLimit", 1).set("timeouts.slowUpload", "200ms")
 }
 
 #[tokio::test]
-async fn an_answer_that_does_not_begin_in_time_is_a_504() {
+async fn a_response_that_does_not_begin_in_time_is_a_504() {
     side_by_side(async |pairing| {
         let rig = Rig::warm(pairing, |app| app.set("timeouts.responseStart", "500ms")).await;
         for request in [get("/"), post("order")] {
@@ -144,9 +144,9 @@ async fn a_stalled_upload_is_a_408_and_breaks_at_the_pod() {
 }
 
 #[tokio::test]
-async fn a_slow_upload_keeps_its_slot_only_until_another_request_needs_it() {
+async fn a_slow_upload_keeps_its_permit_only_until_another_request_needs_it() {
     side_by_side(async |pairing| {
-        let rig = Rig::warm(pairing, one_slot).await;
+        let rig = Rig::warm(pairing, one_permit).await;
         let (up, body) = channel();
         let slow = rig.send(request("POST", "/").body(body).unwrap());
         let mut exchange = rig.next().await;

@@ -58,7 +58,7 @@ async fn curl_uploads_and_downloads_in_every_version() {
 
 #[tokio::test]
 #[ignore = "needs curl"]
-async fn curl_fails_on_an_answer_that_breaks_off() {
+async fn curl_fails_on_a_response_that_breaks_off() {
     let (pod, mut wires) = WirePod::start();
     let rig = Rig::around(Pairing::PLAIN, pod, |app| app).await;
     for (scheme, flag, _) in WAYS {
@@ -73,7 +73,7 @@ async fn curl_fails_on_an_answer_that_breaks_off() {
 
 #[tokio::test]
 #[ignore = "needs curl"]
-async fn curl_gets_an_answer_that_comes_before_its_upload_ends() {
+async fn curl_gets_a_response_that_comes_before_its_upload_ends() {
     let pod = Pod::serving(async |_| Response::builder().status(413).body(full("no")).unwrap());
     let rig = Rig::around(Pairing(Way::Http11, "h2c"), pod, |app| app).await;
     std::fs::write(rig.gate.path("up"), noise(20 << 20)).unwrap();

@@ -56,7 +56,7 @@ async fn a_client_that_half_closes_has_left() {
 }
 
 #[tokio::test]
-async fn finish_abandoned_keeps_the_slot_until_the_answer_ends() {
+async fn finish_abandoned_keeps_the_permit_until_the_response_ends() {
     for pairing in Pairing::MAIN {
         let rig = Rig::cold(pairing, finishing).await;
         let leaving = rig.send(post("work"));

@@ -199,7 +199,7 @@ async fn a_login_keeps_to_its_revision_and_pod_beside_one_to_another_app() {
 }
 
 #[tokio::test]
-async fn a_login_outlasts_an_upload_that_ends_after_its_answer() {
+async fn a_login_outlasts_an_upload_that_ends_after_its_response() {
     let (pod, mut wires) = WirePod::start();
     let gate = start(App::endpoints("shop", [&pod])).await;
     let head = format!("POST / HTTP/1.1\r\nhost: {HOST}\r\ncontent-length: 4\r\n");

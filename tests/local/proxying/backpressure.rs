@@ -9,7 +9,7 @@ use crate::support::{App, Pod, Wakegate, channel, until};
 const ROOM: u32 = 1024;
 
 /// Sends `request` on more streams than that, and waits until those past it have been given up.
-async fn jam(pod: Pod, outcome: &str, request: impl Fn(u32) -> Vec<u8>) {
+async fn block_streams(pod: Pod, outcome: &str, request: impl Fn(u32) -> Vec<u8>) {
     let other = named_pod("other");
     let shop = App::endpoints("shop", [&pod]).revision("protocol", "h2c");
     let gate = Wakegate::start(format!("{shop}{}", App::endpoints("other", [&other]))).await;
@@ -30,7 +30,7 @@ async fn jam(pod: Pod, outcome: &str, request: impl Fn(u32) -> Vec<u8>) {
 }
 
 #[tokio::test]
-async fn answers_that_a_client_does_not_read_are_bounded() {
+async fn responses_that_a_client_does_not_read_are_bounded() {
     let pod = Pod::serving(|_| async {
         let (feed, body) = channel();
         push(&feed, noise(1024));
@@ -38,7 +38,7 @@ async fn answers_that_a_client_does_not_read_are_bounded() {
         tokio::spawn(async move { feed.closed().await });
         Response::new(body)
     });
-    jam(pod, "stalled", |stream| frames::post(stream, frames::END_STREAM, &[])).await;
+    block_streams(pod, "stalled", |stream| frames::post(stream, frames::END_STREAM, &[])).await;
 }
 
 #[tokio::test]
@@ -51,7 +51,10 @@ async fn uploads_that_a_pod_does_not_read_are_bounded() {
             _ = wire.rest().await;
         }
     });
-    // One byte of window lets a whole frame into the connection's queue, so it takes two to jam.
+    // One byte of window lets a whole frame into the connection's queue, so it takes two to block.
     let data = |stream| frames::frame(frames::DATA, 0, stream, &noise(4096)).repeat(2);
-    jam(pod, "queue_full", |stream| [frames::post(stream, 0, &[]), data(stream)].concat()).await;
+    block_streams(pod, "queue_full", |stream| {
+        [frames::post(stream, 0, &[]), data(stream)].concat()
+    })
+    .await;
 }

@@ -1,4 +1,4 @@
-//! Pods that break off or talk nonsense. No broken answer may pass for a whole one.
+//! Pods that break off or talk nonsense. No broken response may pass for a whole one.
 
 use h2::Reason;
 use http::Response;
@@ -7,7 +7,7 @@ use super::kit::*;
 use crate::support::{channel, until};
 
 #[tokio::test]
-async fn a_pod_that_breaks_off_breaks_the_clients_answer() {
+async fn a_pod_that_breaks_off_breaks_the_clients_response() {
     for has_length in [false, true] {
         each_pairing(async |rig| {
             let answer = rig.send(get("/"));
@@ -30,7 +30,7 @@ async fn a_pod_that_breaks_off_breaks_the_clients_answer() {
 }
 
 #[tokio::test]
-async fn an_http2_answer_that_is_reset_or_too_short_is_broken() {
+async fn an_http2_response_that_is_reset_or_too_short_is_broken() {
     for way in [Way::Http10, Way::Http11, Way::H2c] {
         for (length, ending) in [
             (None, frames::reset(1, Reason::NO_ERROR)),
@@ -103,7 +103,7 @@ async fn chunks_count_and_a_length_beside_them_does_not() {
 }
 
 #[tokio::test]
-async fn bytes_beyond_an_answer_never_become_the_next_one() {
+async fn bytes_beyond_a_response_never_become_the_next_one() {
     let (pod, mut wires) = WirePod::start();
     let rig = Rig::around(Pairing::PLAIN, pod, |app| app).await;
     let answer_with = |body| format!("HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\n{body}");
