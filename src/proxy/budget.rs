@@ -70,7 +70,8 @@ impl Budget {
 }
 
 impl Usage {
-    /// Grows a reservation, at the cost of larger users if need be. One that cannot grow is removed.
+    /// Grows a reservation, at the cost of larger users if need be. One that cannot grow is
+    /// removed.
     fn add(
         &mut self,
         app: &AppId,

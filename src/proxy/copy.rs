@@ -110,7 +110,8 @@ mod tests {
                     false => copy_bidirectional(&mut quiet, &mut busy).await,
                 }
             };
-            // The test shares its task with the tunnel, so this read must not need the task's budget.
+            // The test shares its task with the tunnel, so this read must not need the task's
+            // budget.
             let listening = tokio::task::coop::unconstrained(heard.read_u32());
             tokio::select! {
                 ended = tunnel => panic!("it ended: {ended:?}"),

@@ -1,8 +1,8 @@
 //! The data plane, which carries a request from its client to a pod and back.
 //!
-//! A request passes through `downstream` (listeners, TLS, HTTP/1 and HTTP/2), then `request` (route,
-//! hold, send, retry), and leaves by a connection from [`crate::upstream`]. While it has no pod, it
-//! waits in `hold`. The files beside those two folders know nothing of HTTP messages.
+//! A request passes through `downstream` (listeners, TLS, HTTP/1 and HTTP/2), then `request`
+//! (route, hold, send, retry), and leaves by a connection from [`crate::upstream`]. While it has no
+//! pod, it waits in `hold`. The files beside those two folders know nothing of HTTP messages.
 
 mod activity;
 mod app_connections;

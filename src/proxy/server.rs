@@ -141,7 +141,8 @@ pub struct Stats {
 }
 
 impl Handle {
-    /// Makes a round trip through every traffic thread, and so never ends while one is stuck or dead.
+    /// Makes a round trip through every traffic thread, and so never ends while one is stuck or
+    /// dead.
     pub async fn responsive(&self) {
         for thread in &self.0.threads {
             let (sender, receiver) = oneshot::channel();

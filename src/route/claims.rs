@@ -190,7 +190,8 @@ impl Claims {
         })
     }
 
-    /// Finds an App of another namespace with a pattern that equals `host`, covers it or falls under it.
+    /// Finds an App of another namespace with a pattern that equals `host`, covers it or falls
+    /// under it.
     fn overlap(&self, host: &str, claimant: &AppId) -> Option<&AppId> {
         let conflicts = |holder: &AppId| holder.namespace != claimant.namespace;
         let mut patterns = covering(host).chain([host.into()]);

@@ -13,7 +13,8 @@ pub(super) enum Condition {
 }
 
 impl Condition {
-    /// Returns those of `route`, with the exact headers first. It fails if no request can meet them.
+    /// Returns those of `route`, with the exact headers first. It fails if no request can meet
+    /// them.
     pub fn of(route: &Route) -> Result<Vec<Self>, http::Error> {
         let mut all = Vec::new();
         for (name, value) in &route.headers {

@@ -31,9 +31,9 @@ impl Descriptors {
 
     /// Whether a pod that has `own` connections from this thread may have another. The more it
     /// has, the more it must leave free, so the largest user is always the first to wait.
-    pub(super) fn has_room_for(&self, own: u32) -> bool {
+    pub(super) fn has_room_for(&self, own: usize) -> bool {
         let free = self.limit.saturating_sub(self.used.get() as u64);
-        own == 0 || free > RESERVED.min(self.limit / 8) + u64::from(own) * self.threads / 16
+        own == 0 || free > RESERVED.min(self.limit / 8) + own as u64 * self.threads / 16
     }
 }
 

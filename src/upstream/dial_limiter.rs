@@ -12,14 +12,12 @@ use crate::sync::CounterGuard;
 pub(super) struct DialLimiter {
     descriptors: Arc<Descriptors>,
     dialing: Cell<u32>,
-    /// This includes the connections that are being dialed.
-    open: Cell<u32>,
     changed: Notify,
 }
 
 impl DialLimiter {
     pub fn new(descriptors: Arc<Descriptors>) -> Rc<Self> {
-        Rc::new(Self { descriptors, dialing: 0.into(), open: 0.into(), changed: Notify::new() })
+        Rc::new(Self { descriptors, dialing: 0.into(), changed: Notify::new() })
     }
 
     /// Returns a permit to dial, unless `max_dials` are under way or descriptors are short.
@@ -27,7 +25,6 @@ impl DialLimiter {
         let free = self.dialing.get() < max_dials && self.has_descriptors();
         free.then(|| {
             self.dialing.update(|count| count + 1);
-            self.open.update(|count| count + 1);
             DialPermit {
                 limiter: self.clone(),
                 dialing: true,
@@ -37,8 +34,9 @@ impl DialLimiter {
     }
 
     /// Whether there are descriptors enough for this endpoint to have another connection.
-    pub fn has_descriptors(&self) -> bool {
-        self.descriptors.has_room_for(self.open.get())
+    pub fn has_descriptors(self: &Rc<Self>) -> bool {
+        // The pool has one reference, and each connection's permit has another.
+        self.descriptors.has_room_for(Rc::strong_count(self) - 1)
     }
 
     /// Waits in line until a connection is free, a dial has ended or a connection has closed.
@@ -69,7 +67,6 @@ impl DialPermit {
 
 impl Drop for DialPermit {
     fn drop(&mut self) {
-        self.limiter.open.update(|count| count - 1);
         self.end_dial();
     }
 }

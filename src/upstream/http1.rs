@@ -74,7 +74,8 @@ impl<B: OutgoingBody> Connection<B> {
         request: Request<B>,
     ) -> impl Future<Output = Result<Response<IncomingBody>, SendError>> {
         let Self { flags, driver, .. } = self;
-        flags.clear();
+        flags.wrote.store(false, Relaxed);
+        flags.read.store(false, Relaxed);
         let reused = self.reused.replace(true);
         driver.mute();
         // Within tokio's budget it could ask for a wake-up, which the driver does not pass on.

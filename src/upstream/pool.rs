@@ -23,7 +23,8 @@ impl<B: OutgoingBody> Pool<B> {
         Self { endpoints: RefCell::default(), pinned: PinnedSet::new().into(), descriptors }
     }
 
-    /// Takes the client's `pinned` connection if it is still open, and else one that `reuse` allows.
+    /// Takes the client's `pinned` connection if it is still open, and else one that `reuse`
+    /// allows.
     pub async fn checkout(
         &self,
         key: &PoolKey,

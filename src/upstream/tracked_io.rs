@@ -19,13 +19,6 @@ pub(super) struct IoFlags {
     pub upgraded: AtomicBool,
 }
 
-impl IoFlags {
-    pub fn clear(&self) {
-        self.wrote.store(false, Relaxed);
-        self.read.store(false, Relaxed);
-    }
-}
-
 pub(super) struct TrackedIo {
     pub stream: Stream,
     pub flags: Arc<IoFlags>,
@@ -46,31 +39,13 @@ impl AsyncRead for TrackedIo {
     }
 }
 
-impl TrackedIo {
-    fn on_write(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
-        match written {
-            // A pod may answer an upload early and close. Failing here would lose that response,
-            // while the read side finds either the response or the same failure.
-            Err(_) if self.flags.wrote.load(Relaxed) && !self.flags.upgraded.load(Relaxed) => {
-                Poll::Pending
-            }
-            Err(error) => Poll::Ready(Err(error)),
-            Ok(count) => {
-                self.flags.wrote.store(true, Relaxed);
-                Poll::Ready(Ok(count))
-            }
-        }
-    }
-}
-
 impl AsyncWrite for TrackedIo {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, buf));
-        self.on_write(written)
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
     fn poll_write_vectored(
@@ -79,7 +54,14 @@ impl AsyncWrite for TrackedIo {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(super::poll_write_coalesced(&mut self.stream, cx, bufs));
-        self.on_write(written)
+        if written.is_ok() {
+            self.flags.wrote.store(true, Relaxed);
+        } else if self.flags.wrote.load(Relaxed) && !self.flags.upgraded.load(Relaxed) {
+            // A pod may respond to an upload early and close. Failing here would lose that
+            // response, while the read side finds either the response or the same failure.
+            return Poll::Pending;
+        }
+        Poll::Ready(written)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -25,8 +25,8 @@ use crate::upstream::{
 
 /// An ingress in front puts many held requests on one connection.
 const MAX_STREAMS: u32 = 1024;
-/// This many of a connection's streams begin, or are cancelled, before other connections get a turn.
-/// Either can open or close a connection to a pod, and one packet can ask for a thousand.
+/// This many of a connection's streams begin, or are cancelled, before other connections get a
+/// turn. Either can open or close a connection to a pod, and one packet can ask for a thousand.
 const MIN_BATCH: usize = 4;
 /// Larger batches put more frames in each write. They grow while a client waits for its responses,
 /// and shrink when it cancels.

@@ -36,8 +36,8 @@ pub struct Target {
     trust: Option<PodTrust>,
 }
 
-/// What a revision's pods are verified with, or `None` if it could not be loaded. The value is final
-/// once the sender is gone, and requests wait until then.
+/// What a revision's pods are verified with, or `None` if it could not be loaded. The value is
+/// final once the sender is gone, and requests wait until then.
 pub type PodTrust = watch::Receiver<Option<Trust>>;
 
 impl Target {

@@ -1,4 +1,5 @@
-//! The reasons for which wakegate answers a request itself. No text says anything about the cluster.
+//! The reasons for which wakegate answers a request itself. No text says anything about the
+//! cluster.
 
 use crate::gate::{Outcome, Refusal};
 use crate::proxy::budget::BudgetExceeded;

@@ -1,5 +1,5 @@
-//! With `finishAbandoned`, a request goes on after its client has left. That is for apps that cannot
-//! cancel: the pod is still busy with the request, so the request must keep its permit.
+//! With `finishAbandoned`, a request goes on after its client has left. That is for apps that
+//! cannot cancel: the pod is still busy with the request, so the request must keep its permit.
 
 use std::cell::Cell;
 use std::future::{pending, poll_fn};

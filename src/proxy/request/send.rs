@@ -95,7 +95,8 @@ impl UpstreamRequest {
     pub fn pin_connection(&mut self, key: &PoolKey) {
         let RequestGuard { connection, target, hold, .. } = &self.guard;
         let (Some(pooled), Some(permit)) = (&mut self.pooled, &hold.permit) else { return };
-        // The streams of an HTTP/2 client may come from many users, so none inherits the connection.
+        // The streams of an HTTP/2 client may come from many users, so none inherits the
+        // connection.
         if connection.activity.is_http2() {
             pooled.retire();
         } else if let Some(pinned) = connection.worker.pool.pin(pooled) {
@@ -228,7 +229,8 @@ impl UpstreamRequest {
         self.upgrade.is_some()
     }
 
-    /// Copies the bytes that follow a switch of protocols. The request is in flight until that ends.
+    /// Copies the bytes that follow a switch of protocols. The request is in flight until that
+    /// ends.
     pub async fn tunnel(mut self: Box<Self>, mut client: impl AsyncRead + AsyncWrite + Unpin) {
         let Some(upgrade) = self.upgrade.take() else { return };
         self.guard.connection.activity.on_upgrade();

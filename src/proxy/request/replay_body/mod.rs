@@ -34,6 +34,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 pub struct ReplayBody(Rc<RefCell<State>>);
 
+#[derive(Default)]
 struct State {
     /// This is `None` once the body has ended or failed.
     source: Option<IncomingBody>,
@@ -64,19 +65,13 @@ pub struct UploadProgress {
 impl ReplayBody {
     /// Returns `None` for a request without a body.
     pub fn new(source: IncomingBody, headers: &HeaderMap) -> Option<Self> {
-        (!source.is_end_stream()).then(|| {
-            Self(Rc::new(RefCell::new(State {
-                source: Some(source),
-                length: super::headers::content_length(headers),
-                buffer: ReplayBuffer::default(),
-                trailers: None,
-                failure: None,
-                reservation: None,
-                attempt: 0,
-                touched: false,
-                progress: UploadProgress::default(),
-            })))
-        })
+        if source.is_end_stream() {
+            return None;
+        }
+        let length = super::headers::content_length(headers);
+        let mut state = State::default();
+        (state.source, state.length) = (Some(source), length);
+        Some(Self(Rc::new(RefCell::new(state))))
     }
 
     /// Reads what came with the head of a chunked request, so that bad chunks are found before
