@@ -161,3 +161,52 @@ impl Handle {
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::{TcpSocket, TcpStream};
+    use tokio::time::timeout;
+
+    use super::*;
+
+    async fn served_client(address: SocketAddr) -> BufReader<TcpStream> {
+        let mut client = BufReader::new(TcpStream::connect(address).await.unwrap());
+        client.write_all(b"GET / HTTP/1.1\r\nhost: shop\r\n\r\n").await.unwrap();
+        let mut status = String::new();
+        client.read_line(&mut status).await.unwrap();
+        assert_eq!(status, "HTTP/1.1 404 Not Found\r\n");
+        client
+    }
+
+    #[tokio::test]
+    async fn dropping_a_service_listener_closes_it_and_its_own_connections() {
+        let listen = ([127, 0, 0, 1], 0).into();
+        let (listen_tls, trusted_proxies, hold_memory, max_connections) = Default::default();
+        let threads = 2.try_into().unwrap();
+        let config =
+            Config { listen, listen_tls, threads, trusted_proxies, hold_memory, max_connections };
+        let proxy = Proxy::start(config).unwrap();
+        proxy.set_routes(Table::default());
+        // On Linux, a socket that is bound and does not listen keeps the port free for the proxy.
+        let reserved = TcpSocket::new_v4().unwrap();
+        reserved.set_reuseaddr(true).unwrap();
+        reserved.bind(listen).unwrap();
+        let address = reserved.local_addr().unwrap();
+        let listener = proxy.open(address.port(), Table::default()).unwrap();
+
+        let mut other = served_client(proxy.address()).await;
+        let mut own = served_client(address).await;
+        drop(listener);
+        timeout(Duration::from_secs(20), own.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+        assert!(TcpStream::connect(address).await.is_err());
+        other
+            .write_all(b"GET / HTTP/1.1\r\nhost: shop\r\nconnection: close\r\n\r\n")
+            .await
+            .unwrap();
+        let mut rest = String::new();
+        other.read_to_string(&mut rest).await.unwrap();
+        assert!(rest.contains("HTTP/1.1 404"), "{rest}");
+    }
+}
