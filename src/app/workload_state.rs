@@ -14,9 +14,9 @@ pub struct WorkloadState {
     /// This view may be out of date, so nothing may be scaled down on it.
     pub stale: bool,
     /// The workload's controller has not yet observed the latest change, such as a new scale.
-    pub unheeded: bool,
+    pub controller_lagging: bool,
     /// A write of a lower scale got no response, and may still be applied.
-    pub unsettled: bool,
+    pub write_in_doubt: bool,
     pub removal: Removal,
     /// Pods of several templates are running, so a lower scale could take any of them.
     pub rolling: bool,
@@ -30,9 +30,9 @@ pub struct WorkloadState {
     /// This warning is set if the last stop of a local process needed SIGKILL.
     pub killed: Option<String>,
     /// The scale must not leave zero yet, since a dependency has to be ready first.
-    pub on_hold: bool,
+    pub awaits_dependency: bool,
     /// These other controllers write the scale too: "HorizontalPodAutoscaler shop".
-    pub rivals: Vec<String>,
+    pub other_writers: Vec<String>,
     /// The backend has found these reasons not to lower the scale.
     pub blockers: Vec<Blocker>,
     /// Only `autoscaling.knative.dev/*` is kept. The workload's own override its pod template's.
@@ -41,7 +41,7 @@ pub struct WorkloadState {
 
 impl WorkloadState {
     /// The pods that count towards the scale.
-    pub fn members(&self) -> impl DoubleEndedIterator<Item = &Pod> {
+    pub fn active_pods(&self) -> impl DoubleEndedIterator<Item = &Pod> {
         self.pods.iter().filter(|pod| pod.state != PodState::Terminating)
     }
 

@@ -90,7 +90,7 @@ impl ScaleActuator {
         let Some(from) = input.workload.scale.filter(|scale| *scale != desired) else {
             return Actuation::default();
         };
-        if from == 0 && input.workload.on_hold {
+        if from == 0 && input.workload.awaits_dependency {
             return Actuation::default();
         }
         if let Some(end) = self.contention.get_or_insert_default().pause(now, input, desired) {
@@ -185,9 +185,9 @@ impl ScaleActuator {
     }
 
     /// The pods that get no new requests.
-    pub fn closed(&self, workload: &WorkloadState) -> Vec<PodId> {
+    pub fn draining(&self, workload: &WorkloadState) -> Vec<PodId> {
         let by_ordinal = workload.removal == Removal::TopOrdinals && workload.scale.is_some();
-        let closed = workload.members().filter(|pod| {
+        let closed = workload.active_pods().filter(|pod| {
             let above_the_scale = by_ordinal && pod.ordinal >= workload.scale;
             above_the_scale || self.is_draining(&pod.id) || self.is_leaving(&pod.id)
         });

@@ -41,7 +41,7 @@ impl Contention {
         let scale = workload.scale.filter(|scale| *scale != desired)?;
         // A single undo may be a person's, so it causes no pause unless another autoscaler is
         // known.
-        let repeats = times.checked_sub(if workload.rivals.is_empty() { 2 } else { 1 })?;
+        let repeats = times.checked_sub(if workload.other_writers.is_empty() { 2 } else { 1 })?;
         let longest = if desired < scale {
             LONGEST_BEFORE_LOWERING
         } else if load.held > 0 {

@@ -1,4 +1,4 @@
-//! Applies the floors and the ceiling to the scale that the load asks for.
+//! Applies the lower bounds and the upper bound to the scale that the load asks for.
 
 use super::knative::pods_for;
 use crate::app::{Metric, Scaling};
@@ -31,7 +31,7 @@ pub struct DecisionInput {
     /// The scale that the load asks for, or `None` if there is no data.
     pub want: Option<u32>,
     pub current: u32,
-    /// Requests held or in flight.
+    /// The requests that are held or in flight, and count as demand.
     pub open: u32,
     /// Nothing has been held, in flight or starting for long enough to sleep.
     pub idle: bool,
@@ -49,8 +49,8 @@ pub fn decide(scaling: &Scaling, input: DecisionInput) -> Decision {
         (Metric::Rps, 0.0) => 0,
         (Metric::Rps, limit) => pods_for(open.into(), limit * scaling.target_utilization / 100.0),
     };
-    // If floors are equal, the reason names the one that is listed last.
-    let floors = [
+    // If bounds are equal, the reason names the one that is listed last.
+    let lower_bounds = [
         (1, Bound::LastPod),
         (needed.min(current), Bound::OpenRequests),
         want.map_or((current, Bound::NoData), |want| (want, Bound::Load)),
@@ -58,7 +58,7 @@ pub fn decide(scaling: &Scaling, input: DecisionInput) -> Decision {
         (Some(scaling.activation_scale).filter(|n| *n > 1).unwrap_or(0), Bound::ActivationScale),
         (scaling.min_scale, Bound::MinScale),
     ];
-    match floors.into_iter().max_by_key(|(scale, _)| *scale) {
+    match lower_bounds.into_iter().max_by_key(|(scale, _)| *scale) {
         Some((scale, bound)) if scale <= scaling.max_scale => Decision { scale, bound },
         _ => Decision { scale: scaling.max_scale, bound: Bound::MaxScale },
     }

@@ -50,7 +50,7 @@ impl Drain {
 
         // The pods are sorted with the best one to remove first. Among equals, that is the last
         // listed.
-        let mut pods: Vec<&Pod> = workload.members().rev().collect();
+        let mut pods: Vec<&Pod> = workload.active_pods().rev().collect();
         let surplus = if workload.removal == Removal::TopOrdinals {
             pods.sort_by_key(|pod| std::cmp::Reverse(pod.ordinal));
             pods.iter().filter(|pod| desired == 0 || pod.ordinal >= Some(desired)).count()

@@ -46,8 +46,8 @@ impl ExplainInput<'_> {
             notes.extend(workload.obstacle.clone().map(Note::Obstacle));
         }
         notes.extend(workload.problem.clone().map(Note::Problem));
-        if !workload.rivals.is_empty() {
-            notes.push(Note::OtherWriters(workload.rivals.clone()));
+        if !workload.other_writers.is_empty() {
+            notes.push(Note::OtherWriters(workload.other_writers.clone()));
         }
         notes.extend(lasting.map(Note::Blocked));
         Explanation { headline, notes }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::explanation::{Explanation, Headline, Note};
+use super::scaler::fixed;
 use super::writes::{ScaleWrite, WriteTracker};
 use super::{Plan, Scaler, ScalerInput, WriteOutcome, safety};
 use crate::app::{Removal, ScaleChange};
@@ -16,7 +17,7 @@ const WAKE_REPORTED_FOR: Duration = Duration::from_secs(3);
 pub struct Follower {
     writes: WriteTracker,
     /// A wake is retried until this deadline, even if its clients leave.
-    wanted: Option<Instant>,
+    wake_until: Option<Instant>,
     written: Option<Instant>,
     retiring_since: Option<Instant>,
 }
@@ -26,29 +27,29 @@ impl Follower {
     pub fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
         let ScalerInput { scaling, workload, load, retiring, .. } = *input;
         if workload.removal == Removal::Fixed {
-            return super::fixed(input);
+            return fixed(input);
         }
         let scale = workload.scale.unwrap_or(0);
         self.writes.observe(workload.scale);
         if load.calls_for_pods() {
-            self.wanted = Some(now + scaling.start_timeout);
+            self.wake_until = Some(now + scaling.start_timeout);
         }
-        self.wanted.take_if(|until| scale > 0 || now >= *until);
+        self.wake_until.take_if(|until| scale > 0 || now >= *until);
         self.written.take_if(|written| now >= *written + WAKE_REPORTED_FOR);
         self.retiring_since = retiring.then(|| self.retiring_since.unwrap_or(now));
 
         let is_empty = load.open() == 0;
-        if scale == 0 && is_empty && self.wanted.is_none() && !self.is_waking() {
+        if scale == 0 && is_empty && self.wake_until.is_none() && !self.is_waking() {
             let Plan { explanation, blockers, .. } = Scaler::default().step(now, input);
             let retired = retiring && workload.synced;
             return Plan { explanation, blockers, retired, ..Plan::default() };
         }
         let floor = scaling.activation_scale.max(scaling.min_scale).max(1).min(scaling.max_scale);
-        let desired = if self.wanted.is_some() { floor } else { scale };
+        let desired = if self.wake_until.is_some() { floor } else { scale };
         let retry = self.writes.retry(now, true);
         let may_write =
             workload.scale == Some(0) && self.writes.pending.is_none() && retry.is_none();
-        let write = (may_write && desired > 0 && !workload.on_hold).then(|| {
+        let write = (may_write && desired > 0 && !workload.awaits_dependency).then(|| {
             self.writes.pending = Some(ScaleWrite { from: 0, to: desired });
             ScaleChange { from: 0, to: desired, victims: Vec::new() }
         });
@@ -77,7 +78,7 @@ impl Follower {
         if self.writes.end(now, written).is_some() && written != WriteOutcome::Conflict {
             self.written = Some(now);
         }
-        self.wanted.take_if(|_| written == WriteOutcome::Done);
+        self.wake_until.take_if(|_| written == WriteOutcome::Done);
     }
 
     /// Whether it is raising the scale from zero, or may just have.

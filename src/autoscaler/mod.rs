@@ -1,7 +1,8 @@
 //! How many pods a revision gets, and which ones go. Nothing here reads a clock or does I/O.
 //!
-//! Each step has two halves. `demand`, `activity` and `decision` settle the desired scale. Then
-//! `actuator` works out which pods to drain and which scale to write, if `safety` allows it.
+//! Start at `scaler`. Each of its steps has two halves. `demand`, `activity` and `decision` settle
+//! the desired scale. Then `actuator` works out which pods to drain and which scale to write, if
+//! `safety` allows it.
 
 mod activity;
 mod actuator;
@@ -16,197 +17,15 @@ mod knative;
 mod plan;
 mod removal;
 mod safety;
+mod scaler;
 mod wake;
 mod window;
 mod writes;
-
-use std::time::Instant;
 
 pub use decision::{Bound, Decision, DecisionInput, decide};
 pub use explanation::{Cause, Explanation, Note};
 pub use follower::Follower;
 pub use knative::Kpa;
 pub use plan::{Event, Incident, Plan, ScalerInput, WriteOutcome};
+pub use scaler::Scaler;
 pub use window::{Averages, History, Window};
-
-use crate::app::{Blocker, Removal, Sample, Scaling, WorkloadState};
-use activity::{Activity, InitialScaleState};
-use actuator::ScaleActuator;
-use demand::{Demand, ReadyCounts};
-use explain::ExplainInput;
-use explanation::Headline;
-use wake::ServiceTime;
-
-const ASLEEP: Decision = Decision { scale: 0, bound: Bound::Idle };
-
-/// The autoscaler of one revision, as the leader runs it.
-#[derive(Debug, Default)]
-pub struct Scaler {
-    /// A sleeping revision keeps no window and needs no timer.
-    awake: Option<Box<Awake>>,
-    service_time: ServiceTime,
-    initial: InitialScaleState,
-    actuator: ScaleActuator,
-}
-
-#[derive(Debug)]
-struct Awake {
-    demand: Demand,
-    activity: Activity,
-    /// Whether the last step found a lasting blocker.
-    blocked: bool,
-}
-
-impl Scaler {
-    /// Records the traffic of the period that ends `now`. Call it about once a second while awake.
-    pub fn record(&mut self, now: Instant, scaling: &Scaling, sample: Sample) {
-        self.service_time.learn(&sample);
-        if let Some(awake) = &mut self.awake {
-            awake.demand.record(now, scaling, sample);
-        }
-    }
-
-    /// Makes a plan. Call it when the workload or the traffic has changed, when a write has ended,
-    /// and at the last plan's `next`.
-    pub fn step(&mut self, now: Instant, input: &ScalerInput<'_>) -> Plan {
-        let ScalerInput { workload, retiring, .. } = *input;
-        if workload.removal == Removal::Fixed {
-            return fixed(input);
-        }
-        let found = self.actuator.observe(now, workload);
-        let ready = self.ready(workload);
-        let blockers = safety::blockers(input);
-        let blocked = blockers.iter().any(Blocker::is_lasting);
-        self.activate(now, input, found, ready, blocked);
-        let (decision, failed, clock) = self.decide(now, input, ready, blocked);
-        let actuation = self.actuator.actuate(now, input, decision.scale, &blockers);
-
-        let at_rest = decision.scale == 0 && !self.actuator.is_writing();
-        let asleep = at_rest && workload.scale.unwrap_or(0) == 0;
-        self.awake.take_if(|_| asleep);
-        let demand = self.awake.as_ref().map(|awake| &awake.demand);
-        let (ready, delay) = (ready.usable, actuation.delay);
-        let explain_input =
-            ExplainInput { input, decision, demand, ready, failed, delay, blockers: &blockers };
-        let explanation = explain_input.explain();
-        let sample = demand.map(|demand| demand.next_sample(now));
-        Plan {
-            desired: decision.scale,
-            explanation,
-            blockers,
-            draining: self.actuator.closed(workload),
-            write: actuation.write,
-            failed,
-            retired: retiring && workload.synced && asleep,
-            initialized: self.initial.done().filter(|_| input.scaling.initial_scale > 0),
-            next: [sample, clock, self.initial.until, actuation.next].into_iter().flatten().min(),
-            events: std::mem::take(&mut self.actuator.events),
-        }
-    }
-
-    /// Notes that another replica is raising the scale from zero, so that the change is not taken
-    /// for an outside write.
-    pub fn expect_wake(&mut self) {
-        self.actuator.writes.expect_wake();
-    }
-
-    /// Records the outcome of the last plan's write.
-    pub fn written(&mut self, now: Instant, written: WriteOutcome) {
-        if self.actuator.written(now, written) {
-            self.awake = None;
-        }
-    }
-
-    fn ready(&self, workload: &WorkloadState) -> ReadyCounts {
-        let ready = workload.ready();
-        let usable = ready.filter(|pod| !self.actuator.is_leaving(&pod.id));
-        let serving = usable.clone().filter(|pod| !self.actuator.is_draining(&pod.id));
-        ReadyCounts { usable: usable.count() as u32, serving: serving.count() as u32 }
-    }
-
-    /// Wakes the revision if anything needs pods. Restarts the idle and start timers when it finds
-    /// pods that it did not start, or a new pod template.
-    fn activate(
-        &mut self,
-        now: Instant,
-        input: &ScalerInput<'_>,
-        found: Option<u32>,
-        ready: ReadyCounts,
-        blocked: bool,
-    ) {
-        let ScalerInput { scaling, workload, load, retiring, .. } = *input;
-        let was_initial = self.initial.until.is_some();
-        let new_template = self.initial.advance(now, input, ready.usable);
-        let wanted = load.active() > 0 || scaling.min_scale > 0 || self.initial.until.is_some();
-        if self.awake.is_none()
-            && (load.calls_for_pods() || workload.scale > Some(0) || (wanted && !retiring))
-        {
-            let (demand, activity) = (Demand::new(now, scaling), Activity::new(now));
-            self.awake = Some(Box::new(Awake { demand, activity, blocked }));
-        }
-        let Some(awake) = &mut self.awake else { return };
-        // While a blocker lasted, traffic may have bypassed wakegate, so the measured load cannot
-        // be trusted and the present scale is adopted.
-        let found = if awake.blocked && !blocked { workload.scale } else { found };
-        awake.blocked = blocked;
-        if let Some(scale) = found {
-            awake.demand.adopt(now, scale);
-        }
-        if was_initial && self.initial.until.is_none() {
-            // The pods of the initial scale are kept for one window, so that traffic has time to
-            // arrive.
-            awake.demand.adopt(now, scaling.initial_scale);
-        }
-        if found.is_some() || new_template {
-            awake.activity = Activity::new(now);
-        }
-    }
-
-    /// Returns the decision, whether starts have failed, and the deadline at which either may
-    /// change.
-    fn decide(
-        &mut self,
-        now: Instant,
-        input: &ScalerInput<'_>,
-        ready: ReadyCounts,
-        blocked: bool,
-    ) -> (Decision, bool, Option<Instant>) {
-        let ScalerInput { scaling, workload, load, retiring, .. } = *input;
-        let Some(Awake { demand, activity, .. }) = self.awake.as_deref_mut() else {
-            return (ASLEEP, false, None);
-        };
-        let current = workload.scale.unwrap_or(0);
-        let with_floor = |decision: Decision| match blocked && decision.scale < current {
-            true => Decision { scale: current, bound: Bound::Blocked },
-            false => decision,
-        };
-        if retiring && load.held == 0 {
-            return (with_floor(ASLEEP), false, None);
-        }
-        let initial = self.initial.until.is_some();
-        let clock = activity.advance(now, input, ready.usable > 0, initial);
-        demand.advance(now, input, ready, &self.service_time);
-
-        // At scale zero no start is under way, so a request is held for a new attempt.
-        let failing = ready.usable == 0 && (current > 0 || workload.on_hold);
-        let failed = failing && (workload.failure.is_some() || activity.timed_out);
-        let want = demand.want.map(|want| if failed { want.min(current) } else { want });
-        let open = load.active();
-        let facts = DecisionInput { want, current, open, idle: activity.idle, initial };
-        let decision = with_floor(decide(scaling, facts));
-        (decision, failed && decision.scale > 0, clock)
-    }
-}
-
-fn fixed(input: &ScalerInput<'_>) -> Plan {
-    let ScalerInput { workload, load, retiring, .. } = *input;
-    let desired = workload.scale.unwrap_or(workload.pods.len() as u32);
-    let headline = Headline::Fixed { endpoints: desired, ready: workload.ready().count() as u32 };
-    let notes = workload.problem.iter().cloned().map(Note::Problem).collect();
-    Plan {
-        desired,
-        explanation: Explanation { headline, notes },
-        retired: retiring && load.open() == 0,
-        ..Plan::default()
-    }
-}

@@ -23,7 +23,7 @@ pub(super) struct PendingRemoval {
     kept: Vec<(PodId, Arc<str>)>,
     /// This is set while it is not known whether the write was applied.
     unknown_until: Option<Instant>,
-    /// The backend has reported the write as unsettled, and will also report when it has settled.
+    /// The backend has reported the write as in doubt, and will also report when it no longer is.
     tracked_by_backend: bool,
     raised: Option<Instant>,
     /// Since when the controller has been seen to be up to date, with no pod left to remove.
@@ -34,7 +34,7 @@ pub(super) struct PendingRemoval {
 
 impl PendingRemoval {
     pub fn new(workload: &WorkloadState, to: u32, out: BTreeSet<PodId>) -> Self {
-        let kept = workload.members().filter(|pod| !out.contains(&pod.id));
+        let kept = workload.active_pods().filter(|pod| !out.contains(&pod.id));
         let kept = kept.map(|pod| (pod.id.clone(), pod.name.clone())).collect();
         Self {
             to,
@@ -60,15 +60,15 @@ impl PendingRemoval {
         events: &mut Vec<Event>,
     ) -> bool {
         let Some(scale) = workload.scale else { return true };
-        self.tracked_by_backend |= workload.unsettled;
+        self.tracked_by_backend |= workload.write_in_doubt;
         self.unknown_until
-            .take_if(|_| scale <= self.to || (self.tracked_by_backend && !workload.unsettled));
+            .take_if(|_| scale <= self.to || (self.tracked_by_backend && !workload.write_in_doubt));
         if let Some(until) = self.unknown_until {
             self.next = Some(until).filter(|_| !self.tracked_by_backend);
             return self.next.is_some_and(|until| now >= until);
         }
 
-        let present: HashSet<&PodId> = workload.members().map(|pod| &pod.id).collect();
+        let present: HashSet<&PodId> = workload.active_pods().map(|pod| &pod.id).collect();
         let survivors = self.out.iter().filter(|id| present.contains(id)).count();
         let lost: Vec<_> = self.kept.iter().filter(|(id, _)| !present.contains(id)).collect();
         let remaining = survivors + self.kept.len() - lost.len();
@@ -84,9 +84,9 @@ impl PendingRemoval {
         }
 
         self.raised = (scale > self.to).then(|| self.raised.unwrap_or(now));
-        // A StatefulSet's surplus is the pods above its scale, which are closed in any case.
+        // A StatefulSet's surplus is the pods above its scale, which are draining in any case.
         let surplus = workload.removal != Removal::TopOrdinals && present.len() > scale as usize;
-        if surplus || workload.unheeded || workload.stale {
+        if surplus || workload.controller_lagging || workload.stale {
             self.settled_since = None;
         } else {
             self.settled_since.get_or_insert(now);

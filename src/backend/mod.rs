@@ -1,7 +1,8 @@
 //! Where a revision's pods come from: a Kubernetes workload, local processes or fixed addresses.
 //!
-//! To add a kind of backend, give it a module here and a variant in both [`BackendSpec`] and
-//! [`Backend`]. The compiler then points to each question that the new kind has to answer.
+//! To add a kind of backend, give it a module here, a variant in both [`BackendSpec`] and
+//! [`Backend`], and a case in [`BackendSpec::of`]. The compiler then points to each method that
+//! every kind needs. The last three methods of [`Backend`] do nothing by default.
 //!
 //! Backends live on the control runtime, which has one thread.
 

@@ -1,5 +1,7 @@
-//! What keeps a revision up, besides its own traffic and settings. A new source of that kind is a
-//! new variant here, which `floors` in control/controller/scale_target.rs then supplies.
+//! What keeps a revision up for a time, whatever its traffic. A new source is a new variant here,
+//! which `ScaleTarget::run` in control/controller then supplies. If it begins or ends at a set
+//! time, that function must also schedule a reconcile then, and if it can wake the revision, count
+//! it in `Inputs::wakeable`. It does both for a schedule.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
@@ -17,7 +19,7 @@ pub enum Floor {
 
 impl Floor {
     /// Expresses the floor in the terms that the autoscaler knows.
-    pub(super) fn impose(&self, scaling: &mut Cow<'_, Scaling>, load: &mut Load) {
+    pub(super) fn apply(&self, scaling: &mut Cow<'_, Scaling>, load: &mut Load) {
         match *self {
             Self::Dependant(_) => load.wanted = true,
             Self::Schedule(floor) if floor > scaling.min_scale => {

@@ -104,11 +104,11 @@ pub struct Awaited {
 impl Awaited {
     /// Makes the revision look like one whose pods are not ready, so that holding, timeouts,
     /// scaling and fallbacks treat the two alike.
-    pub(super) fn impose(&self, workload: &mut WorkloadState) {
+    pub(super) fn apply(&self, workload: &mut WorkloadState) {
         for pod in workload.pods.iter_mut().filter(|pod| pod.state == PodState::Ready) {
             pod.state = PodState::Unready;
         }
-        workload.on_hold = self.wait == DependencyWait::BeforeStart;
+        workload.awaits_dependency = self.wait == DependencyWait::BeforeStart;
         workload.obstacle = Some(format!("waiting for {}", self.app));
         if self.failed {
             workload.failure = Some(format!("{}, which it waits for, fails to start", self.app));

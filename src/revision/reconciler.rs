@@ -33,7 +33,7 @@ pub struct Reconciler {
     /// When the next sample is due. This is `None` while the revision is asleep.
     sample_due: Option<Instant>,
     /// The workload as the gate was last given it.
-    at_gate: Option<Arc<WorkloadState>>,
+    last_applied: Option<Arc<WorkloadState>>,
     /// The pods that refused a connection and are being probed, each with its `admissions` then.
     rechecking: BTreeMap<PodId, u32>,
     incidents: Incidents,
@@ -65,13 +65,13 @@ impl Reconciler {
         let fence_writes = self.follow_role(replica);
         let last_write = self.take_write_result(now, &inputs);
         let recheck = self.refused_pods(&inputs.traffic.load);
-        let scaling = impose_conditions(&mut inputs);
-        self.at_gate = Some(inputs.workload.clone());
+        let scaling = apply_conditions(&mut inputs);
+        self.last_applied = Some(inputs.workload.clone());
 
         let mut plan = self.plan(now, &inputs, &scaling, replica, key);
         let authority = self.authority(&inputs, &plan);
         let assignment = replica.effective_assignment(now, key);
-        let leader_reason = assignment.impose(&mut plan, &inputs.workload);
+        let leader_reason = assignment.override_plan(&mut plan, &inputs.workload);
         if replica.leader().is_some() {
             self.was_draining = !plan.draining.is_empty();
         }
@@ -144,7 +144,7 @@ impl Reconciler {
     fn refused_pods(&mut self, load: &Load) -> Vec<PodId> {
         let earlier = std::mem::take(&mut self.rechecking);
         for refused in load.pods.iter().filter(|pod| pod.refused) {
-            let mut pods = self.at_gate.iter().flat_map(|workload| &workload.pods);
+            let mut pods = self.last_applied.iter().flat_map(|workload| &workload.pods);
             if let Some(pod) = pods.find(|pod| pod.id == refused.id) {
                 self.rechecking.insert(pod.id.clone(), pod.admissions);
             }
@@ -272,7 +272,7 @@ impl Reconciler {
             }
         }
         warnings.extend(inputs.annotation_errors.iter().cloned().map(Warning::BadAnnotation));
-        warnings.extend(workload.rivals.iter().cloned().map(Warning::OtherWriter));
+        warnings.extend(workload.other_writers.iter().cloned().map(Warning::OtherWriter));
         for event in &plan.events {
             if let Event::Incident(incident) = event {
                 self.incidents.add(now, incident);
@@ -285,16 +285,16 @@ impl Reconciler {
 
 /// Applies the floors and the wait for a dependency to `inputs`, and returns the settings to scale
 /// by.
-fn impose_conditions<'a>(inputs: &mut Inputs<'a>) -> Cow<'a, Scaling> {
+fn apply_conditions<'a>(inputs: &mut Inputs<'a>) -> Cow<'a, Scaling> {
     let mut scaling = Cow::Borrowed(inputs.scaling);
     if inputs.initialized_template == Some(inputs.template) {
         scaling.to_mut().initial_scale = 0;
     }
     for floor in &inputs.floors {
-        floor.impose(&mut scaling, &mut inputs.traffic.load);
+        floor.apply(&mut scaling, &mut inputs.traffic.load);
     }
     if let Some(awaited) = &inputs.awaited {
-        awaited.impose(Arc::make_mut(&mut inputs.workload));
+        awaited.apply(Arc::make_mut(&mut inputs.workload));
     }
     scaling
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::message::Assignment;
-use super::{FENCE_AFTER, Key, LeaderMessage, MemberMessage, Report, ScaleDecision};
+use super::{CUT_OFF_AFTER, Key, LeaderMessage, MemberMessage, Report, ScaleDecision};
 use crate::app::{PodId, WorkloadState};
 use crate::autoscaler::Plan;
 
@@ -23,7 +23,7 @@ pub struct EffectiveAssignment {
     /// These pods get no new requests.
     draining: Vec<PodId>,
     /// No leader knows of this replica, so no pod gets new requests.
-    fenced: bool,
+    is_cut_off: bool,
     /// The leader's decision counts only while the leader is being heard.
     decision: Option<ScaleDecision>,
     /// At this time the assignment changes without any message.
@@ -32,7 +32,7 @@ pub struct EffectiveAssignment {
 
 impl EffectiveAssignment {
     /// Puts the leader's decision in place of this replica's own, and returns the leader's reason.
-    pub fn impose(&self, plan: &mut Plan, workload: &WorkloadState) -> Option<&str> {
+    pub fn override_plan(&self, plan: &mut Plan, workload: &WorkloadState) -> Option<&str> {
         // A decision may predate a wake that this replica has started, and must not undo it.
         let is_current = |decision: &&ScaleDecision| {
             workload.scale != Some(0) || decision.desired >= plan.desired
@@ -41,7 +41,7 @@ impl EffectiveAssignment {
         if let Some(decision) = decision {
             (plan.desired, plan.failed) = (decision.desired, decision.failed);
         }
-        plan.draining = match self.fenced {
+        plan.draining = match self.is_cut_off {
             true => workload.pods.iter().map(|pod| pod.id.clone()).collect(),
             false => self.draining.clone(),
         };
@@ -76,7 +76,7 @@ pub(super) struct Member {
     pub heartbeat_due: bool,
     /// This is the epoch of the last session.
     epoch: u64,
-    /// This is when a leader's last heartbeat came. It is `None` at first, and once fenced.
+    /// This is when a leader's last heartbeat came. It is `None` at first, and once cut off.
     heard: Option<Instant>,
     pub connected: bool,
     /// A leader that can give out shares has been heard, at some time.
@@ -150,8 +150,8 @@ impl Member {
 
     /// Gives up all shares if no leader has been heard for so long that this member may have been
     /// written off. Returns whether it did.
-    pub fn fence(&mut self, now: Instant) -> bool {
-        if self.heard.take_if(|heard| now >= *heard + FENCE_AFTER).is_none() {
+    pub fn expire_leader(&mut self, now: Instant) -> bool {
+        if self.heard.take_if(|heard| now >= *heard + CUT_OFF_AFTER).is_none() {
             return false;
         }
         self.entries.values_mut().for_each(|entry| entry.assignment.shares.clear());
@@ -162,16 +162,16 @@ impl Member {
     /// The caller must update the gate and submit a report before it calls anything else here.
     pub fn effective_assignment(&mut self, now: Instant, key: &Key) -> EffectiveAssignment {
         self.changes.remove(key);
-        let fenced = self.heard.is_none();
+        let is_cut_off = self.heard.is_none();
         let Some(entry) = self.entries.get_mut(key) else {
-            return EffectiveAssignment { fenced, ..EffectiveAssignment::default() };
+            return EffectiveAssignment { is_cut_off, ..EffectiveAssignment::default() };
         };
         entry.inherited.take_if(|(_, until)| now >= *until);
         entry.applied = (entry.assignment.seq, entry.assignment.shares.clone());
         EffectiveAssignment {
             shares: entry.assignment.shares.clone(),
             draining: entry.draining(now),
-            fenced,
+            is_cut_off,
             decision: entry.assignment.decision.clone().filter(|_| self.connected),
             until: entry.inherited.as_ref().map(|(_, until)| *until),
         }

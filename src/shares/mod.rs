@@ -39,4 +39,4 @@ pub const LEASE: Duration = Duration::from_secs(10);
 const WRITE_OFF_AFTER: Duration = Duration::from_secs(30);
 /// A member that may be about to be written off stops routing this long after it last heard a
 /// leader. The margin covers a session that worked in one direction only.
-const FENCE_AFTER: Duration = Duration::from_secs(20);
+const CUT_OFF_AFTER: Duration = Duration::from_secs(20);

@@ -146,7 +146,7 @@ impl Replica {
         self.member.heartbeat_due = true;
         match &mut self.leader {
             Some(leader) => leader.rebalance_all(now, true),
-            None if (self.unready || self.member.stopping) && self.member.fence(now) => {
+            None if (self.unready || self.member.stopping) && self.member.expire_leader(now) => {
                 self.session += 1;
             }
             None => {}
@@ -327,6 +327,6 @@ impl Replica {
         self.resign();
         self.close_session(self.session);
         self.unready = true;
-        self.member.fence(now);
+        self.member.expire_leader(now);
     }
 }

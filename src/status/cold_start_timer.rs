@@ -51,7 +51,7 @@ impl ColdStartTimer {
         }
         // A local process has its port from the start, and shows it only once it answers there.
         let addressed = workload
-            .members()
+            .active_pods()
             .any(|pod| pod.address.is_some() || workload.removal == Removal::Named);
         let ended = [self.wrote && raised, addressed, ready];
         let passed = ended.into_iter().skip(self.marks.len() - 1).take_while(|ended| *ended);

@@ -169,7 +169,7 @@ fn pods_that_outlive_a_brief_zero_return_after_a_settling_time() {
 #[test]
 fn pods_that_outlive_a_brief_zero_stay_out_while_they_may_yet_be_deleted() {
     let signs: [fn(&mut Rig, bool); 2] =
-        [|rig, on| rig.workload.unheeded = on, |rig, on| rig.workload.stale = on];
+        [|rig, on| rig.workload.controller_lagging = on, |rig, on| rig.workload.stale = on];
     for sign in signs {
         let mut rig = Rig::deployment("scaleToZeroAfter: 1s", 1);
         rig.pass(1.0);

@@ -54,12 +54,12 @@ fn the_victims_of_an_unanswered_write_stay_out_while_it_may_land() {
 #[test]
 fn those_victims_stay_out_for_as_long_as_the_backend_says_that_it_can_land() {
     let mut rig = Rig::deployment("scaleToZeroAfter: 1s", 1);
-    (rig.answer, rig.workload.unsettled) = (Some(WriteOutcome::Unanswered), true);
+    (rig.answer, rig.workload.write_in_doubt) = (Some(WriteOutcome::Unanswered), true);
     rig.pass(1.0);
     rig.load.held = 1;
     rig.pass(60.0);
     assert_eq!((rig.scales(), rig.draining()), (vec![0], vec![0]));
-    rig.workload.unsettled = false;
+    rig.workload.write_in_doubt = false;
     rig.pass(2.0);
     assert_eq!(rig.draining(), NONE);
 }
@@ -75,7 +75,7 @@ fn insist(rig: &mut Rig, scale: u32, seconds: u32) {
 #[test]
 fn a_rival_that_restores_the_scale_is_given_way_to() {
     let mut rig = Rig::deployment("scaleToZeroAfter: 1s", 2);
-    rig.workload.rivals = vec!["argocd-controller".into()];
+    rig.workload.other_writers = vec!["argocd-controller".into()];
     insist(&mut rig, 2, 3600);
     assert!((3..15).contains(&rig.writes.len()), "{} writes", rig.writes.len());
     assert_eq!(rig.draining(), NONE);

@@ -92,7 +92,7 @@ async fn set_mark(observer: &Observer, pod: &Pod, marked: bool) -> Result<(), Sc
 pub fn stale_marks(observer: &Observer) -> Option<String> {
     let (state, pods) = (observer.workload_state(), observer.active_pods());
     // A controller that has yet to remove its surplus pods still needs the marks.
-    if state.unsettled || Some(pods.len() as u32) > state.scale {
+    if state.write_in_doubt || Some(pods.len() as u32) > state.scale {
         return None;
     }
     let marked = pods.iter().filter(|pod| is_marked(pod));

@@ -172,7 +172,7 @@ impl Observer {
             scale: scale.as_ref().map(|scale| scale.replicas),
             synced: (listed && !pending) || problem.is_some() || self.state.borrow().synced,
             stale: stale || observed.selector.is_none(),
-            unsettled: observed.fence.is_some(),
+            write_in_doubt: observed.fence.is_some(),
             problem,
             blockers: blockers.unwrap_or_default(),
             ..WorkloadState::default()
@@ -187,14 +187,14 @@ impl Observer {
         state.removal = if ordered { Removal::TopOrdinals } else { Removal::ByCost };
         state.rolling = (target.kind == WorkloadKind::Deployment && workload.rolling)
             || owners().map(|owner| &owner.uid).collect::<BTreeSet<_>>().len() > 1;
-        state.unheeded = workload.generation_unobserved || self.scale.is_ahead_of_watch();
+        state.controller_lagging = workload.generation_unobserved || self.scale.is_ahead_of_watch();
         state.failure = start_failure(observed, &workload);
         state.obstacle = observed.active().find_map(|pod| pod.obstacle(state.failure.is_some()));
         if state.obstacle.is_none() && Some(observed.active().count() as u32) < state.scale {
             let error = workload.create_error.as_ref().or(observed.create_error.as_ref());
             state.obstacle = error.map(|error| format!("pods cannot be created: {error}"));
         }
-        state.rivals = self.other_writers(&workload);
+        state.other_writers = self.other_writers(&workload);
         state.annotations = workload.annotations.clone();
         state
     }

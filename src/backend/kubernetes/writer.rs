@@ -133,10 +133,10 @@ impl ScaleWriter {
         // Kubernetes removes an unready pod first, so no pod that should stay may have become
         // unready.
         let was_confirmed =
-            |id: &PodId| before.members().find(|pod| pod.id == *id).map(|pod| pod.confirmed);
+            |id: &PodId| before.active_pods().find(|pod| pod.id == *id).map(|pod| pod.confirmed);
         let takes_the_victims = || {
             let now = observer.workload_state();
-            let mut kept = now.members().filter(|pod| !victims.contains(&pod.id));
+            let mut kept = now.active_pods().filter(|pod| !victims.contains(&pod.id));
             (before.rolling || !now.rolling)
                 && kept.all(|pod| was_confirmed(&pod.id).is_some_and(|was| pod.confirmed || !was))
                 && (victims.is_empty() || deletion_cost::only_victims_marked(observer, &victims))

@@ -56,8 +56,8 @@ impl RevisionController {
     }
 
     /// Whether its requests go to the pods that `revision` means.
-    pub fn suits(&self, revision: &Revision) -> bool {
-        self.target.as_ref().is_some_and(|target| target.suits(revision))
+    pub fn has_pods_of(&self, revision: &Revision) -> bool {
+        self.target.as_ref().is_some_and(|target| target.has_pods_of(revision))
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -79,8 +79,8 @@ impl RevisionController {
 
     /// Gives up the target that `revision` means, if it has that one.
     pub fn take_target(&mut self, revision: &Revision) -> Option<ScaleTarget> {
-        let replaced = self.replaced.iter().position(|target| target.suits(revision));
-        let current = self.target.take_if(|target| target.suits(revision));
+        let replaced = self.replaced.iter().position(|target| target.has_pods_of(revision));
+        let current = self.target.take_if(|target| target.has_pods_of(revision));
         current.or_else(|| Some(self.replaced.swap_remove(replaced?)))
     }
 

@@ -81,7 +81,7 @@ impl ScaleTarget {
     }
 
     /// Whether `revision` means the pods that this has.
-    pub fn suits(&self, revision: &Revision) -> bool {
+    pub fn has_pods_of(&self, revision: &Revision) -> bool {
         let own = self.spec.revision();
         same_workload(own, revision) || same_backend(own, revision)
     }
@@ -103,11 +103,11 @@ impl ScaleTarget {
             self.reconciler.forget_rechecks();
         }
         self.backend.update(spec.revision());
-        let returns = has_moved || self.lifecycle != Lifecycle::Active;
+        let is_reactivated = has_moved || self.lifecycle != Lifecycle::Active;
         let key = factory.shared_key(&spec);
         if key.as_ref().is_some_and(|key| key != self.peers.key()) {
             self.peers = factory.register(&spec, queue);
-        } else if returns {
+        } else if is_reactivated {
             self.peers = factory.reregister(&self.peers, &spec, queue);
         }
         self.settings = Settings::new(&spec, self.backend.workload_state());

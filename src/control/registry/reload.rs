@@ -24,7 +24,7 @@ impl Registry {
     pub fn drop_revisions(&mut self, now: Instant, app: &App) {
         self.retire(now, &app.id, Exit::Removed, |controller| {
             let name = &controller.spec.revision().name;
-            !app.spec.revisions.iter().any(|new| controller.suits(new) || new.name == *name)
+            !app.spec.revisions.iter().any(|new| controller.has_pods_of(new) || new.name == *name)
         });
     }
 
@@ -70,7 +70,7 @@ impl Registry {
             for (key, spec) in keys.iter_mut().zip(specs).filter(|(key, _)| key.is_none()) {
                 let matches = |key: &RevisionKey| {
                     let (controller, new) = (&self.controllers[key], spec.revision());
-                    (!by_pods || controller.suits(new))
+                    (!by_pods || controller.has_pods_of(new))
                         && (!by_name || controller.spec.revision().name == new.name)
                 };
                 *key = own.iter().position(matches).map(|index| own.remove(index));
@@ -86,7 +86,7 @@ impl Registry {
     fn take_from_another_app(&mut self, spec: &RevisionSpec) -> Option<RevisionKey> {
         let key = *self.by_workload.get(workload_key(spec)?.as_str())?;
         let controller = self.controllers.get(&key)?;
-        if !controller.is_leaving() || !controller.suits(spec.revision()) {
+        if !controller.is_leaving() || !controller.has_pods_of(spec.revision()) {
             return None;
         }
         let app = controller.spec.app.id.clone();
