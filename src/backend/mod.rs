@@ -80,8 +80,8 @@ impl Backend {
         }
     }
 
-    /// Sets the scale, provided that it is still `change.from`. The future ends within a few
-    /// seconds, and by then the state shows the scale that was written or found.
+    /// Sets the scale, provided that it is still `change.from`. When the future ends, the state
+    /// shows the scale that was written or found. A higher scale takes a few seconds at most.
     pub fn scale(&self, change: ScaleChange) -> LocalBoxFuture<'static, Result<(), ScaleError>> {
         let refuse = |why| err(ScaleError::Refused(why)).boxed_local();
         match self {

@@ -53,6 +53,11 @@ impl Reconciler {
         self.rechecking.clear();
     }
 
+    /// Call this when the workload moves to another App, whose idle time and initial scale begin now.
+    pub fn restart_scaling(&mut self) {
+        self.role = Role::default();
+    }
+
     /// `replica` is this replica's state in its peer group, where the revision is known as `key`.
     /// The outputs must be applied before anything else is done with it.
     pub fn reconcile<'a>(

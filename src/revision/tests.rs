@@ -210,3 +210,13 @@ fn a_replaced_workloads_pods_show_as_draining_and_its_incident_outlasts_it() {
     assert_eq!(status.warnings, [Warning::ReplacedIsBlocked(Blocker::Unusable), incident.clone()]);
     assert_eq!(rig.step(plain).status.warnings, [incident]);
 }
+
+#[test]
+fn a_workload_that_moves_to_another_app_gets_that_apps_whole_idle_time() {
+    let mut rig = Rig::with_pods(1);
+    rig.scaling.scale_to_zero_after = Duration::from_secs(300);
+    assert_eq!(to(&rig.run(240, plain)), None);
+    rig.scaling.scale_to_zero_after = Duration::from_secs(60);
+    rig.reconciler.restart_scaling();
+    assert_eq!([to(&rig.run(55, plain)), to(&rig.run(10, plain))], [None, Some(0)]);
+}

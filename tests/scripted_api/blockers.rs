@@ -293,3 +293,17 @@ async fn an_edit_that_misspells_the_workload_leaves_the_old_one_running_until_th
         assert_eq!(tenant.wait_for_scale_down().await.to, 0);
     }
 }
+
+#[tokio::test]
+async fn a_removed_revision_stops_although_an_untouched_one_has_no_workload() {
+    let api = ApiServer::start();
+    let tenant = Tenant::new(&api, "store");
+    let revision =
+        |name, workload| json!({"name": name, "weight": 50, "workload": {"name": workload}});
+    let revisions = [revision("v1", "shop"), revision("v2", "missing")];
+    tenant.deployment(1, &[json!({"spec": {"revisions": revisions, "scaling": {"minScale": 1}}})]);
+    let _gate = api.wakegate().start().await;
+    assert_eq!(tenant.wait_for_message("missing").await, "WorkloadUnusable");
+    edit(&tenant, json!({"revisions": [{"name": "v2", "workload": {"name": "missing"}}]}));
+    assert_eq!(tenant.wait_for_scale_down().await.to, 0);
+}

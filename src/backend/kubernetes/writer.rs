@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{TryFutureExt, try_join_all};
 use kube::api::Patch;
 use serde_json::json;
 use tokio::sync::watch;
@@ -115,7 +115,7 @@ impl ScaleWriter {
                 deletion_cost::mark(observer, &victims).await?;
                 sleep(CONTROLLER_DELAY).await;
             }
-            try_join_all(observer.confirmations()).await.map_err(|error| {
+            confirm(observer).await.map_err(|error| {
                 ScaleError::Refused(format!("cannot confirm that a lower scale is safe: {error}"))
             })?;
             // Wait for one more reconcile, so that the decision includes what the watches have just
@@ -218,4 +218,14 @@ impl ScaleWriter {
         }
         Err(ScaleError::Conflict)
     }
+}
+
+/// Confirms every watch that a scale-down relies on. When many Apps go to sleep at once, one list
+/// may be queued for long, so the confirmations that have grown old by then are repeated.
+async fn confirm(observer: &Observer) -> Result<(), ApiError> {
+    let timed = observer.confirmations().into_iter().map(|each| each.map_ok(|()| Instant::now()));
+    let confirmed_at = try_join_all(timed).await?;
+    let is_old = |index| confirmed_at.get(index).is_none_or(|at: &Instant| at.elapsed() > DEADLINE);
+    let all = observer.confirmations().into_iter().enumerate();
+    try_join_all(all.filter(|(index, _)| is_old(*index)).map(|(_, each)| each)).await.map(drop)
 }

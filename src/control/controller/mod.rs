@@ -100,7 +100,7 @@ impl RevisionController {
                 target.adopt(spec.clone(), factory, &self.queue, has_moved);
                 target
             }
-            None => ScaleTarget::new(spec.clone(), factory, &self.queue),
+            None => ScaleTarget::new(now, spec.clone(), factory, &self.queue),
         };
         self.spec = spec;
         // Fixed endpoints need no scale-down, and may be in the new list too.
@@ -126,6 +126,11 @@ impl RevisionController {
         context: &Context,
         finished: &mut Vec<ScaleTarget>,
     ) -> Option<Applied> {
+        // Another revision has taken the workload, but those that it replaced still have to stop.
+        if self.target.is_none() {
+            self.target = self.replaced.pop();
+            self.target.iter_mut().for_each(|target| target.leave(now, Exit::Removed));
+        }
         let mut owner =
             Owner { gate: &self.gate, recorder: &mut self.recorder, queue: &self.queue, context };
         let replaced = self.replaced.iter().map(|target| target.status.clone()).collect();

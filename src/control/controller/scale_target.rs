@@ -25,6 +25,7 @@ static STATUSES: Interner<RevisionStatus> = Interner::empty();
 pub struct ScaleTarget {
     pub spec: RevisionSpec,
     pub lifecycle: Lifecycle,
+    pub created: Instant,
     /// The status that the last reconcile gave.
     pub status: Arc<RevisionStatus>,
     backend: Backend,
@@ -66,10 +67,16 @@ pub struct Owner<'a> {
 }
 
 impl ScaleTarget {
-    pub fn new(spec: RevisionSpec, factory: &mut BackendFactory, queue: &QueueHandle) -> Self {
+    pub fn new(
+        now: Instant,
+        spec: RevisionSpec,
+        factory: &mut BackendFactory,
+        queue: &QueueHandle,
+    ) -> Self {
         let backend = factory.backend(&spec, queue);
         Self {
             lifecycle: Lifecycle::Active,
+            created: now,
             status: STATUSES.intern(RevisionStatus::default()),
             peers: factory.register(&spec, queue),
             reconciler: Reconciler::default(),
@@ -101,6 +108,9 @@ impl ScaleTarget {
         {
             self.backend = factory.backend(&spec, queue);
             self.reconciler.forget_rechecks();
+        }
+        if self.spec.app.id != spec.app.id {
+            self.reconciler.restart_scaling();
         }
         self.backend.update(spec.revision());
         let is_reactivated = has_moved || self.lifecycle != Lifecycle::Active;

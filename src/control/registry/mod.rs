@@ -134,7 +134,7 @@ impl Registry {
             context.needed_by = self.dependencies.needed_by(&app.id);
         }
         if controller.is_leaving() || controller.targets().count() > 1 {
-            context.successor_blocker = self.successor_blocker(&app.id);
+            context.successor_blocker = self.successor_blocker(controller);
         }
         // Assessing a Service takes time, and matters only where there is a scale to lower.
         if controller.targets().any(|target| target.workload().scale > Some(0)) {
@@ -145,10 +145,22 @@ impl Registry {
     }
 
     /// An edit with a mistake in a workload's name must not cost the App the pods that it had.
-    fn successor_blocker(&self, id: &AppId) -> Option<Blocker> {
-        let all = self.by_app.get(id)?.iter().filter_map(|key| self.controllers.get(key));
+    /// Only a workload that came with that edit, or later, can be meant to succeed them.
+    fn successor_blocker(&self, leaving: &RevisionController) -> Option<Blocker> {
+        let edits = leaving.targets().filter_map(|target| match target.lifecycle {
+            Lifecycle::Leaving { since, .. } => Some(since),
+            Lifecycle::Active => None,
+        });
+        let edited = edits.min()?;
+        let all = self
+            .by_app
+            .get(&leaving.spec.app.id)?
+            .iter()
+            .filter_map(|key| self.controllers.get(key));
         let current = all.flat_map(|controller| controller.targets()).filter(|target| {
-            target.lifecycle == Lifecycle::Active && target.spec.backend().workload().is_some()
+            target.lifecycle == Lifecycle::Active
+                && target.created >= edited
+                && target.spec.backend().workload().is_some()
         });
         current.map(ScaleTarget::workload).find_map(|workload| match workload.synced {
             true => workload.problem.as_ref().map(|_| Blocker::SuccessorUnusable),

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use super::Registry;
 use crate::app::{App, AppId};
+use crate::backend::same_backend;
 use crate::control::controller::{RevisionController, RevisionSpec, ScaleTarget, workload_key};
 use crate::control::work_queue::RevisionKey;
 use crate::gate::Gate;
@@ -86,7 +87,9 @@ impl Registry {
     fn take_from_another_app(&mut self, spec: &RevisionSpec) -> Option<RevisionKey> {
         let key = *self.by_workload.get(workload_key(spec)?.as_str())?;
         let controller = self.controllers.get(&key)?;
-        if !controller.is_leaving() || !controller.has_pods_of(spec.revision()) {
+        // Its held requests come along, and must not be sent to another port than they were meant for.
+        let is_same = same_backend(controller.spec.revision(), spec.revision());
+        if !controller.is_leaving() || !is_same || !controller.has_pods_of(spec.revision()) {
             return None;
         }
         let app = controller.spec.app.id.clone();
