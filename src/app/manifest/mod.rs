@@ -94,7 +94,8 @@ pub fn entry(object: &Node<'_>, origin: Origin<'_>) -> Option<Entry> {
     if is_another_kind(object) {
         return None;
     }
-    let app = read(object, origin);
+    let app =
+        read(object, origin).map_err(|errors| object.mistyped().map_or(errors, |one| vec![one]));
     let id = match &app {
         Ok(app) => Some(app.id.clone()),
         Err(_) => object.get("metadata").and_then(|metadata| metadata.read().ok()).and_then(id),
@@ -125,7 +126,9 @@ fn is_another_kind(object: &Node<'_>) -> bool {
         // Other data is skipped, such as a package.json in the same folder.
         None => {
             let marks = ["apiVersion", "kind", "metadata", "spec", "revisions"];
-            object.fields().next().is_some() && marks.iter().all(|mark| object.get(mark).is_none())
+            object.fields().next().is_some()
+                && marks.iter().all(|mark| object.get(mark).is_none())
+                && object.get("").and_then(Node::mistyped).is_none()
         }
     }
 }

@@ -120,6 +120,67 @@ fn an_error_has_its_line_field_and_remedy() {
 }
 
 #[test]
+fn a_character_that_passes_for_another_is_named_on_its_own_line() {
+    for (right, wrong, line, character) in [
+        ("maxScale: ", "maxScale:\u{a0}", 13, "U+00A0 (no-break space)"),
+        ("maxScale: ", "maxScale\u{ff1a}", 13, "U+FF1A"),
+        ("maxScale", "m\u{430}xScale", 13, "U+0430"),
+        ("name: shop", "name:\u{a0}shop", 4, "U+00A0"),
+        ("shop", "my\u{2011}shop", 4, "U+2011"),
+        ("shop", "'sh\u{200b}op'", 4, "U+200B"),
+        ("shop", "shop\u{a0}# note", 4, "U+00A0"),
+        ("- name", "\u{2013} name", 7, "U+2013"),
+        ("10s", "10s\n\u{2014}\nkind: Other", 15, "U+2014"),
+        ("serve", "\u{201c}serve\u{201d}", 9, "U+201C"),
+        ("'true'", "\u{2014}port", 9, "U+2014"),
+        ("'no'", "\u{2018}no\u{2019}", 11, "U+2018"),
+        ("'no'", "\u{201c}a: b\u{201d}", 11, "U+201C"),
+        ("'no'", "'no\u{2019}", 11, "U+2019"),
+        ("  scaling", "\u{a0}\n  scaling", 12, "U+00A0"),
+        (" ", "\u{a0}", 1, "U+00A0"),
+        ("  ", "\u{a0} ", 4, "U+00A0"),
+    ] {
+        for (before, lines) in [("", 0), ("kind: Other\nnote: a\u{a0}b\n---\n", 3)] {
+            let error = only_error(&format!("{before}{}", CLEAN.replace(right, wrong)));
+            let start = format!("f:{}: ", line + lines);
+            assert!(error.starts_with(&start) && error.contains(character), "{wrong}: {error}");
+        }
+    }
+}
+
+#[test]
+fn any_one_special_space_or_invisible_character_is_named_on_its_line() {
+    let plain = CLEAN.replace('\'', "");
+    for (at, found) in plain.char_indices().skip(1) {
+        let line = plain[..at].matches('\n').count() + 1;
+        let mut edits = vec![(at..at, "\u{200b}", "U+200B")];
+        edits.extend((found == ' ').then_some((at..at + 1, "\u{a0}", "U+00A0")));
+        for (range, wrong, character) in edits {
+            let mut text = plain.clone();
+            text.replace_range(range, wrong);
+            let error = only_error(&text);
+            let start = format!("f:{line}: ");
+            assert!(error.starts_with(&start) && error.contains(character), "{text}{error}");
+        }
+    }
+}
+
+#[test]
+fn prose_and_quoted_text_keep_such_characters_and_are_not_blamed_for_other_errors() {
+    for text in ["l’été – “Café”\u{a0}!", "👩\u{200d}🔬", "“Hello, you”", "Привет", "'\u{a0}“x”'"]
+    {
+        let app = CLEAN.replace("'no'", text);
+        let read = apps(&app);
+        let [Ok(read)] = &read[..] else { panic!("{text}: {read:?}") };
+        let process = read.spec.revisions[0].process.as_ref().unwrap();
+        assert_eq!(process.env["log.level"], text.trim_matches('\''));
+        assert!(only_error(&app.replace("10s", "a: b")).contains("f:14: not valid YAML"));
+    }
+    let other = "kind: ConfigMap\napiVersion: v1\ndata: {a: “b”}\n---\n";
+    assert_eq!(apps(&format!("{other}{CLEAN}")), apps(CLEAN));
+}
+
+#[test]
 fn a_bad_app_leaves_its_neighbours_alone() {
     let validity = |text: String| apps(&text).iter().map(Result::is_ok).collect::<Vec<_>>();
     for wrong in ["[10s", "'10s", "10s\n  - x", "*nowhere", "{}", "10s\n    window: 1s"] {

@@ -67,6 +67,9 @@ impl Node<'_> {
     fn mismatch(&self, wanted: impl Display) -> Error {
         let found = match &self.value {
             Value::Invalid(why) => return Error::new(why),
+            Value::Mistyped { line, character } => {
+                return Error { line: Some(*line), ..Error::new(character.advice()) };
+            }
             Value::Scalar { .. } if self.is_null() => "no value".into(),
             Value::Scalar { text, .. } => format!("`{text:.64}`"),
             Value::List(_) => "a list".into(),
@@ -107,7 +110,7 @@ impl<'de> Deserializer<'de> for &Node<'_> {
             },
             Value::List(_) => self.deserialize_seq(visitor),
             Value::Map(_) => self.deserialize_map(visitor),
-            Value::Invalid(why) => Err(Error::new(why)),
+            Value::Invalid(_) | Value::Mistyped { .. } => Err(self.mismatch("a value")),
         }
     }
 

@@ -3,6 +3,8 @@
 //! Reading into a tree first lets one document, or one item of a list, fail alone, and lets an
 //! error found later be traced to its line.
 
+mod confusable;
+mod culprit;
 mod de;
 mod json;
 mod node;

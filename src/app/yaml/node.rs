@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::confusable::{self, Confusable};
+
 /// An error in a file, with its location.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
@@ -25,6 +27,8 @@ impl Diagnostic {
         let line = if self.line == 0 { String::new() } else { format!(":{}", self.line) };
         let colon = if self.field.is_empty() { "" } else { ": " };
         let text = format!("{}{line}: {}{colon}{}", file.display(), self.field, self.message);
+        let hint = confusable::within_word(&self.field).or(confusable::within_word(&self.message));
+        let text = text + &hint.map(|found| format!("; it has {found}")).unwrap_or_default();
         let shown = |c: char| match c {
             '"' | '\'' | '\\' => c.to_string(),
             _ => c.escape_debug().to_string(),
@@ -52,6 +56,12 @@ pub(super) enum Value<'a> {
     Map(Rc<[(Cow<'a, str>, Node<'a>)]>),
     /// An error that is reported only if the value is read.
     Invalid(&'static str),
+    /// An unquoted name or value with a character that must have been meant as another. It too is
+    /// reported only if it is read.
+    Mistyped {
+        line: usize,
+        character: Confusable,
+    },
 }
 
 impl<'a> Node<'a> {
@@ -78,6 +88,17 @@ impl<'a> Node<'a> {
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, plain: true }
             if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    /// Finds the first mistyped character at any depth. It explains other errors, which it may have
+    /// caused far from its own line.
+    pub fn mistyped(&self) -> Option<Diagnostic> {
+        match &self.value {
+            Value::Mistyped { line, character } => Some(Diagnostic::new(*line, character.advice())),
+            Value::List(items) => items.iter().find_map(Self::mistyped),
+            Value::Map(fields) => fields.iter().find_map(|(_, value)| value.mistyped()),
+            Value::Scalar { .. } | Value::Invalid(_) => None,
+        }
     }
 
     /// Puts an error on the line of a field such as `spec.routes[0]`, or else of its nearest parent.

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag, options};
+use serde_saphyr::granit_parser::{
+    ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Tag, options,
+};
 
-use super::json;
 use super::node::{Diagnostic, Node, Value};
+use super::{confusable, culprit, json};
 
 const MAX_DEPTH: usize = 64;
 /// A value's size is the length of its text plus this, which approximates its memory.
@@ -19,23 +21,28 @@ const MAX_EXPANSION: usize = 100;
 /// A file with this many broken documents is not YAML at all.
 const MAX_SYNTAX_ERRORS: usize = 100;
 
+fn limits() -> Options {
+    options! { flow_nesting_limit: MAX_DEPTH, block_nesting_limit: MAX_DEPTH }
+}
+
 /// Yields the documents of `text`. One that is broken does not hide those after it.
 pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic>> {
     let mut pieces = json::pieces(text).map(|(lines_before, text)| {
-        let options = options! { flow_nesting_limit: MAX_DEPTH, block_nesting_limit: MAX_DEPTH };
-        (lines_before, text, Parser::new_from_str_with_options(text, options))
+        (lines_before, text, Parser::new_from_str_with_options(text, limits()))
     });
     let mut piece = pieces.next();
     let (mut size, mut errors) = (0, 0);
     std::iter::from_fn(move || {
         let mut tree = Tree::default();
+        // This is where the document begins in its piece, as a line and a byte offset.
+        let mut start = None;
         while size <= MAX_SIZE && errors < MAX_SYNTAX_ERRORS {
             let (lines_before, text, parser) = piece.as_mut()?;
             let (event, span) = match parser.next_event() {
                 Some(Ok(next)) => next,
                 Some(Err(error)) => {
-                    let line = *lines_before + error.marker().line();
-                    let diagnostic = Diagnostic::new(line, syntax_message(&error, text));
+                    let mut diagnostic = syntax_error(&error, text, start);
+                    diagnostic.line += *lines_before;
                     if !parser.proceed_next_document().unwrap_or(false) {
                         piece = pieces.next();
                     }
@@ -48,10 +55,25 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic
                 }
             };
             let line = *lines_before + span.start.line();
-            if let Event::DocumentEnd { .. } = event {
-                return tree.root.map(Ok);
+            let mut mistyped = None;
+            match &event {
+                Event::DocumentStart { .. } => {
+                    start = span.start.byte_offset().map(|offset| (span.start.line(), offset));
+                }
+                Event::DocumentEnd { .. } => return tree.root.map(Ok),
+                Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. }
+                    if !value.is_ascii() =>
+                {
+                    let source = span.slice(text).unwrap_or(value);
+                    mistyped =
+                        confusable::in_plain(source, tree.is_in_list()).map(|(at, character)| {
+                            let line = line + source[..at].matches('\n').count();
+                            Value::Mistyped { line, character }
+                        });
+                }
+                _ => {}
             }
-            size += tree.push(event, line);
+            size += tree.push(event, line, mistyped);
             if size > MAX_SIZE {
                 let message = "the file has over four million values, with its aliases written \
                                out; split it into several";
@@ -60,6 +82,35 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic
         }
         None
     })
+}
+
+fn syntax_error(error: &ScanError, text: &str, start: Option<(usize, usize)>) -> Diagnostic {
+    let (first_line, offset) = start.unwrap_or((1, 0));
+    // The document is taken from the beginning of its line, so that it keeps its indentation.
+    let offset = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
+    let line = error.marker().line();
+    match culprit::find(&text[offset..], line.saturating_sub(first_line) + 1, first_error_line) {
+        Some((line, column, character)) => Diagnostic::new(
+            first_line + line - 1,
+            format!(
+                "not valid YAML at column {column}, which has {character}; {}",
+                character.remedy()
+            ),
+        ),
+        None => Diagnostic::new(line, syntax_message(error, text)),
+    }
+}
+
+/// Returns `None` if the first document of `text` is valid.
+fn first_error_line(text: &str) -> Option<usize> {
+    let mut parser = Parser::new_from_str_with_options(text, limits());
+    loop {
+        match parser.next_event()? {
+            Ok((Event::DocumentEnd { .. }, _)) => return None,
+            Ok(_) => {}
+            Err(error) => return Some(error.marker().line()),
+        }
+    }
 }
 
 fn syntax_message(error: &ScanError, text: &str) -> String {
@@ -76,10 +127,9 @@ fn syntax_message(error: &ScanError, text: &str) -> String {
              such as a wildcard host, put it in quotes"
         ),
         _ if source.starts_with("```") => "is a Markdown fence; remove this line".into(),
-        _ if source.contains(|c: char| c.is_whitespace() && !c.is_ascii()) => format!(
-            "not valid YAML at column {column}; the line has a no-break or other special space, \
-             as text from a web page may: type its spaces anew"
-        ),
+        _ if let Some(character) = confusable::unseen(source) => {
+            format!("not valid YAML at column {column}; the line has {character}, so type it anew")
+        }
         _ => format!(
             "not valid YAML at column {column}: {}; check the indentation, brackets and quotes up \
              to here",
@@ -101,6 +151,7 @@ struct OpenCollection<'a> {
     line: usize,
     anchor: usize,
     foreign_tag: bool,
+    is_list: bool,
     children: Vec<Node<'a>>,
     size: usize,
     depth: usize,
@@ -118,8 +169,13 @@ struct Tree<'a> {
 const FOREIGN_TAG: &str = "has a `!` tag, which means nothing here; remove it, or quote the value";
 
 impl<'a> Tree<'a> {
-    /// Returns the size that the event adds.
-    fn push(&mut self, event: Event<'a>, line: usize) -> usize {
+    fn is_in_list(&self) -> bool {
+        self.open.last().is_some_and(|parent| parent.is_list)
+    }
+
+    /// Returns the size that the event adds. `mistyped` takes the place of a scalar.
+    fn push(&mut self, event: Event<'a>, line: usize, mistyped: Option<Value<'a>>) -> usize {
+        let is_list = matches!(event, Event::SequenceStart { .. });
         let is_foreign = |tag: Option<&Tag>| tag.is_some_and(|tag| !tag.is_yaml_core_schema());
         let foreign_tag = is_foreign(event.tag());
         let before = self.written + self.repeated;
@@ -130,7 +186,7 @@ impl<'a> Tree<'a> {
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && !as_text;
                 let value = match foreign_tag {
                     true => Value::Invalid(FOREIGN_TAG),
-                    false => Value::Scalar { text, plain },
+                    false => mistyped.unwrap_or(Value::Scalar { text, plain }),
                 };
                 self.written += size;
                 self.add(anchor_id, Measured { node: Node { line, value }, size, depth: 0 });
@@ -139,7 +195,15 @@ impl<'a> Tree<'a> {
             | Event::MappingStart { anchor_id: anchor, .. } => {
                 self.written += VALUE_SIZE;
                 let (children, size, depth) = (Vec::new(), VALUE_SIZE, 1);
-                self.open.push(OpenCollection { line, anchor, foreign_tag, children, size, depth });
+                self.open.push(OpenCollection {
+                    line,
+                    anchor,
+                    foreign_tag,
+                    is_list,
+                    children,
+                    size,
+                    depth,
+                });
             }
             Event::SequenceEnd { .. } => self.close(|items| Value::List(items.into())),
             Event::MappingEnd { .. } => self.close(map),
@@ -151,7 +215,7 @@ impl<'a> Tree<'a> {
 
     fn close(&mut self, finish: fn(Vec<Node<'a>>) -> Value<'a>) {
         let Some(open) = self.open.pop() else { return };
-        let OpenCollection { line, anchor, foreign_tag, children, size, depth } = open;
+        let OpenCollection { line, anchor, foreign_tag, children, size, depth, .. } = open;
         let value = if foreign_tag { Value::Invalid(FOREIGN_TAG) } else { finish(children) };
         self.add(anchor, Measured { node: Node { line, value }, size, depth });
     }
@@ -197,6 +261,11 @@ fn map(children: Vec<Node<'_>>) -> Value<'_> {
     let mut merged = Vec::new();
     let mut children = children.into_iter();
     while let Some((key, Node { value, .. })) = children.next().zip(children.next()) {
+        if let Value::Mistyped { .. } = key.value {
+            // The field has no usable name, and its error is kept as its value.
+            fields.push((Cow::Borrowed(""), key));
+            continue;
+        }
         let Value::Scalar { text: name, plain } = key.value else {
             return Value::Invalid("has a field whose name is not text; quote any `{{` or `[`");
         };
@@ -219,7 +288,7 @@ fn map(children: Vec<Node<'_>>) -> Value<'_> {
     for source in merged {
         let inherited = match source.value {
             Value::Map(inherited) => inherited,
-            invalid @ Value::Invalid(_) => return invalid,
+            invalid @ (Value::Invalid(_) | Value::Mistyped { .. }) => return invalid,
             _ => return Value::Invalid("merges something that is not a map; write `<<: *anchor`"),
         };
         let new = inherited.iter().filter(|(name, _)| indexes.insert(name.clone(), 0).is_none());
