@@ -1,9 +1,9 @@
-//! Whatever Knative manifest is imported without an error gives Apps that the cluster accepts.
+//! Whatever manifest is imported without an error gives Apps that the cluster accepts.
 #![no_main]
 
 use std::path::Path;
 
-use wakegate::app::knative::{Options, import};
+use wakegate::app::import::{Options, import};
 use wakegate::app::{AppId, Origin, validate};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -1,4 +1,4 @@
-//! `wakegate import`: prints Knative Services as Deployments and Apps.
+//! `wakegate import`: prints the manifests of Knative, Cloud Run and KEDA as Apps.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use serde_json::Value;
 
 use super::output::{fail, print};
-use crate::app::knative::{self, Options};
+use crate::app::import::{Options, import};
 use crate::control::files::read_text;
 
 const EXAMPLES: &str = "\
@@ -16,15 +16,16 @@ The manifests go to standard output, and what could not be carried over to stand
 
 Examples:
   wakegate import -f service.yaml --domain example.com > shop.yaml
-  kubectl get ksvc,revision,domainmapping -o yaml | wakegate import -f -";
+  kubectl get ksvc,revision,domainmapping -o yaml | wakegate import -f -
+  kubectl get httpscaledobject,service -o yaml | wakegate import -f -";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A file of Knative Services, or - for standard input. Repeatable
+    /// A file of Knative Services or HTTPScaledObjects, or - for standard input. Repeatable
     #[arg(short, long = "file", value_name = "PATH", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
-    /// The namespace of Services that name none
+    /// The namespace of objects that name none
     #[arg(short, long)]
     namespace: Option<String>,
     /// Public hosts are NAME.NAMESPACE.DOMAIN [default: the URL in the Service's status]
@@ -41,12 +42,14 @@ pub fn run(Args { files, namespace, domain }: Args) -> ExitCode {
         text.map(|text| (name, text)).map_err(|error| error.describe(name))
     });
     let mut imported = match texts.collect::<Result<Vec<_>, _>>() {
-        Ok(texts) => knative::import(&texts, &Options { namespace, domain }),
+        Ok(texts) => import(&texts, &Options { namespace, domain }),
         Err(error) => return fail(error),
     };
     if imported.objects.is_empty() && imported.errors.is_empty() {
-        let remedy = "one has `apiVersion: serving.knative.dev/v1` and `kind: Service`";
-        imported.errors.push(format!("no Knative Service was found; {remedy}"));
+        let remedy = "a Service has `apiVersion: serving.knative.dev/v1` and `kind: Service`";
+        imported.errors.push(format!(
+            "no Knative Service was found, and no HTTPScaledObject or InterceptorRoute; {remedy}"
+        ));
     }
 
     let notes = imported.notes.iter().map(|note| format!("not carried over: {note}\n"));

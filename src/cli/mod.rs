@@ -35,7 +35,7 @@ enum Command {
     Status(status::Args),
     /// Print the CustomResourceDefinition of App
     Crd,
-    /// Print a Knative Service as a Deployment and an App
+    /// Print a Knative or Cloud Run Service, or KEDA's HTTPScaledObject, as an App
     Import(import::Args),
     /// Run the sample app, on $PORT
     Sample(sample::Args),

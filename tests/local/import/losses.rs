@@ -68,6 +68,11 @@ fn a_host_that_had_to_be_assumed_is_listed() {
 fn a_fault_names_its_place_and_nothing_is_printed() {
     let sound = service("name: sound", TEMPLATE);
     let at_pod = "<stdin>:5: spec.template.spec.";
+    let named = |image| {
+        let template =
+            format!("metadata: {{name: v1}}, spec: {{containers: [{{image: {image}}}]}}");
+        service("name: shop", &format!("template: {{{template}}}"))
+    };
     let cases = [
         (with_pod("containers: []"), format!("{at_pod}containers: is required")),
         (with_pod("containers: [{name: a}]"), format!("{at_pod}containers[0].image: is required")),
@@ -93,6 +98,8 @@ fn a_fault_names_its_place_and_nothing_is_printed() {
             "over 1000 fields".into(),
         ),
         (sound.clone(), "is given twice".into()),
+        (named("a") + &named("b"), "given twice, to different templates".into()),
+        (with_pod("containers: [{image:\u{a0}a}]"), "<stdin>:5: has U+00A0".into()),
         ("kind: [\n".into(), "not valid YAML".into()),
     ];
     for (input, expected) in cases {

@@ -1,5 +1,7 @@
 //! `wakegate import`.
 
+mod cloud_run;
+mod keda;
 mod losses;
 mod services;
 

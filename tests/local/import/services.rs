@@ -176,3 +176,36 @@ fn several_files_and_documents_come_out_in_order() {
     let unplaced = import(service("name: shop", TEMPLATE)).objects();
     assert_eq!(unplaced[0]["metadata"], json!({"name": "shop"}));
 }
+
+#[test]
+fn a_service_that_is_given_again_gains_a_revision_and_takes_the_last_traffic() {
+    for (names, [old, new]) in
+        [(["blue", "green"], ["blue", "green"]), (["", ""], ["shop-00001", "shop-00002"])]
+    {
+        let applied = |version: usize, traffic: &str| {
+            let (name, pod) =
+                (names[version], format!("containers: [{{image: 'shop:{version}'}}]"));
+            let template = format!("template: {{metadata: {{name: '{name}'}}, spec: {{{pod}}}}}");
+            service("name: shop", &format!("{template}, traffic: [{traffic}]"))
+        };
+        let split =
+            format!("{{revisionName: {old}, percent: 80}}, {{revisionName: {new}, percent: 20}}");
+        let twice = applied(0, "") + &applied(1, "");
+        for (input, weights) in [(twice.clone(), [0, 100]), (twice + &applied(1, &split), [80, 20])]
+        {
+            let imported = import(input);
+            assert_eq!((imported.err.as_str(), imported.objects().len()), ("", 3));
+            for (index, name) in [old, new].into_iter().enumerate() {
+                let (revision, made) =
+                    (&imported.app()["revisions"][index], &imported.objects()[index]);
+                assert_eq!(
+                    (&revision["name"], &revision["weight"]),
+                    (&json!(name), &json!(weights[index]))
+                );
+                assert_eq!(revision["workload"]["name"], made["metadata"]["name"]);
+                let image = &made["spec"]["template"]["spec"]["containers"][0]["image"];
+                assert_eq!(*image, format!("shop:{index}"));
+            }
+        }
+    }
+}

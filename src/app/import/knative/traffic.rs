@@ -6,8 +6,8 @@ use http::Uri;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Key, Options};
-use super::object::Object;
+use crate::app::import::object::Object;
+use crate::app::import::options::{Key, Options};
 
 /// Knative uses this domain until an operator sets another.
 const CLUSTER_DOMAIN: &str = "svc.cluster.local";
@@ -89,7 +89,8 @@ pub fn routes(
         return Ok(Vec::new());
     }
 
-    let live = live.filter(|_| options.domain.is_none());
+    // A host under run.app belongs to Google, and cannot be moved.
+    let live = live.filter(|host| options.domain.is_none() && !host.ends_with(".run.app"));
     let domain = options.domain.as_deref().unwrap_or(CLUSTER_DOMAIN);
     let host = live.clone().unwrap_or_else(|| format!("{name}.{namespace}.{domain}"));
     if live.is_none() && options.domain.is_none() {

@@ -4,42 +4,51 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::input::{Input, Key, Options};
+use super::cloud_run::{self, ServiceSettings};
+use super::history::History;
+use super::input::Input;
 use super::metadata::Metadata;
-use super::object::Object;
 use super::pod::Names;
 use super::revision::{self, Converted, Timeouts};
 use super::traffic;
+use crate::app::ScalingSpec;
 use crate::app::crd::{API_VERSION, KIND};
-use crate::app::{AppId, Origin, ScalingSpec, validate};
+use crate::app::import::options::{Key, Options};
 
 const KNOWN: [(&str, &[&str]); 2] =
     [("spec", &["template", "traffic"]), ("spec.template", &["metadata", "spec"])];
 
 pub fn convert(
     key @ (namespace, name): &Key,
-    service: &Object<'_>,
+    history: &History<'_>,
     input: &Input<'_>,
     options: &Options,
 ) -> Result<Vec<Value>, String> {
+    let service = &history.last;
     let top = ["apiVersion", "kind", "metadata", "spec", "status"];
     service.note_others(&service.node, "", &top);
     for (path, known) in KNOWN {
         service.find(path).inspect(|node| service.note_others(node, path, known));
     }
     let mut metadata = Metadata::read(service, "metadata")?;
-    let cluster_local = traffic::take_cluster_local(&mut metadata.labels);
+    let settings = ServiceSettings::take(&mut metadata.annotations);
+    let cluster_local = traffic::take_cluster_local(&mut metadata.labels) || settings.is_internal;
     metadata.drop_knative_keys(service, "metadata");
-    let written_namespace = options.namespace_of(service)?;
+    let named = cloud_run::namespace(service)?;
+    if named != service.text("metadata.namespace")? && options.namespace.is_none() {
+        service.note("metadata.namespace", "is the project's number; give --namespace");
+    }
+    let written_namespace = options.namespace_for(named);
     let object = |api_version: &str, kind: &str, name: &str, spec: Value| {
         let metadata = metadata.to_json(Some(name), written_namespace.as_deref());
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     };
 
-    let (latest, latest_deployment) = latest(service, name)?;
+    let (latest, latest_deployment) = latest(history, name)?;
     let targets = traffic::targets(service, &latest)?;
     // The map has each revision's weight, and the field that first names the revision.
     let mut weights = BTreeMap::from([(&latest, (0, None))]);
+    weights.extend(history.earlier.keys().map(|revision| (revision, (0, None))));
     for target in &targets {
         let (weight, field) = weights.entry(&target.revision).or_default();
         *weight += target.percent;
@@ -54,12 +63,13 @@ pub fn convert(
             entry["weight"] = weight.into();
         }
         let names = Names { service: name, revision };
-        let source = match *revision == latest {
-            true => Some((service, "spec.template.")),
-            false => input.revisions.get(&(namespace.clone(), revision.clone())).zip(Some("")),
-        };
+        let template =
+            if *revision == latest { Some(service) } else { history.earlier.get(revision) };
+        let stored = input.revisions.get(&(namespace.clone(), revision.clone()));
+        let source = template.zip(Some("spec.template.")).or(stored.zip(Some("")));
         if let Some((source, root)) = source {
             let mut converted = revision::convert(source, root, &names)?;
+            settings.apply(&mut converted.scaling, weight);
             if field.is_none() {
                 // Knative keeps no pods for a revision that no route leads to.
                 (converted.scaling.min_scale, converted.scaling.initial_scale) = (None, None);
@@ -90,13 +100,14 @@ pub fn convert(
         service.note("spec.traffic", why);
     }
     let spec = app_spec(name, routes, revisions, &timeouts);
-    check(key, &spec).map_err(|why| service.at("", format!("its App would be refused: {why}")))?;
+    service.check_app(key, &spec)?;
     objects.push(object(API_VERSION, KIND, name, spec));
     Ok(objects)
 }
 
 /// Returns the names of the template's revision, and of its Deployment.
-fn latest(service: &Object<'_>, name: &str) -> Result<(String, String), String> {
+fn latest(history: &History<'_>, name: &str) -> Result<(String, String), String> {
+    let service = &history.last;
     let created = service.text("status.latestCreatedRevisionName")?;
     let field = "status.latestReadyRevisionName";
     if let Some(ready) = service.text(field)?.filter(|ready| Some(ready) != created.as_ref()) {
@@ -108,6 +119,7 @@ fn latest(service: &Object<'_>, name: &str) -> Result<(String, String), String> 
     }
     Ok(match service.text("spec.template.metadata.name")? {
         Some(written) => (written.clone(), written),
+        None if !history.earlier.is_empty() => (history.generated_name(name), name.into()),
         None => (created.unwrap_or("latest".into()), name.into()),
     })
 }
@@ -145,11 +157,4 @@ fn app_spec(name: &str, routes: Vec<Value>, mut revisions: Vec<Value>, all: &[Ti
         spec["timeouts"]["stall"] = json!(span);
     }
     spec
-}
-
-fn check((namespace, name): &Key, spec: &Value) -> Result<(), String> {
-    let spec = serde_json::from_value(spec.clone()).map_err(|error| error.to_string())?;
-    validate(AppId::new(namespace, name), spec, Origin::Cluster).map(drop).map_err(|errors| {
-        errors.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join("; ")
-    })
 }

@@ -6,10 +6,11 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::cloud_run;
 use super::metadata::Metadata;
-use super::object::Object;
 use super::pod::{self, Names, Serving};
 use crate::app::annotations::{self, PREFIX};
+use crate::app::import::object::Object;
 use crate::app::limits::MAX_SCALE;
 use crate::app::{ScalingSpec, Span};
 
@@ -69,6 +70,7 @@ pub fn convert(object: &Object<'_>, root: &str, names: &Names<'_>) -> Result<Con
     let first_byte = whole.into_iter().chain(response_start).min().map(span);
 
     let mut pod_notes = Vec::new();
+    cloud_run::adapt(&mut pod, cloud_run::is_export(object), &mut pod_notes);
     let serving =
         pod::complete(&mut pod, names, whole.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &mut pod_notes)
             .map_err(|(field, why)| object.at(&in_spec(&field), why))?;

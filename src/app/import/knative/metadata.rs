@@ -4,14 +4,24 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::object::Object;
+use super::cloud_run;
 use crate::app::annotations::PREFIX as AUTOSCALING;
+use crate::app::import::object::Object;
 use crate::app::manifest::METADATA;
 
 /// Tools write keys with these prefixes for themselves, so they are dropped without a note.
-const BOOKKEEPING: [&str; 7] = [
+const BOOKKEEPING: [&str; 16] = [
     "client.knative.dev/",
+    "cloud.googleapis.com/location",
     "kubectl.kubernetes.io/last-applied-configuration",
+    "run.googleapis.com/build-",
+    "run.googleapis.com/client-",
+    "run.googleapis.com/ingress-status",
+    "run.googleapis.com/launch-stage",
+    "run.googleapis.com/operation-id",
+    "run.googleapis.com/satisfiesPz",
+    "run.googleapis.com/startupProbeType",
+    "run.googleapis.com/urls",
     "serving.knative.dev/configuration",
     "serving.knative.dev/creator",
     "serving.knative.dev/lastModifier",
@@ -61,15 +71,15 @@ impl Metadata {
 }
 
 fn why_dropped(key: &str) -> Option<&'static str> {
-    let (domain, _) = key.split_once('/')?;
+    let (domain, name) = key.split_once('/')?;
     if key.starts_with(AUTOSCALING) {
         Some("counts only among the annotations of spec.template; move it there")
     } else if domain == "queue.sidecar.serving.knative.dev" {
         Some("is for Knative's sidecar, and wakegate has none")
     } else if domain.ends_with(".knative.dev") {
         Some("is a Knative setting with no counterpart in wakegate")
-    } else if domain == "run.googleapis.com" {
-        Some("is a Cloud Run setting with no counterpart in wakegate")
+    } else if domain == cloud_run::DOMAIN {
+        Some(cloud_run::remedy(name))
     } else {
         None
     }

@@ -6,12 +6,14 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::app::suggest;
+use super::options::Key;
 use crate::app::yaml::{Diagnostic, Node};
+use crate::app::{AppId, Origin, suggest, validate};
 
 /// This bounds quadratic work: each field may get a note, and locating a note searches its maps.
 const MAX_FIELDS: usize = 1000;
 
+#[derive(Clone)]
 pub struct Object<'a> {
     pub file: &'a Path,
     pub node: Node<'a>,
@@ -20,10 +22,33 @@ pub struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    pub fn within_limits(self) -> Result<Self, String> {
-        let Some(line) = too_wide(&self.node) else { return Ok(self) };
+    /// Returns the `apiVersion` and the `kind`.
+    pub fn identify(&self) -> Result<(String, String), String> {
+        let read = || Ok((self.required("apiVersion")?, self.required("kind")?));
+        read().map_err(|error| self.mistyped().unwrap_or(error))
+    }
+
+    /// Returns a copy to convert, unless it has a mistyped character or is too large.
+    pub fn checked(&self) -> Result<Self, String> {
+        if let Some(error) = self.mistyped() {
+            return Err(error);
+        }
+        let Some(line) = too_wide(&self.node) else { return Ok(self.clone()) };
         let message = format!("has a map of over {MAX_FIELDS} fields; remove some");
         Err(Diagnostic::new(line, message).describe(self.file))
+    }
+
+    /// Checks the spec of the App that was made from this object, as the cluster would.
+    pub fn check_app(&self, (namespace, name): &Key, spec: &Value) -> Result<(), String> {
+        let refused = |why| self.at("", format!("its App would be refused: {why}"));
+        let spec = serde_json::from_value(spec.clone()).map_err(|e| refused(e.to_string()))?;
+        validate(AppId::new(namespace, name), spec, Origin::Cluster).map(drop).map_err(|errors| {
+            refused(errors.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join("; "))
+        })
+    }
+
+    fn mistyped(&self) -> Option<String> {
+        self.node.mistyped().map(|error| error.describe(self.file))
     }
 
     /// Formats a message about a field, with its file and line.
