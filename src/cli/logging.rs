@@ -5,20 +5,18 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use metrics::counter;
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
 use crate::panics;
 use crate::sync::lock;
-use crate::telemetry::{self, AccessLog};
+use crate::telemetry::{self, AccessLog, Writer};
 
 const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
-/// This many lines wait for a slow reader. Later ones are dropped, so that traffic never waits.
-const MAX_QUEUED: usize = 16_384;
 /// An exit after a panic waits this long for the lines before it, and as long for its own.
 const FATAL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -49,7 +47,7 @@ enum Format {
 
 /// Flushes the log, the access log and the traces when it is dropped, for a few seconds at most.
 #[derive(Clone)]
-pub struct Guard(Arc<Mutex<Option<(telemetry::Guard, WorkerGuard)>>>);
+pub struct Guard(Arc<Mutex<Option<(telemetry::Guard, LogGuard)>>>);
 
 impl Drop for Guard {
     fn drop(&mut self) {
@@ -57,29 +55,36 @@ impl Drop for Guard {
     }
 }
 
+struct LogGuard(Arc<Writer>);
+
+impl Drop for LogGuard {
+    fn drop(&mut self) {
+        self.0.flush();
+    }
+}
+
 /// Starts the log, the metrics recorder, the access log and the traces, and sets the panic hook.
-pub fn start(args: &Args) -> Guard {
+pub fn start(args: &Args) -> io::Result<Guard> {
     let own = args.log_level;
     let libraries = if own == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
     let targets = Targets::new().with_target("wakegate", own).with_default(libraries);
-    let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(MAX_QUEUED)
-        .thread_name("log")
-        .finish(io::stderr());
-    subscriber(args.log_format, writer).with(targets).init();
+    // The recorder comes first, because the log has a counter.
+    let recorder = telemetry::recorder::install();
+    let log = Arc::new(Writer::start("log", io::stderr(), counter!("wakegate_log_dropped_total"))?);
+    subscriber(args.log_format, log.clone()).with(targets).init();
 
-    if let Err(error) = telemetry::recorder::install() {
+    if let Err(error) = recorder {
         tracing::error!("process-wide metrics are off: {error}");
     }
     let json = matches!(args.log_format, Format::Json);
     let access = args.access_log.then(|| AccessLog::new(json, args.access_log_queries)).transpose();
     let access = access.inspect_err(|error| tracing::error!("the access log is off: {error}"));
-    let writers = (telemetry::start(access.ok().flatten()), guard);
+    let writers = (telemetry::start(access.ok().flatten()), LogGuard(log));
     let guard = Guard(Arc::new(Mutex::new(Some(writers))));
 
     let (format, queued) = (args.log_format, guard.clone());
     panics::install(move |message| log_fatal(format, queued.clone(), message));
-    guard
+    Ok(guard)
 }
 
 fn subscriber(

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use ipnet::IpNet;
 use tracing::error;
 
+use super::output::fail;
 use super::{address, logging};
 use crate::admin::AllowedHosts;
 use crate::app::{Size, Span};
@@ -95,7 +96,10 @@ impl Server {
         peers: Option<peers::Config>,
         listening: impl FnOnce(SocketAddr, SocketAddr),
     ) -> ExitCode {
-        let _log = logging::start(&self.logging);
+        let _log = match logging::start(&self.logging) {
+            Ok(guard) => guard,
+            Err(error) => return fail(format_args!("cannot start the log's thread: {error}")),
+        };
         let served = source.map_err(Into::into);
         match served.and_then(|source| control::serve(self.options(peers), source, listening)) {
             Ok(()) => ExitCode::SUCCESS,

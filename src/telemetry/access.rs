@@ -4,10 +4,13 @@ use std::fmt::{Display, Write};
 use std::io;
 use std::time::Duration;
 
+use metrics::counter;
 use opentelemetry::TraceId;
 
 use super::record::{RequestEnd, RequestStart};
 use super::writer::Writer;
+
+const BATCH_DELAY: Duration = Duration::from_millis(5);
 
 pub struct AccessLog {
     json: bool,
@@ -17,7 +20,9 @@ pub struct AccessLog {
 
 impl AccessLog {
     pub fn new(json: bool, with_queries: bool) -> io::Result<Self> {
-        Ok(Self { json, with_queries, writer: Writer::start(io::stdout())? })
+        let dropped = counter!("wakegate_access_log_dropped_total");
+        let writer = Writer::batching("access-log", io::stdout(), dropped, BATCH_DELAY)?;
+        Ok(Self { json, with_queries, writer })
     }
 
     pub(super) fn flush(&self) {
@@ -52,7 +57,7 @@ impl AccessLog {
             line.text("request_id", head.request_id.as_deref());
         }
         line.text("trace_id", trace.map(|id| id.to_string()).as_deref());
-        self.writer.send(line.end());
+        self.writer.send(line.end().into_bytes());
     }
 }
 

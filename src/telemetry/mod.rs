@@ -5,6 +5,7 @@
 
 mod access;
 mod exporter;
+pub mod process_output;
 mod record;
 pub mod recorder;
 mod request;
@@ -14,3 +15,4 @@ mod writer;
 pub use access::AccessLog;
 pub use record::{ClientInfo, RequestEnd};
 pub use request::{Guard, RequestTelemetry, start};
+pub use writer::Writer;

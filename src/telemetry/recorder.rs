@@ -18,6 +18,8 @@ const COUNTERS: &[(&str, &str)] = &[
     ),
     ("wakegate_api_calls_total", "Calls to the Kubernetes API server."),
     ("wakegate_watch_restarts_total", "Watches of the cluster that had to be started again."),
+    ("wakegate_log_dropped_total", "Lines of the log that its reader did not take."),
+    ("wakegate_process_output_dropped_total", "Lines of local processes that no reader took."),
     ("wakegate_access_log_dropped_total", "Lines of the access log that its reader did not take."),
     ("wakegate_spans_total", "Sampled spans that have ended."),
     ("wakegate_spans_exported_total", "Spans that were delivered."),

@@ -37,6 +37,7 @@ pub fn start(access: Option<AccessLog>) -> Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
+        super::process_output::flush();
         let Some(Sinks { access, traces }) = SINKS.get() else { return };
         access.iter().for_each(AccessLog::flush);
         traces.iter().for_each(Traces::flush);

@@ -1,8 +1,10 @@
 //! A process's output, copied to wakegate's own with the pod's name before each line.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 
 use tokio::sync::watch;
+
+use crate::telemetry::process_output;
 
 /// A longer line is passed on in pieces.
 const MAX_LINE: u64 = 16 << 10;
@@ -13,14 +15,14 @@ const MAX_QUOTED: usize = 200;
 pub struct Output(watch::Receiver<Vec<u8>>);
 
 impl Output {
-    /// The copy runs on its own thread, so that a stalled terminal blocks only the program.
+    /// Lines that nobody takes from wakegate are dropped, so the program never blocks on them.
     pub fn relay(name: &str, reader: impl Read + Send + 'static) -> io::Result<Self> {
         let (last, output) = watch::channel(Vec::new());
+        let writer = process_output::writer()?;
         let prefix = format!("[{name}] ");
         std::thread::Builder::new().name("output".into()).spawn(move || {
             for_each_line(reader, |line| {
-                // With nobody reading, the program's output is lost but the program carries on.
-                let _ = io::stdout().write_all(&[prefix.as_bytes(), line, b"\n"].concat());
+                writer.send_with_backpressure([prefix.as_bytes(), line, b"\n"].concat());
                 if !line.trim_ascii().is_empty() {
                     last.send_replace(line[..line.len().min(MAX_QUOTED)].to_vec());
                 }
@@ -29,7 +31,7 @@ impl Output {
         Ok(Self(output))
     }
 
-    /// Ends once every process that held the pipe has gone, and all it wrote has been relayed.
+    /// Ends once every process that held the pipe has gone, and all it wrote has been queued.
     pub async fn closed(&self) {
         let _ = self.0.clone().wait_for(|_| false).await;
     }
