@@ -22,6 +22,8 @@ pub struct WorkloadState {
     pub rolling: bool,
     /// This says why starts fail, once one has failed twice: "image pull failed".
     pub failure: Option<String>,
+    /// A start has run for longer than those that failed, so requests are held for it.
+    pub failure_outlived: bool,
     /// This says why the workload cannot be used, as when it is missing or the cluster is
     /// unreachable. Requests stay held.
     pub problem: Option<String>,
@@ -40,6 +42,11 @@ pub struct WorkloadState {
 }
 
 impl WorkloadState {
+    /// Whether starts fail, and none under way is likely to do better.
+    pub fn starts_fail(&self) -> bool {
+        self.failure.is_some() && !self.failure_outlived
+    }
+
     /// The pods that count towards the scale.
     pub fn active_pods(&self) -> impl DoubleEndedIterator<Item = &Pod> {
         self.pods.iter().filter(|pod| pod.state != PodState::Terminating)

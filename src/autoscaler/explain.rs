@@ -40,7 +40,9 @@ impl ExplainInput<'_> {
         let scale = workload.scale.unwrap_or(0);
         notes.extend(self.delay.map(|delay| Note::Delayed { scale, delay }));
         if !self.failed && desired > 0 {
-            notes.extend(workload.failure.clone().map(Note::PodFails));
+            let note =
+                if workload.failure_outlived { Note::EarlierFailure } else { Note::PodFails };
+            notes.extend(workload.failure.clone().map(note));
         }
         if self.ready < desired {
             notes.extend(workload.obstacle.clone().map(Note::Obstacle));
@@ -59,7 +61,8 @@ impl ExplainInput<'_> {
         let Decision { scale: desired, bound } = self.decision;
         if self.failed {
             let late = Failure::StartTimeout(scaling.start_timeout);
-            let failure = workload.failure.clone().map_or(late, Failure::Reported);
+            let failure = workload.failure.clone().filter(|_| workload.starts_fail());
+            let failure = failure.map_or(late, Failure::Reported);
             return Headline::Failed { desired, failure };
         }
         let why = match bound {

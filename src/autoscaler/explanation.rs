@@ -82,6 +82,8 @@ pub enum Note {
     },
     /// Some pod fails to start, while requests are still served or held.
     PodFails(String),
+    /// The present start has outlived the one that failed for this reason.
+    EarlierFailure(String),
     /// A pod fails to start, as a follower reports it.
     StartsFail(String),
     Obstacle(String),
@@ -225,6 +227,7 @@ impl Display for Note {
                 write!(f, "load {load}{unit} of target {target}")
             }
             Self::Delayed { scale, delay } => write!(f, "staying at {scale} {delay}"),
+            Self::EarlierFailure(failure) => write!(f, "an earlier start failed: {failure}"),
             Self::PodFails(failure) => write!(f, "a pod fails to start: {failure}"),
             Self::StartsFail(text) | Self::Obstacle(text) | Self::Problem(text) => {
                 f.write_str(text)

@@ -66,7 +66,7 @@ impl Follower {
             explanation: Explanation { headline, notes },
             blockers: safety::blockers(input),
             write,
-            failed: scale > 0 && !has_pod && workload.failure.is_some(),
+            failed: scale > 0 && !has_pod && workload.starts_fail(),
             retired: is_empty && abandoned,
             next: Some(retry.map_or(now + PERIOD, |retry| retry.min(now + PERIOD))),
             ..Plan::default()

@@ -169,7 +169,7 @@ impl Scaler {
 
         // At scale zero no start is under way, so a request is held for a new attempt.
         let failing = ready.usable == 0 && (current > 0 || workload.awaits_dependency);
-        let failed = failing && (workload.failure.is_some() || activity.timed_out);
+        let failed = failing && (workload.starts_fail() || activity.timed_out);
         let want = demand.want.map(|want| if failed { want.min(current) } else { want });
         let facts =
             DecisionInput { want, current, open: load.active(), idle: activity.idle, initial };

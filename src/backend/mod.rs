@@ -6,6 +6,7 @@
 //!
 //! Backends live on the control runtime, which has one thread.
 
+mod failed_starts;
 mod fixed;
 mod kubernetes;
 pub mod process;

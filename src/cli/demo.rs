@@ -27,7 +27,7 @@ fn sample_app() -> io::Result<Source> {
         scale_to_zero_after: Some(IDLE),
         ..ScalingSpec::default()
     };
-    one_program("demo", command, scaling)
+    one_program("demo", command, None, scaling)
 }
 
 fn introduce(traffic: SocketAddr, admin: SocketAddr) {

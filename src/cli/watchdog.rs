@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use super::output::fail;
 use crate::app::{Span, StopPolicy, StopSignal};
-use crate::backend::process::{WatchdogState, stop_orphaned_program};
+use crate::backend::process::{Tag, WatchdogState, stop_orphaned_program};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +17,8 @@ pub struct Args {
     seconds: f64,
     #[arg(long, value_parser = clap::value_parser!(i32).range(2..))]
     program: Option<i32>,
+    #[arg(long)]
+    tag: Option<Tag>,
     #[arg(long)]
     signalled: bool,
 }
@@ -29,6 +31,7 @@ pub fn run(args: Args) -> ExitCode {
     let state = WatchdogState {
         policy: StopPolicy { signal: args.signal, timeout },
         program: args.program.and_then(Pid::from_raw),
+        tag: args.tag,
         signalled: args.signalled,
     };
     stop_orphaned_program(&args.pod, state).map_or_else(fail, |()| ExitCode::SUCCESS)

@@ -112,6 +112,7 @@ impl Awaited {
         workload.obstacle = Some(format!("waiting for {}", self.app));
         if self.failed {
             workload.failure = Some(format!("{}, which it waits for, fails to start", self.app));
+            workload.failure_outlived = false;
         }
     }
 }

@@ -9,7 +9,7 @@ use super::inputs::{Exit, Inputs, Lifecycle, ScaleError, Traffic, outcome};
 use super::outputs::{Authority, GateSettings, Outputs};
 use super::role::Role;
 use super::status::{Basis, PodStatus, Reason, RevisionStatus};
-use super::warning::{Incidents, Warning};
+use super::warning::{Incidents, LastFailure, Warning};
 use crate::app::{Blocker, Load, PodId, Sample, Scaling, WorkloadState};
 use crate::autoscaler::{Cause, Event, Plan, ScalerInput, WriteOutcome};
 use crate::gate::{Gate, Refusal};
@@ -37,6 +37,7 @@ pub struct Reconciler {
     /// The pods that refused a connection and are being probed, each with its `admissions` then.
     rechecking: BTreeMap<PodId, u32>,
     incidents: Incidents,
+    last_failure: LastFailure,
 }
 
 impl Reconciler {
@@ -260,7 +261,7 @@ impl Reconciler {
         let workload = &inputs.workload;
         let mut warnings = Vec::new();
         warnings.extend(workload.problem.clone().map(Warning::Problem));
-        warnings.extend(workload.failure.clone().map(Warning::StartsFail));
+        warnings.extend(self.last_failure.warning(workload, plan.failed));
         warnings.extend(workload.killed.clone().map(Warning::Killed));
         warnings.extend(self.write_failure.clone().map(|error| Warning::WriteFailed(error.into())));
         let lasting = plan.blockers.iter().filter(|blocker| blocker.is_lasting());

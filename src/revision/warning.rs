@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
-use crate::app::Blocker;
+use crate::app::{Blocker, WorkloadState};
 use crate::autoscaler::Incident;
 
 /// How long an incident stays among the warnings of a revision that is awake.
@@ -16,6 +16,8 @@ pub enum Warning {
     /// The workload cannot be used.
     Problem(String),
     StartsFail(String),
+    /// No start has succeeded since this failure, though none is failing now.
+    LastStartFailed(String),
     /// A local process had to be killed.
     Killed(String),
     WriteFailed(String),
@@ -34,6 +36,7 @@ impl Display for Warning {
                 f.write_str(text)
             }
             Self::StartsFail(failure) => write!(f, "starts fail: {failure}"),
+            Self::LastStartFailed(failure) => write!(f, "the last start failed: {failure}"),
             Self::WriteFailed(error) => write!(f, "could not set the scale: {error}"),
             Self::Blocked(blocker) => f.write_str(&blocker.sentence()),
             Self::ReplacedIsBlocked(blocker) => {
@@ -55,6 +58,29 @@ impl Display for Warning {
                 "drainTimeout passed with {requests} still open; raise it if requests may run so \
                  long"
             ),
+        }
+    }
+}
+
+/// Why the last start failed. This outlasts the pods that it happened to, until one is ready.
+#[derive(Debug, Default)]
+pub(super) struct LastFailure(Option<Box<str>>);
+
+impl LastFailure {
+    /// `refusing` is whether requests are refused because starts have failed or timed out.
+    pub fn warning(&mut self, workload: &WorkloadState, refusing: bool) -> Option<Warning> {
+        if workload.ready().next().is_some() {
+            self.0 = None;
+        } else if let Some(failure) = &workload.failure {
+            self.0 = Some(failure.as_str().into());
+        } else if refusing {
+            self.0 = Some("no pod was ready within startTimeout".into());
+        }
+        match &workload.failure {
+            Some(failure) if workload.starts_fail() => Some(Warning::StartsFail(failure.clone())),
+            // The reason for the scale already tells of a timeout while it lasts.
+            _ if refusing => None,
+            _ => self.0.as_deref().map(|failure| Warning::LastStartFailed(failure.into())),
         }
     }
 }

@@ -7,6 +7,7 @@ mod support;
 
 mod blockers;
 mod call_rates;
+mod crash_loops;
 mod deletion_cost;
 mod faults;
 mod server;

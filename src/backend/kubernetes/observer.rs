@@ -189,6 +189,8 @@ impl Observer {
             || owners().map(|owner| &owner.uid).collect::<BTreeSet<_>>().len() > 1;
         state.controller_lagging = workload.generation_unobserved || self.scale.is_ahead_of_watch();
         state.failure = start_failure(observed, &workload);
+        state.failure_outlived =
+            state.failure.is_some() && observed.active().any(WatchedPod::has_outlived_failures);
         state.obstacle = observed.active().find_map(|pod| pod.obstacle(state.failure.is_some()));
         if state.obstacle.is_none() && Some(observed.active().count() as u32) < state.scale {
             let error = workload.create_error.as_ref().or(observed.create_error.as_ref());

@@ -31,7 +31,7 @@ pub struct WatchedPod {
     running_since: Instant,
     probing: Option<(Probing, Task)>,
     starts: StartFailures,
-    /// This timer causes a refresh when a container has been stuck long enough to count as failed.
+    /// This timer causes a refresh when a start comes to count as failed, or outlives failed ones.
     failure_timer: Option<(Instant, Task)>,
 }
 
@@ -156,6 +156,10 @@ impl WatchedPod {
 
     pub fn failure(&self) -> Option<String> {
         self.starts.failure(Instant::now(), &self.object)
+    }
+
+    pub fn has_outlived_failures(&self) -> bool {
+        self.starts.is_outlived(Instant::now())
     }
 
     /// Whether Kubernetes calls it Ready, and it has long failed wakegate's own check.

@@ -215,6 +215,33 @@ fn a_start_has_failed_after_two_exits_and_the_exit_of_a_pod_that_served_is_not_o
 }
 
 #[test]
+fn a_container_outlives_its_failed_starts_until_it_exits_too() {
+    let began = Instant::now();
+    let at = |seconds| began + Duration::from_secs(seconds);
+    let exit = |from: &str, seconds: u32| {
+        let to = format!("2026-01-01T00:00:{seconds:02}Z");
+        json!({"terminated": {"exitCode": 3, "startedAt": from, "finishedAt": to}})
+    };
+    let down = |restarts, seconds| in_state(restarts, exit("2026-01-01T00:00:00Z", seconds));
+    let up = |restarts| in_state(restarts, json!({"running": {}}));
+    let mut starts = StartFailures::new(&up(0));
+    starts.observe(at(8), &down(0, 8), false);
+    starts.observe(at(20), &in_state(1, exit("1970-01-01T00:00:00Z", 20)), false);
+    assert!(!starts.is_outlived(at(999)));
+
+    starts.observe(at(40), &up(2), false);
+    starts.observe(at(45), &up(2), false);
+    assert_eq!(starts.deadline(), Some(at(52) + Duration::from_millis(500)));
+    assert_eq!([52, 53].map(|seconds| starts.is_outlived(at(seconds))), [false, true]);
+    assert!(starts.failure(at(53), &up(2)).is_some());
+
+    starts.observe(at(80), &down(2, 40), false);
+    assert!(!starts.is_outlived(at(999)));
+    starts.observe(at(100), &up(3), false);
+    assert_eq!([152, 153].map(|seconds| starts.is_outlived(at(seconds))), [false, true]);
+}
+
+#[test]
 fn an_image_pull_is_an_obstacle_until_it_has_had_its_second_attempt() {
     let now = Instant::now();
     let pulling = |reason| in_state(0, json!({"waiting": {"reason": reason, "message": "m"}}));

@@ -5,17 +5,19 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use tokio::process::Child;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::input::Input;
 use super::output::Output;
 use super::port::ReservedPort;
 use super::program::{self, FindError, SHELL};
 use super::stop::{Killed, Stop};
+use super::tag::Tag;
 use super::watchdog::{Watchdog, WatchdogState};
 use crate::app::{Process, StopPolicy};
 
@@ -37,22 +39,26 @@ pub enum StartError {
 pub struct ProcessGroup {
     watchdog: Watchdog,
     program: Child,
+    tag: Tag,
     output: Output,
     port: ReservedPort,
     policy: watch::Receiver<StopPolicy>,
 }
 
 impl ProcessGroup {
+    /// The program's input stays open for as long as the returned [`Input`] is kept.
     pub fn start(
         process: &Process,
         name: &str,
         policy: watch::Receiver<StopPolicy>,
-    ) -> Result<Self, StartError> {
+    ) -> Result<(Self, Input), StartError> {
         program::find(process)?;
         let port = match process.port {
             Some(number) => ReservedPort::fixed(number).ok_or(StartError::PortInUse(number))?,
             None => ReservedPort::any()?,
         };
+        let (input, stdin) = Input::open()?;
+        let tag = Tag::random();
         let (reader, pipe) = io::pipe()?;
         let output = Output::relay(name, reader.try_clone()?)?;
         let watchdog = Watchdog::start(name, reader).map_err(|error| match error.kind() {
@@ -62,16 +68,17 @@ impl ProcessGroup {
         watchdog.update(WatchdogState {
             policy: *policy.borrow(),
             program: None,
+            tag: Some(tag),
             signalled: false,
         });
-        let program = program::command(process, name, port.number)
+        let program = program::command(process, name, port.number, tag)
             .process_group(watchdog.id.as_raw_pid())
-            .stdin(Stdio::null())
+            .stdin(stdin)
             .stdout(pipe.try_clone()?)
             .stderr(pipe)
             .spawn()?;
         tracing::debug!(pod = name, pid = program.id(), port = port.number, "process started");
-        Ok(Self { watchdog, program, output, port, policy })
+        Ok((Self { watchdog, program, tag, output, port, policy }, input))
     }
 
     pub fn port(&self) -> u16 {
@@ -95,10 +102,15 @@ impl ProcessGroup {
         self.output.last_line()
     }
 
+    /// Names a process that a program which has exited has left running.
+    pub fn survivor(&self) -> Option<String> {
+        self.stop().survivor()
+    }
+
     /// Sends the stop signal, and after the timeout kills whatever is left.
     pub async fn end(mut self) -> Result<(), Killed> {
         let state = self.watchdog_state();
-        let mut stop = Stop::new(state.policy, self.watchdog.id, state.program);
+        let mut stop = self.stop();
         stop.signal();
         self.watchdog.update(WatchdogState { signalled: true, ..state });
         let reap = async {
@@ -117,8 +129,13 @@ impl ProcessGroup {
         outcome
     }
 
+    fn stop(&self) -> Stop {
+        let WatchdogState { policy, program, tag, .. } = self.watchdog_state();
+        Stop::new(policy, self.watchdog.id, program, tag)
+    }
+
     fn watchdog_state(&self) -> WatchdogState {
-        let policy = *self.policy.borrow();
-        WatchdogState { policy, program: program::id(&self.program), signalled: false }
+        let (policy, program) = (*self.policy.borrow(), program::id(&self.program));
+        WatchdogState { policy, program, tag: Some(self.tag), signalled: false }
     }
 }

@@ -5,6 +5,8 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
+use super::tag::Tag;
+
 pub struct ProcessInfo {
     pub id: Pid,
     pub group: Pid,
@@ -45,14 +47,24 @@ impl ProcessInfo {
 
 /// Returns the running processes of `groups`, or `None` if they cannot be listed, as on a system
 /// without Linux's `/proc`, or when descriptors have run out.
-pub fn list(groups: &[Pid]) -> Option<Vec<ProcessInfo>> {
+pub fn in_groups(groups: &[Pid]) -> Option<Vec<ProcessInfo>> {
+    list(|_, group| groups.contains(&group))
+}
+
+/// Returns the running processes that have `tag`, in whichever group.
+pub fn with_tag(tag: Tag) -> Option<Vec<ProcessInfo>> {
+    list(|id, _| read(id, "limits").is_ok_and(|limits| Tag::in_limits(&limits) == Some(tag)))
+}
+
+/// `is_member` is given the id of each process, and that of its group.
+fn list(is_member: impl Fn(Pid, Pid) -> bool) -> Option<Vec<ProcessInfo>> {
     fs::metadata("/proc/self/status").ok().filter(|_| cfg!(target_os = "linux"))?;
     let mut members = Vec::new();
     for entry in fs::read_dir("/proc").ok()? {
         let Some(id) = entry.ok()?.file_name().to_str().and_then(parse_id) else { continue };
         let stat = read(id, "stat").ok()?;
         let group = stat.rsplit_once(") ").and_then(|(_, rest)| parse_id(rest.split(' ').nth(2)?));
-        if let Some(group) = group.filter(|group| groups.contains(group)) {
+        if let Some(group) = group.filter(|group| is_member(id, *group)) {
             members.extend(ProcessInfo::parse(id, group, &read(id, "status").ok()?));
         }
     }

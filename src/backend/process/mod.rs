@@ -1,23 +1,27 @@
 //! Local processes: one program, started once for each pod.
 
 mod group;
+mod input;
 mod members;
 mod output;
 mod port;
 mod program;
 mod stop;
 mod supervisor;
+mod tag;
 mod version;
 mod watchdog;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::watch;
 
 pub use self::program::{FindError, find, remember_startup};
 use self::stop::Killed;
+pub use self::tag::Tag;
 use self::version::{Instance, Version};
 pub use self::watchdog::{WatchdogState, stop_orphaned_program};
 use super::{OnChange, ScaleError};
@@ -64,6 +68,9 @@ impl Processes {
         if !self.live().iter().any(|instance| instance.is_failing()) {
             self.0.failure.take();
         }
+        if change.to == 0 {
+            self.0.forget_failures();
+        }
         (self.0.on_change)();
         Ok(())
     }
@@ -80,14 +87,18 @@ impl Processes {
     }
 
     pub fn workload_state(&self) -> Arc<WorkloadState> {
+        let outlives = |instance: &Rc<Instance>| {
+            self.0.outlives_failures_at(instance).is_some_and(|at| at <= Instant::now())
+        };
         Arc::new(WorkloadState {
             scale: Some(self.live().len() as u32),
             pods: self.0.instances.borrow().iter().map(|one| one.pod().pod()).collect(),
             synced: true,
             failure: self.0.failure.borrow().clone(),
+            failure_outlived: self.0.failure.borrow().is_some() && self.live().iter().any(outlives),
             problem: self.0.missing.borrow().clone(),
             killed: self.0.killed.borrow().as_ref().map(Killed::to_string),
-            obstacle: self.live().iter().find_map(|instance| instance.slow_start_hint()),
+            obstacle: self.live().iter().find_map(|instance| instance.slow_start_hint(&self.0)),
             ..WorkloadState::default()
         })
     }

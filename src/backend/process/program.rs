@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use rustix::process::{Pid, Resource, getrlimit};
 use tokio::process::{Child, Command};
 
+use super::tag::Tag;
 use crate::app::Process;
 
 pub const SHELL: &str = "/bin/sh";
@@ -88,11 +89,12 @@ fn is_private(name: &OsStr, value: &OsStr) -> bool {
     }
 }
 
-pub fn command(process: &Process, name: &str, port: u16) -> Command {
+pub fn command(process: &Process, name: &str, port: u16, tag: Tag) -> Command {
     let port = port.to_string();
     let expand = |text: &String| text.replace("$(PORT)", &port);
     let mut command = shell();
-    command.args(["-c", LAUNCHER, "sh", &FILE_LIMIT]).current_dir(directory(process));
+    let launcher = tag.script() + LAUNCHER;
+    command.args(["-c", &launcher, "sh", &FILE_LIMIT]).current_dir(directory(process));
     command.env("HOST", "127.0.0.1").env("POD_NAME", name);
     // Some shells drop a variable whose name they could not use, such as `server.port`.
     let (plain, odd): (Vec<_>, Vec<_>) = process.env.iter().partition(|(name, _)| {

@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::members::{self, ProcessInfo};
 use super::output::Output;
+use super::tag::Tag;
 use crate::app::StopPolicy;
 use crate::backoff::Backoff;
 
@@ -34,11 +35,14 @@ pub struct Stop {
     program: Option<Pid>,
     /// The children that ignored the stop signal before it was sent, and have had no other yet.
     ignoring: Vec<Pid>,
+    tag: Option<Tag>,
+    /// The processes outside the program's groups that have had their signal.
+    signalled_daemons: Vec<Pid>,
 }
 
 impl Stop {
-    pub fn new(policy: StopPolicy, watchdog: Pid, program: Option<Pid>) -> Self {
-        Self { policy, watchdog, program, ignoring: Vec::new() }
+    pub fn new(policy: StopPolicy, watchdog: Pid, program: Option<Pid>, tag: Option<Tag>) -> Self {
+        Self { policy, watchdog, program, ignoring: Vec::new(), tag, signalled_daemons: Vec::new() }
     }
 
     /// Sends the stop signal to the whole group, as a terminal does, because a wrapper script does
@@ -56,14 +60,22 @@ impl Stop {
         let policy = self.policy;
         let ended = async { tokio::join!(self.until_none_runs(), output.closed()) };
         let _ = timeout(policy.timeout.0, ended).await;
-        match self.running().into_iter().min_by_key(|member| Some(member.id) != self.program) {
-            Some(ProcessInfo { name, .. }) => Err(Killed { name, policy }),
-            None => Ok(()),
-        }
+        self.survivor().map_or(Ok(()), |name| Err(Killed { name, policy }))
+    }
+
+    /// Names a process that still runs, which is the program itself if that does.
+    pub fn survivor(&self) -> Option<String> {
+        let member = self.running().into_iter().min_by_key(|one| Some(one.id) != self.program);
+        Some(member.or_else(|| self.daemons().into_iter().next())?.name)
     }
 
     /// Kills whatever is left, which includes the watchdog.
     pub fn kill(self) {
+        for daemon in self.daemons() {
+            // A leader is killed with its group, so that a child being forked does not escape.
+            let kill = if daemon.id == daemon.group { kill_process_group } else { kill_process };
+            let _ = kill(daemon.id, Signal::KILL);
+        }
         self.send(Signal::KILL);
     }
 
@@ -72,8 +84,13 @@ impl Stop {
             let running = self.running();
             // Once nothing has the program's id, the system may give it to an unrelated process.
             self.program.take_if(|id| !running.iter().any(|m| [m.id, m.group].contains(id)));
+            // Daemons come last, because the program may be stopping them in its own way.
             if running.is_empty() {
-                return;
+                let daemons = self.daemons();
+                if daemons.is_empty() {
+                    return;
+                }
+                self.signal_daemons(&daemons);
             }
             self.terminate_orphans(&running);
             sleep(POLL.after(polls)).await;
@@ -84,8 +101,7 @@ impl Stop {
     /// That waits until the parent has ended, because a server's workers may ignore the signal on
     /// purpose and leave it to the server to stop them in order.
     fn terminate_orphans(&mut self, running: &[ProcessInfo]) {
-        let has_parent = |child: &ProcessInfo| running.iter().any(|m| Some(m.id) == child.parent);
-        for orphan in running.iter().filter(|member| !has_parent(member)) {
+        for orphan in orphans(running) {
             if self.ignoring.contains(&orphan.id) {
                 self.ignoring.retain(|id| *id != orphan.id);
                 let _ = kill_process(orphan.id, Signal::TERM);
@@ -93,8 +109,33 @@ impl Stop {
         }
     }
 
+    /// Signals each daemon once, with its group. Its children in other groups are left to it.
+    fn signal_daemons(&mut self, daemons: &[ProcessInfo]) {
+        let usual = self.policy.signal.signal();
+        let groups: Vec<_> = orphans(daemons)
+            .filter(|orphan| !self.signalled_daemons.contains(&orphan.id))
+            .map(|orphan| (orphan.group, if orphan.ignores(usual) { Signal::TERM } else { usual }))
+            .collect();
+        for daemon in daemons {
+            if let Some((_, signal)) = groups.iter().find(|(group, _)| *group == daemon.group)
+                && !self.signalled_daemons.contains(&daemon.id)
+            {
+                self.signalled_daemons.push(daemon.id);
+                let _ = kill_process(daemon.id, *signal);
+            }
+        }
+    }
+
+    /// Returns the program's descendants that have left its groups.
+    fn daemons(&self) -> Vec<ProcessInfo> {
+        let mut tagged = self.tag.and_then(members::with_tag).unwrap_or_default();
+        let groups = self.groups();
+        tagged.retain(|process| !groups.contains(&process.group));
+        tagged
+    }
+
     fn running(&self) -> Vec<ProcessInfo> {
-        let mut running = members::list(&self.groups()).unwrap_or_else(|| {
+        let mut running = members::in_groups(&self.groups()).unwrap_or_else(|| {
             let program = self.program.filter(|id| test_kill_process(*id).is_ok());
             program.map(ProcessInfo::unnamed).into_iter().collect()
         });
@@ -113,4 +154,9 @@ impl Stop {
     fn groups(&self) -> Vec<Pid> {
         self.program.into_iter().chain([self.watchdog]).collect()
     }
+}
+
+/// Returns those of `processes` whose parent is not among them.
+fn orphans(processes: &[ProcessInfo]) -> impl Iterator<Item = &ProcessInfo> {
+    processes.iter().filter(|child| !processes.iter().any(|other| Some(other.id) == child.parent))
 }

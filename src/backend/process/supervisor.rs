@@ -1,10 +1,11 @@
 //! Keeps one process running until it is told to stop, starting it again whenever it ends.
 
+use std::cell::OnceCell;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::group::{ProcessGroup, StartError};
 use super::version::{Instance, Version};
@@ -33,31 +34,60 @@ pub async fn supervise(instance: &Instance, version: &Version) {
 }
 
 async fn run_once(instance: &Instance, version: &Version) {
-    instance.attempts.update(|attempts| attempts.saturating_add(1));
+    let attempts = instance.attempts.get().saturating_add(1);
+    instance.attempts.set(attempts);
     let pod = instance.pod();
     let policy = version.stop_policy.subscribe();
-    let mut group = match ProcessGroup::start(&version.process, &pod.pod().name, policy) {
-        Ok(group) => group,
+    let started = ProcessGroup::start(&version.process, &pod.pod().name, policy);
+    let (mut group, mut input) = match started {
+        Ok(started) => started,
         Err(error) => return record_failure(instance, version, error.to_string()),
     };
     if version.missing.take().is_some() {
         (version.on_change)();
     }
-    let port = group.port();
+    let (port, began, ready_at) = (group.port(), Instant::now(), OnceCell::new());
+    let needs_input = version.needs_input.get();
+    instance.starting_since.set(Some(began));
     let exit = tokio::select! {
         biased;
         _ = instance.stopped.wait() => None,
         exit = group.exited() => Some(exit),
-        () = probe(instance, version, port) => None,
+        () = probe(instance, version, port, &ready_at) => None,
+        never = input.end_while(|| ready_at.get().is_none()), if !needs_input => match never {},
     };
+    let lifetime = began.elapsed();
+    instance.starting_since.set(None);
     instance.slow.set(false);
+    if needs_input && ready_at.get().is_none() {
+        version.needs_input.set(false);
+    }
     let crashed = exit.is_some();
     if let Some(exit) = exit {
         pod.set_state(PodState::Unready);
+        // An exit with no error code may be the program's answer to the end of its input.
+        if input.has_ended && exit.as_ref().is_ok_and(|status| status.code().unwrap_or(0) == 0) {
+            version.needs_input.set(true);
+        }
         let cause = match exit {
-            Ok(status) => explain_exit(instance, version, status, group.last_line().await),
+            Ok(status) => {
+                let last_line = group.last_line().await;
+                match status.success().then(|| group.survivor()).flatten() {
+                    Some(daemon) => {
+                        // A daemon often listens before its parent exits, and so seems to start.
+                        if ready_at.get().is_some_and(|at| at.elapsed() < RESTART.longest) {
+                            instance.attempts.set(attempts);
+                        }
+                        explain_daemon(version, &daemon)
+                    }
+                    None => explain_exit(instance, version, status, last_line),
+                }
+            }
             Err(error) => StartError::Io(error).to_string(),
         };
+        if instance.attempts.get() > 0 {
+            version.failed_starts.update(|failed| failed.with(lifetime));
+        }
         record_failure(instance, version, cause);
     }
     match group.end().await {
@@ -72,7 +102,7 @@ async fn run_once(instance: &Instance, version: &Version) {
 }
 
 /// Follows the readiness of the pod, and never ends.
-async fn probe(instance: &Instance, version: &Version, number: u16) {
+async fn probe(instance: &Instance, version: &Version, number: u16, ready_at: &OnceCell<Instant>) {
     let pod = instance.pod();
     let protocol = version.revision.protocol.unwrap_or_default();
     let probe = Probe::of(&version.revision, Port { number, protocol });
@@ -81,17 +111,37 @@ async fn probe(instance: &Instance, version: &Version, number: u16) {
     let on_ready = || {
         instance.attempts.set(0);
         instance.slow.set(false);
-        version.failure.take();
+        instance.starting_since.set(None);
+        ready_at.get_or_init(Instant::now);
+        version.forget_failures();
+    };
+    // The deadline moves when another instance's start fails later than any before it.
+    let outlive = async {
+        while let Some(at) = version.outlives_failures_at(instance) {
+            if at <= Instant::now() {
+                return (version.on_change)();
+            }
+            sleep_until(at.into()).await;
+        }
     };
     let hint = async {
         sleep(SLOW_START).await;
         instance.slow.set(instance.attempts.get() > 0);
-        if let Some(obstacle) = instance.slow_start_hint() {
+        if let Some(obstacle) = instance.slow_start_hint(version) {
             tracing::warn!(pod = %pod.pod().name, "not ready after {SLOW_START:?}: {obstacle}");
             (version.on_change)();
         }
     };
-    tokio::join!(pod.run_probes(loopback, &probe, protocol, on_ready), hint);
+    tokio::join!(pod.run_probes(loopback, &probe, protocol, on_ready), hint, outlive);
+}
+
+fn explain_daemon(version: &Version, daemon: &str) -> String {
+    format!(
+        "`{}` exited and left `{}` running in the background, which wakegate stops; it must stay \
+         in the foreground, so turn off its daemon mode or remove the `&`",
+        version.program(),
+        daemon.escape_debug()
+    )
 }
 
 fn explain_exit(
@@ -100,7 +150,7 @@ fn explain_exit(
     status: ExitStatus,
     last_line: Option<String>,
 ) -> String {
-    let program = version.process.command.first().map_or("", String::as_str);
+    let program = version.program();
     if instance.attempts.get() == 0 {
         return format!("`{program}` ended with {status}, and will be started again");
     }

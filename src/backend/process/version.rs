@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use tokio::sync::{SetOnce, watch};
 
@@ -13,6 +14,7 @@ use super::program::find;
 use super::stop::Killed;
 use crate::app::{PodId, PodState, Process, Revision, RevisionId, StopPolicy};
 use crate::backend::OnChange;
+use crate::backend::failed_starts::FailedStarts;
 use crate::backend::readiness::ProbedPod;
 
 thread_local! {
@@ -30,6 +32,9 @@ pub struct Version {
     pub instances: RefCell<Vec<Rc<Instance>>>,
     pods_made: Cell<u64>,
     pub failure: RefCell<Option<String>>,
+    pub failed_starts: Cell<FailedStarts>,
+    /// The program seems to exit when its input ends, so its starts must never see that.
+    pub needs_input: Cell<bool>,
     /// This says what was missing when the App was loaded, until a start finds it.
     pub missing: RefCell<Option<String>>,
     /// This is set while the revision's last stop is one that needed SIGKILL.
@@ -43,6 +48,8 @@ pub struct Instance {
     pub stopped: SetOnce<()>,
     /// This counts the starts in a row that never turned ready, the present one included.
     pub attempts: Cell<u32>,
+    /// This is set while a process runs that has not been ready yet.
+    pub starting_since: Cell<Option<Instant>>,
     /// Whether the present start is taking long enough to deserve a hint.
     pub slow: Cell<bool>,
 }
@@ -61,15 +68,32 @@ impl Version {
             instances: RefCell::default(),
             pods_made: Cell::new(0),
             failure: RefCell::default(),
+            failed_starts: Cell::default(),
+            needs_input: Cell::new(false),
         });
         let weak = Rc::downgrade(&version);
         VERSIONS.with_borrow_mut(|all| all.entry(id.clone()).or_default().push(weak));
         version
     }
 
+    pub fn program(&self) -> &str {
+        self.process.command.first().map_or("", String::as_str)
+    }
+
+    pub fn forget_failures(&self) {
+        self.failure.take();
+        self.failed_starts.take();
+    }
+
+    /// When the present start of `instance` will have outlived those that failed.
+    pub fn outlives_failures_at(&self, instance: &Instance) -> Option<Instant> {
+        Some(instance.starting_since.get()? + self.failed_starts.get().outlived_after())
+    }
+
     pub fn add_instance(&self) -> Rc<Instance> {
-        let (stopped, attempts, slow) = Default::default();
-        let instance = Rc::new(Instance { pod: self.new_pod().into(), stopped, attempts, slow });
+        let (stopped, attempts, starting_since, slow) = Default::default();
+        let pod = self.new_pod().into();
+        let instance = Rc::new(Instance { pod, stopped, attempts, starting_since, slow });
         self.instances.borrow_mut().push(instance.clone());
         instance
     }
@@ -148,10 +172,14 @@ impl Instance {
         self.attempts.get() >= 2
     }
 
-    pub fn slow_start_hint(&self) -> Option<String> {
+    pub fn slow_start_hint(&self, version: &Version) -> Option<String> {
         let probe_error = self.pod().probe_error().filter(|_| self.slow.get())?;
         let remedy = "the program must serve on $PORT, which its arguments can name as $(PORT)";
-        Some(format!("{probe_error}; {remedy}"))
+        let input = match version.needs_input.get() {
+            true => "; or it waits for input, which stays open because it exited when that ended",
+            false => "",
+        };
+        Some(format!("{probe_error}; {remedy}{input}"))
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -12,7 +12,9 @@ use tokio::process::Child;
 use super::output::Output;
 use super::program;
 use super::stop::Stop;
+use super::tag::Tag;
 use crate::app::{StopPolicy, StopSignal};
+use crate::telemetry::process_output;
 
 /// The script's standard output is the reading end of the program's output. Holding that open keeps the
 /// program from dying of SIGPIPE when it logs its shutdown. The last branch is for a wakegate
@@ -29,6 +31,8 @@ pub struct WatchdogState {
     pub policy: StopPolicy,
     /// This is `None` before the program has started and after it has ended.
     pub program: Option<Pid>,
+    /// This is `None` if an older wakegate started the program, and has been upgraded since.
+    pub tag: Option<Tag>,
     /// The stop signal has been sent. Many programs take a second one as an order to quit at once.
     pub signalled: bool,
 }
@@ -57,12 +61,15 @@ impl Watchdog {
     }
 
     /// Sends the arguments of `wakegate watchdog`, as one line that replaces the one before.
-    pub fn update(&self, WatchdogState { policy, program, signalled }: WatchdogState) {
+    pub fn update(&self, WatchdogState { policy, program, tag, signalled }: WatchdogState) {
         let (signal, timeout) = (policy.signal.short_name(), policy.timeout.0.as_secs_f64());
-        let program = program.map(|id| format!("--program {}", id.as_raw_pid()));
-        let signalled = if signalled { "--signalled" } else { "" };
-        let line =
-            format!("{signal} --seconds {timeout} {} {signalled}\n", program.unwrap_or_default());
+        let flags = [
+            program.map(|id| format!("--program {}", id.as_raw_pid())),
+            tag.map(|tag| format!("--tag {tag}")),
+            signalled.then(|| "--signalled".into()),
+        ];
+        let flags = flags.map(Option::unwrap_or_default).join(" ");
+        let line = format!("{signal} --seconds {timeout} {flags}\n");
         // The write fails only if someone has killed the watchdog, and wakegate can do without it.
         let _ = (&self.pipe).write_all(line.as_bytes());
     }
@@ -78,15 +85,17 @@ pub fn stop_orphaned_program(name: &str, state: WatchdogState) -> io::Result<()>
     if getppid() != Some(watchdog) {
         return Err(io::Error::other("only wakegate's own watchdog runs this command"));
     }
+    let writer = process_output::writer()?;
     let output = Output::relay(name, io::stdin())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let mut stop = Stop::new(state.policy, watchdog, state.program);
+    let mut stop = Stop::new(state.policy, watchdog, state.program, state.tag);
     if !state.signalled {
         stop.signal();
     }
     if let Err(killed) = runtime.block_on(stop.wait(&output)) {
-        let _ = writeln!(io::stderr(), "warning: {name}: {killed}");
+        writer.send(format!("warning: {name}: {killed}\n").into_bytes());
     }
+    writer.flush();
     stop.kill();
     Ok(())
 }

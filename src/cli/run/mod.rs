@@ -8,7 +8,9 @@ use std::process::ExitCode;
 
 use super::output::fail;
 use super::server::Server;
-use crate::app::{self, AppId, AppSpec, Origin, Process, Revision, Route, ScalingSpec, Span};
+use crate::app::{
+    self, AppId, AppSpec, Origin, Process, Readiness, Revision, Route, ScalingSpec, Span,
+};
 use crate::control::Source;
 
 const EXAMPLES: &str = "\
@@ -35,6 +37,10 @@ pub struct Args {
     #[arg(long, env = "WAKEGATE_SCALE_TO_ZERO_AFTER", value_name = "DURATION")]
     #[arg(conflicts_with_all = ["file", "kubernetes"])]
     scale_to_zero_after: Option<Span>,
+    /// COMMAND is ready once a GET of this path succeeds [default: once its port accepts]
+    #[arg(long, env = "WAKEGATE_READINESS_PATH", value_name = "PATH")]
+    #[arg(conflicts_with_all = ["file", "kubernetes"])]
+    readiness_path: Option<String>,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -49,7 +55,8 @@ pub fn run(args: Args) -> ExitCode {
         Ok(None) if !args.command.is_empty() => {
             let scaling =
                 ScalingSpec { scale_to_zero_after: args.scale_to_zero_after, ..Default::default() };
-            one_program("app", args.command, scaling)
+            let readiness = args.readiness_path.map(|path| Readiness { path });
+            one_program("app", args.command, readiness, scaling)
         }
         Ok(None) if !args.file.is_empty() => Source::files(args.file),
         Ok(None) => {
@@ -60,11 +67,17 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 /// Returns a source with one App, which runs `command` in the current folder for every host.
-pub fn one_program(name: &str, command: Vec<String>, scaling: ScalingSpec) -> io::Result<Source> {
+pub fn one_program(
+    name: &str,
+    command: Vec<String>,
+    readiness: Option<Readiness>,
+    scaling: ScalingSpec,
+) -> io::Result<Source> {
     let process = Some(Box::new(Process { command, ..Process::default() }));
+    let revision = Revision { name: "v1".into(), process, readiness, ..Revision::default() };
     let spec = AppSpec {
         routes: vec![Route { hosts: vec!["*".into()], ..Route::default() }],
-        revisions: vec![Revision { name: "v1".into(), process, ..Revision::default() }.into()],
+        revisions: vec![revision.into()],
         scaling: scaling.into(),
         ..AppSpec::default()
     };

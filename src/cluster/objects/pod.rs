@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::{
     ContainerPort, ContainerState, ContainerStatus, EnvVar, Lifecycle, PodCondition,
@@ -67,6 +67,8 @@ pub struct Container {
     pub restarts: u32,
     /// This says how the container last exited, unless it is an init container that succeeded.
     pub last_exit: Option<String>,
+    /// It ran for this long before its last exit, in whole seconds.
+    pub last_lifetime: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -206,6 +208,11 @@ impl Container {
             },
         };
         let exit = terminated.or(status.last_state.and_then(|state| state.terminated));
+        let last_lifetime = exit.as_ref().and_then(|exit| {
+            let (from, to) = (exit.started_at.as_ref()?.0, exit.finished_at.as_ref()?.0);
+            // containerd dates a container that could not be started to 1970.
+            SystemTime::from(to).duration_since(from.into()).ok().filter(|_| from.as_second() > 0)
+        });
         let last_exit = exit.filter(|exit| role != Role::Init || exit.exit_code != 0).map(|exit| {
             match exit.reason.as_deref() {
                 Some("OOMKilled") => "ran out of memory".into(),
@@ -235,6 +242,7 @@ impl Container {
             ready: status.ready,
             restarts: status.restart_count.unsigned_abs(),
             last_exit,
+            last_lifetime,
         }
     }
 }

@@ -32,6 +32,22 @@ async fn one_program_serves_every_host_and_sleeps() {
 }
 
 #[tokio::test]
+async fn one_program_gets_requests_only_while_its_readiness_path_passes() {
+    let gate = Setup::new(&["run", "--readiness-path", "/healthz", "--", BINARY, "sample"]);
+    let gate = gate.start().await;
+    assert_eq!(Call::get(gate.address, "/healthz?ready=false").await.status, 503);
+    let app = gate.wait_for("app", |app| app.ready == 0).await;
+    let reply = Call::get(gate.address, "/").spawn();
+    gate.wait_for("app", |app| app.held == 1).await;
+    Call::get(app.pods[0].address.unwrap(), "/healthz?ready=true").await.ok();
+    reply.await.ok();
+
+    let relative = ["run", "--readiness-path", "healthz", "--", "true"];
+    let (code, _, log) = finish(command().args(relative)).await;
+    assert!(code == 1 && log.contains("`healthz` is not a path"), "{log}");
+}
+
+#[tokio::test]
 async fn run_needs_no_flag_where_variables_are_set_and_ignores_those_of_a_service() {
     let setup = Setup::new(&["run"]).file("apps/shop.yaml", App::sample("shop", &[]).to_string());
     let gate = (setup.env("WAKEGATE_FILE", "apps").env("WAKEGATE_TRUSTED_PROXIES", "none"))

@@ -1,7 +1,10 @@
 //! Local processes as pods.
 
+#[cfg(target_os = "linux")]
+mod daemons;
 mod postgres;
 mod stopping;
+mod streams;
 
 use std::fs;
 
@@ -222,13 +225,42 @@ async fn after_two_failed_starts_requests_are_answered_until_one_succeeds() {
 }
 
 #[tokio::test]
-async fn a_failure_is_forgotten_at_zero() {
+async fn a_start_that_outlives_those_that_failed_has_requests_held_for_it() {
+    let text = r#"mkdir first || mkdir second && { echo "no database"; exit 3; }
+        until [ -e loaded ]; do sleep 0.05; [ -e apps.yaml ] || exit; done; exec "$0" sample"#;
+    let gate = Wakegate::start(script(text)).await;
+    assert_eq!(gate.get("shop", "/").await.status, 503);
+    let shop = gate.wait_for("shop", |shop| shop.reason.contains("an earlier start failed")).await;
+    assert!(shop.warnings.concat().contains("no database"), "{shop:#?}");
+    let reply = gate.get("shop", "/").spawn();
+    gate.wait_for("shop", |shop| shop.held == 1).await;
+    fs::write(gate.path("loaded"), "").unwrap();
+    assert_eq!(reply.await.ok().header("x-sample-instance"), "shop-v1-3");
+    gate.wait_for("shop", |shop| shop.warnings.is_empty()).await;
+}
+
+#[tokio::test]
+async fn requests_held_for_a_longer_start_are_answered_when_it_fails_too() {
+    let text = r#"mkdir first || mkdir second && exit 3
+        until [ -e doomed ]; do sleep 0.05; [ -e apps.yaml ] || exit; done; exit 4"#;
+    let gate = Wakegate::start(script(text).set("scaling.minScale", 1)).await;
+    gate.wait_for("shop", |shop| shop.reason.contains("an earlier start failed")).await;
+    let reply = gate.get("shop", "/").spawn();
+    gate.wait_for("shop", |shop| shop.held == 1).await;
+    fs::write(gate.path("doomed"), "").unwrap();
+    assert_eq!(reply.await.status, 503);
+}
+
+#[tokio::test]
+async fn at_zero_a_failure_refuses_no_request_but_stays_on_record() {
     let app = script(r#"[ -e mended ] && exec "$0" sample"#).set("scaling.startTimeout", "3s");
     let gate = Wakegate::start(app.set("scaling.scaleToZeroAfter", "200ms")).await;
     assert_eq!(gate.get("shop", "/").await.status, 503);
-    gate.wait_for("shop", |shop| shop.desired == 0 && shop.pods.is_empty()).await;
+    let shop = gate.wait_for("shop", |shop| shop.desired == 0 && shop.pods.is_empty()).await;
+    assert!(shop.warnings.concat().contains("the last start failed: `sh` ended"), "{shop:#?}");
     fs::write(gate.path("mended"), "").unwrap();
     gate.get("shop", "/").await.ok();
+    gate.wait_for("shop", |shop| shop.warnings.is_empty()).await;
 }
 
 #[tokio::test]
