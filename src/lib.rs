@@ -10,6 +10,7 @@ pub mod cluster;
 mod control;
 mod deadlines;
 pub mod gate;
+pub mod hash;
 mod panics;
 mod peers;
 pub mod proxy;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::endpoint::{Endpoint, stable_hash};
+use super::endpoint::Endpoint;
+use crate::hash::{splitmix64, stable_hash};
 
 /// Up to this many pods are all compared. Among more, the better of two random pods is chosen.
 const FULL_SCAN_LIMIT: usize = 16;
@@ -41,7 +42,7 @@ pub(super) fn acquire(
     let mut choice = match preference {
         // This is rendezvous hashing, so when a pod comes or goes only its own clients move.
         Some(Preference::Affinity(Affinity(hash))) => {
-            endpoints.iter().max_by_key(|pod| fastrand::Rng::with_seed(pod.hash ^ hash).u64(..))
+            endpoints.iter().max_by_key(|pod| splitmix64(pod.hash ^ hash))
         }
         Some(Preference::Pod(serial)) => {
             match endpoints.iter().find(|pod| pod.serial == serial && pod.is_open()) {

@@ -1,12 +1,12 @@
 //! Counts the requests that are open to one pod, without a lock.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use arc_swap::{ArcSwap, Guard};
 
 use crate::app::{Address, Pod, PodId};
+use crate::hash::stable_hash;
 use crate::sync::AtomicU64;
 
 /// A pod as the gate sees it. It lasts as long as the pod does, through any change of readiness.
@@ -21,13 +21,6 @@ pub struct Endpoint {
     /// This number is unique in the process, and cheaper to look up than `id`.
     pub serial: u64,
     pub(super) hash: u64,
-}
-
-/// The hasher has a fixed key, so every replica computes the same hash.
-pub(super) fn stable_hash(value: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(value);
-    hasher.finish()
 }
 
 fn split(word: u64) -> (u32, u32) {

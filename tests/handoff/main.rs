@@ -25,4 +25,4 @@ mod gate {
 mod races;
 mod sync;
 
-use wakegate::app;
+use wakegate::{app, hash};

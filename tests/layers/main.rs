@@ -30,6 +30,7 @@ const PARTS: &[&str] = &[
     "app",
     "tls",
     "backoff",
+    "hash",
     "panics",
     "deadlines",
     "sync",

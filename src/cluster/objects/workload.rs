@@ -10,6 +10,7 @@ use super::{Meta, Object};
 use crate::app::{Interner, KNATIVE_PREFIX};
 use crate::cluster::selector::label_key;
 use crate::cluster::{MANAGER, Selector};
+use crate::hash::fnv1a;
 
 /// Workloads that come from one chart have most of their labels alike.
 static LABELS: Interner<str> = Interner::empty();
@@ -118,7 +119,7 @@ impl From<Value> for Workload {
         };
         Self {
             pod_labels: labels.map(|label| LABELS.intern(label.as_str())).collect(),
-            template: fnv(spec["template"].to_string().as_bytes()),
+            template: fnv1a(spec["template"].to_string().as_bytes()),
             annotations: knative_annotations([&spec["template"]["metadata"], metadata]),
             scale_managers: managers
                 .filter(|name| !name.starts_with(MANAGER))
@@ -154,13 +155,6 @@ fn knative_annotations(layers: [&Value; 2]) -> BTreeMap<String, String> {
         merged.extend(layer);
     }
     merged
-}
-
-/// This is FNV-1a, which unlike the standard hasher is the same in every build.
-fn fnv(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
-    })
 }
 
 #[cfg(test)]
