@@ -1,8 +1,10 @@
 //! The HTTP/1 framing tracker finds the same requests however the bytes are split into reads, and
-//! agrees with a parser on where a head and a body of known length end.
+//! agrees with a parser on where a head and a body of known length end. Repairing a target changes no
+//! body, and moves no request from where hyper finds it.
 #![no_main]
 
 #[path = "../../src/proxy/downstream/http1/framing.rs"]
+#[expect(dead_code, reason = "repairs are checked in the library")]
 mod framing;
 
 use framing::FramingTracker;
@@ -54,4 +56,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let whole = track([bytes].into_iter());
     assert_eq!(track(bytes.chunks(1)), whole);
     assert_eq!(track(bytes.chunks(usize::from(read_size) + 2)), whole);
+    wakegate::proxy::assert_repair_rules(bytes, usize::from(read_size) + 1);
 });

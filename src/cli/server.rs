@@ -16,7 +16,9 @@ use crate::control::{self, Options, Source};
 use crate::{peers, proxy};
 
 /// These are the loopback, RFC 1918 and unique local addresses.
-const PRIVATE: &str = "127.0.0.0/8,::1/128,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,fc00::/7";
+/// Cloud and overlay networks often give pods the shared addresses of 100.64.0.0/10 (RFC 6598).
+const PRIVATE: &str =
+    "127.0.0.0/8,::1/128,10.0.0.0/8,100.64.0.0/10,172.16.0.0/12,192.168.0.0/16,fc00::/7";
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -132,5 +134,20 @@ impl Server {
             shutdown_delay: self.shutdown_delay.unwrap_or(usual_delay).0,
             shutdown_timeout: self.shutdown_timeout.0,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_addresses_are_trusted_and_their_public_neighbours_are_not() {
+        let private = networks(PRIVATE).unwrap().0;
+        let is_trusted = |ip: &str| {
+            private.iter().any(|network| network.contains(&ip.parse::<std::net::IpAddr>().unwrap()))
+        };
+        assert!(is_trusted("100.64.0.0") && is_trusted("100.127.255.255"));
+        assert!(!is_trusted("100.63.255.255") && !is_trusted("100.128.0.0"));
     }
 }

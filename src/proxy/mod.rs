@@ -17,6 +17,8 @@ mod request;
 mod server;
 
 pub use config::{Config, StartError};
+#[cfg(fuzzing)]
+pub use downstream::assert_repair_rules;
 pub use downstream::{bind, certified_key};
 #[cfg(fuzzing)]
 pub use request::assert_head_rules;

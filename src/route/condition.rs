@@ -1,5 +1,6 @@
 //! What a route asks of a request, beside its host and path.
 
+use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, Method};
 
 use crate::app::Route;
@@ -32,15 +33,41 @@ impl Condition {
     }
 
     pub fn matches(&self, method: &Method, headers: &HeaderMap) -> bool {
-        let values = |name| headers.get_all(name).into_iter().map(|value| value.as_bytes());
         match self {
-            Self::Equals(name, wanted) => values(name).any(|value| value == &**wanted),
-            Self::Contains(name, parts) => values(name).any(|value| {
-                parts.iter().map(String::as_bytes).any(|part| {
-                    value.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part))
-                })
-            }),
-            Self::Method(methods) => methods.contains(method),
+            Self::Equals(name, wanted) => {
+                find_value(headers, name.as_str(), |value| (value == &**wanted).then_some(()))
+                    .is_some()
+            }
+            Self::Contains(name, parts) => {
+                find_value(headers, name.as_str(), |value| contains(value, parts).then_some(()))
+                    .is_some()
+            }
+            // Only a CONNECT that stands for an upgrade is routed, and an upgrade is a GET.
+            Self::Method(methods) => {
+                methods.contains(method)
+                    || method == Method::CONNECT && methods.contains(&Method::GET)
+            }
         }
     }
+}
+
+fn contains(value: &[u8], parts: &[String]) -> bool {
+    parts
+        .iter()
+        .map(String::as_bytes)
+        .any(|part| value.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part)))
+}
+
+/// Tries each line of a header. Cookies that HTTP/2 has split are also tried as the one line that
+/// HTTP/1 would have.
+pub(super) fn find_value<T>(
+    headers: &HeaderMap,
+    name: &str,
+    find: impl Fn(&[u8]) -> Option<T>,
+) -> Option<T> {
+    let lines = || headers.get_all(name).into_iter().map(|value| value.as_bytes());
+    lines().find_map(&find).or_else(|| {
+        let is_split = name == COOKIE && lines().nth(1).is_some();
+        is_split.then(|| find(&lines().collect::<Vec<_>>().join(&b"; "[..])))?
+    })
 }

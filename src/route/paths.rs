@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use http::{HeaderMap, Method};
 
-use super::condition::Condition;
+use super::condition::{Condition, find_value};
 
 /// The routes that have equally many conditions and the same [`Lookup`], by the value looked up. A
 /// route for each of thousands of tenants thus costs one lookup.
@@ -96,10 +96,7 @@ impl<T> Paths<T> {
                 routes.find(|(others, _)| others.iter().all(|other| other.matches(method, headers)))
             };
             match lookup {
-                Lookup::Header(name) => headers
-                    .get_all(&**name)
-                    .iter()
-                    .find_map(|value| matching_route(value.as_bytes())),
+                Lookup::Header(name) => find_value(headers, name, matching_route),
                 Lookup::None => matching_route(b""),
             }
         });

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
@@ -15,16 +15,15 @@ use tokio::task::coop::unconstrained;
 use super::body::OutgoingBody;
 use super::dial_limiter::DialPermit;
 use super::driver::Driver;
+use super::response_head::{MAX_BUFFER_BYTES, RepairingIo, ResponseHeads};
 use super::tracked_io::{IoFlags, TrackedIo};
 use super::{IncomingBody, MAX_HEADERS, SendError, Stream};
-
-/// No more than this is buffered each way, which also limits the size of a response's head.
-const MAX_BUFFER_BYTES: usize = 128 << 10;
 
 /// Dropping it closes the socket, whatever is under way.
 pub(super) struct Connection<B> {
     sender: RefCell<SendRequest<B>>,
     flags: Arc<IoFlags>,
+    heads: Arc<ResponseHeads>,
     driver: Rc<Driver>,
     reused: Cell<bool>,
     _permit: DialPermit,
@@ -33,7 +32,8 @@ pub(super) struct Connection<B> {
 impl<B: OutgoingBody> Connection<B> {
     pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
         let flags = Arc::new(IoFlags::default());
-        let io = TokioIo::new(TrackedIo { stream, flags: flags.clone() });
+        let (io, heads) = (TrackedIo { stream, flags: flags.clone() }, Arc::default());
+        let io = TokioIo::new(RepairingIo::new(io, Arc::clone(&heads)));
         let (sender, connection) = Builder::new()
             .max_buf_size(MAX_BUFFER_BYTES)
             .max_headers(MAX_HEADERS)
@@ -43,7 +43,14 @@ impl<B: OutgoingBody> Connection<B> {
         // Its errors reach whoever is waiting on the connection.
         let driver = Driver::start(async move { _ = connection.with_upgrades().await });
         permit.end_dial();
-        Ok(Self { sender: sender.into(), flags, driver, reused: false.into(), _permit: permit })
+        Ok(Self {
+            sender: sender.into(),
+            flags,
+            heads,
+            driver,
+            reused: false.into(),
+            _permit: permit,
+        })
     }
 
     /// Whether it can take a request now.
@@ -72,17 +79,25 @@ impl<B: OutgoingBody> Connection<B> {
     pub fn send(
         &self,
         request: Request<B>,
+        on_hints: Option<impl Fn(HeaderMap)>,
     ) -> impl Future<Output = Result<Response<IncomingBody>, SendError>> {
         let Self { flags, driver, .. } = self;
         flags.wrote.store(false, Relaxed);
         flags.read.store(false, Relaxed);
         let reused = self.reused.replace(true);
+        self.heads.expect();
         driver.mute();
         // Within tokio's budget it could ask for a wake-up, which the driver does not pass on.
         let response = unconstrained(self.sender.borrow_mut().send_request(request));
         async move {
             let mut response = pin!(response);
-            let response = poll_fn(|cx| driver.poll_with(cx, |cx| response.as_mut().poll(cx)));
+            let response = poll_fn(|cx| {
+                let response = driver.poll_with(cx, |cx| response.as_mut().poll(cx));
+                if let Some(on_hints) = &on_hints {
+                    self.heads.take_hints().into_iter().for_each(on_hints);
+                }
+                response
+            });
             let response = response.await.map_err(|error| {
                 match (flags.wrote.load(Relaxed), flags.read.load(Relaxed)) {
                     (false, _) => SendError::NotTaken(error.into()),

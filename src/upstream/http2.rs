@@ -1,6 +1,7 @@
 //! One HTTP/2 connection to a pod, shared by many requests.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use h2::client::{Builder, SendRequest};
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response, StatusCode};
 use tokio::task::spawn_local;
 
 use super::body::OutgoingBody;
@@ -77,20 +78,25 @@ impl Connection {
         !matches!(ready, Poll::Ready(Err(_)))
     }
 
+    pub fn takes_extended_connect(&self) -> bool {
+        self.sender.borrow().is_extended_connect_protocol_enabled()
+    }
+
     pub fn max_streams(&self) -> usize {
         self.sender.borrow().current_max_send_streams().clamp(1, MAX_STREAMS)
     }
 
     /// Starts a request. The returned task, if any, sends the rest of its body.
-    pub fn send<B: OutgoingBody>(
+    pub fn send<B: OutgoingBody, H: Fn(HeaderMap)>(
         &self,
         request: Request<B>,
-    ) -> Result<(impl Future<Output = SendResult> + use<B>, Option<Task>), SendError> {
+        on_hints: Option<H>,
+    ) -> Result<(impl Future<Output = SendResult> + use<B, H>, Option<Task>), SendError> {
         let (head, mut body) = request.into_parts();
         let empty = body.is_end_stream();
         // A handle can have only one stream waiting to open, so each request takes its own.
         let mut sender = self.sender.borrow().clone();
-        let (response, mut stream) = sender
+        let (mut response, mut stream) = sender
             .send_request(Request::from_parts(head, ()), empty)
             .map_err(|error| SendError::NotTaken(error.into()))?;
         // A failure resets the stream, which is how the request learns of it.
@@ -103,6 +109,14 @@ impl Connection {
         });
         let (reused, share) = (self.reused.replace(true), WindowShare::new(&self.window_budget));
         let response = async move {
+            while let Some(on_hints) = &on_hints
+                && let Some(interim) = poll_fn(|cx| response.poll_informational(cx)).await
+            {
+                let (head, ()) = interim.map_err(|error| classify(error, reused))?.into_parts();
+                if head.status == StatusCode::EARLY_HINTS {
+                    on_hints(head.headers);
+                }
+            }
             let response = response.await.map_err(|error| classify(error, reused))?;
             Ok(response.map(|stream| IncomingBody::http2(stream, share)))
         };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::Either;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout};
 
@@ -52,15 +52,22 @@ impl<B: OutgoingBody> Pooled<B> {
         matches!(&self.connection, Connection::Http1(connection) if connection.has_written())
     }
 
-    /// Starts the request, and returns the future of its response.
+    /// Whether the pod offers upgrades over HTTP/2 (RFC 8441).
+    pub fn takes_extended_connect(&self) -> bool {
+        matches!(&self.connection, Connection::Http2(http2) if http2.takes_extended_connect())
+    }
+
+    /// Starts the request, and returns the future of its response. `on_hints` gets the headers of
+    /// each `103 Early Hints` before that.
     pub fn send(
         &self,
         request: Request<B>,
+        on_hints: Option<impl Fn(HeaderMap)>,
     ) -> Result<impl Future<Output = Result<Response<IncomingBody>, SendError>>, SendError> {
         match &self.connection {
-            Connection::Http1(connection) => Ok(Either::Left(connection.send(request))),
+            Connection::Http1(connection) => Ok(Either::Left(connection.send(request, on_hints))),
             Connection::Http2(connection) => {
-                let (response, upload) = connection.send(request)?;
+                let (response, upload) = connection.send(request, on_hints)?;
                 if let Some(task) = upload {
                     self.upload.get_or_init(|| task);
                 }

@@ -53,6 +53,7 @@ async fn accept_all(
     let window_budget = WindowBudget::downstream();
     let mut connection = Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
+        .enable_connect_protocol()
         .max_header_list_size(MAX_HEADER_BYTES as u32)
         .max_frame_size(MAX_FRAME)
         .max_send_buffer_size(MAX_QUEUED)
@@ -106,25 +107,29 @@ async fn accept_all(
 fn respond(
     context: &Rc<ConnectionContext>,
     state: Rc<Http2State>,
-    mut request: Request<RecvStream>,
-    mut responder: SendResponse<Bytes>,
+    request: Request<RecvStream>,
+    responder: SendResponse<Bytes>,
 ) -> impl Future<Output = Result<(), PipeError>> + use<> {
-    let expects_continue = request::take_expect_continue(request.headers_mut());
+    let expects_continue = request::expects_continue(request.headers());
     let request =
         request.map(|stream| IncomingBody::http2(stream, WindowShare::new(&state.window_budget)));
-    let mut response = request::handle(context, request, None);
+    let (context, key) = (context.clone(), context.responders.insert(responder));
+    let mut response = request::handle(&context, request, None, Some(key));
     async move {
+        let (responders, mut guard) = (&context.responders, context.responders.guard(key));
         if expects_continue && matches!(response, Either::Right(_)) {
             let mut informational = Response::new(());
             *informational.status_mut() = StatusCode::CONTINUE;
-            responder.send_informational(informational)?;
+            responders.with(key, |responder| responder.send_informational(informational));
         }
         // The reset is checked first, so that a request that is cancelled already goes nowhere.
-        let outcome = poll_fn(|cx| match responder.poll_reset(cx) {
-            Poll::Ready(_) => Poll::Ready(None),
-            Poll::Pending => response.poll_unpin(cx).map(Some),
+        let outcome = poll_fn(|cx| match responders.with(key, |stream| stream.poll_reset(cx)) {
+            Some(Poll::Pending) => response.poll_unpin(cx).map(Some),
+            _ => Poll::Ready(None),
         });
-        let Some((head, mut body)) = outcome.await.map(Response::into_parts) else {
+        let outcome = outcome.await.map(Response::into_parts);
+        let mut responder = guard.take().ok_or(PipeError)?;
+        let Some((head, mut body)) = outcome else {
             state.batch_size.update(|count| (count / 2).max(MIN_BATCH));
             let _turn = Box::pin(state.cancelling.acquire()).await;
             drop((response, responder));
@@ -133,6 +138,11 @@ fn respond(
         };
         drop(response);
         state.batch_size.update(|count| (count + 1).min(MAX_BATCH));
+        if let Some(upstream) = body.take_upgraded() {
+            let stream = responder.send_response(Response::from_parts(head, ()), false)?;
+            Box::pin(upstream.tunnel_stream(stream)).await;
+            return Ok(());
+        }
         let empty = body.is_end_stream();
         let mut stream = responder.send_response(Response::from_parts(head, ()), empty)?;
         if empty { Ok(()) } else { pipe(&mut body, &mut stream, ResponseBody::poll_stalled).await }

@@ -15,6 +15,8 @@ mod thread;
 mod tls;
 mod worker;
 
+#[cfg(fuzzing)]
+pub use http1::rules::assert_repair_rules;
 pub use listener::{Listener, bind};
 pub use shared::{Command, Shared};
 pub use thread::spawn_thread;

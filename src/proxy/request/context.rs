@@ -11,6 +11,7 @@ use super::forwarded::Forwarding;
 use super::isolation::Isolation;
 use super::log_limiter::LogLimiter;
 use super::replay_body::ReplayReader;
+use super::responders::Responders;
 use crate::app::AppId;
 use crate::gate::{Affinity, Preference};
 use crate::proxy::activity::{Activity, Mode};
@@ -40,6 +41,7 @@ pub struct ConnectionContext {
     pub routes: Arc<Routes>,
     pub forwarding: Forwarding,
     pub activity: Activity,
+    pub responders: Responders,
     pub(super) worker: Rc<WorkerContext>,
     pub(super) authenticated: AuthenticatedConnections,
     pub(super) isolation: Isolation,
@@ -62,6 +64,7 @@ impl ConnectionContext {
             routes,
             forwarding: Forwarding::new(client),
             activity: Activity::new(mode),
+            responders: Responders::default(),
             authenticated: AuthenticatedConnections::default(),
             isolation: Isolation::default(),
             app_connection: OnceCell::new(),

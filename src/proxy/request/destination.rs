@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use http::{HeaderMap, HeaderValue};
+use http::HeaderValue;
 use tokio::sync::watch;
 
 use super::failure::Failure;
@@ -155,11 +155,14 @@ impl Destination {
         })
     }
 
-    pub(super) fn sticky_key(&self, headers: &HeaderMap, tls: bool) -> Option<StickyKey> {
+    pub(super) fn sticky_key(&self, head: &RequestHead, tls: bool) -> Option<StickyKey> {
+        let headers = &head.parts.headers;
         let known = |value: &[u8]| StickyKey { affinity: affinity_of(value), set_cookie: None };
         let app::Affinity { header, cookie } = self.affinity.as_deref()?;
         if let Some(header) = header {
-            return Some(known(headers.get(header)?.as_bytes()));
+            // HTTP/2 has the host in the target rather than in a header.
+            let host = header.eq_ignore_ascii_case("host").then_some(&head.host.header);
+            return Some(known(host.or_else(|| headers.get(header))?.as_bytes()));
         }
         let name = cookie.as_ref()?;
         headers::cookie(headers, name).map(known).or_else(|| {

@@ -11,6 +11,9 @@ pub enum Failure {
     HeadersTooLarge,
     TargetTooLong,
     Connect,
+    /// The pod gave a plain success to an upgrade over HTTP/2, where that would mean a tunnel.
+    UpgradeIgnored,
+    Loop,
     NoRoute,
     Refused(Refusal),
     /// This App has the most connections, and they are running out.
@@ -53,6 +56,9 @@ impl Failure {
         match self {
             Self::Malformed(why) => (400, "http_request_error", why),
             Self::Abandoned => (400, "http_request_error", "the request ended too soon"),
+            Self::UpgradeIgnored => {
+                (400, "http_upgrade_failed", "the app did not take the upgrade")
+            }
             Self::NoRoute => (404, "destination_not_found", "no app has this host and path"),
             Self::Connect => (405, "http_request_error", "CONNECT is not supported"),
             Self::SlowUpload => (408, "http_request_error", "the request's body came too slowly"),
@@ -80,6 +86,9 @@ impl Failure {
             Self::ResponseTimeout => {
                 (504, "http_response_timeout", "the app did not answer in time")
             }
+            Self::Loop => {
+                (508, "proxy_loop_detected", "the request keeps coming back to the proxy")
+            }
         }
     }
 
@@ -89,6 +98,8 @@ impl Failure {
             | Self::HeadersTooLarge
             | Self::TargetTooLong
             | Self::Connect
+            | Self::UpgradeIgnored
+            | Self::Loop
             | Self::NoRoute => Outcome::BadRequest,
             Self::Refused(Refusal::QueueFull) | Self::TooManyConnections => Outcome::QueueFull,
             Self::Refused(Refusal::FailedStart) => Outcome::FailedStart,

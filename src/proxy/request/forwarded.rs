@@ -38,7 +38,7 @@ impl RequestHost {
     /// Names this connection as the first hop.
     pub fn set_forwarded_headers(&self, headers: &mut HeaderMap) {
         // A map that is nearly full would otherwise grow more than once.
-        _ = headers.try_reserve(5);
+        _ = headers.try_reserve(6);
         headers.insert(FOR, self.peer.clone());
         headers.insert(PROTO, self.scheme.clone());
         if self.authority.is_some() {

@@ -78,9 +78,13 @@ pub fn set_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
     headers.insert(UPGRADE, protocols);
 }
 
+pub fn expects_continue(headers: &HeaderMap) -> bool {
+    has_item(headers, &EXPECT, b"100-continue")
+}
+
 /// Removes `Expect: 100-continue`, and tells whether it was there.
 pub fn take_expect_continue(headers: &mut HeaderMap) -> bool {
-    has_item(headers, &EXPECT, b"100-continue") && headers.remove(EXPECT).is_some()
+    expects_continue(headers) && headers.remove(EXPECT).is_some()
 }
 
 /// Joins all lines of a header and `more` into one value.

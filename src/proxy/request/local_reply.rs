@@ -1,12 +1,28 @@
 //! The responses that wakegate makes itself, without a pod.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, RETRY_AFTER,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
 use super::failure::Failure;
 use super::grpc;
 use crate::app;
+
+/// Any method but CONNECT is passed on, but `Allow` can only list some.
+const ALLOWED_METHODS: &str = "GET, HEAD, POST, PUT, DELETE, OPTIONS, TRACE, PATCH";
+
+/// Every local reply starts from this. hyper would add the date only on HTTP/1.
+pub fn dated_response() -> Response<Bytes> {
+    let mut response = Response::<Bytes>::default();
+    if let Ok(date) = httpdate::fmt_http_date(SystemTime::now()).try_into() {
+        response.headers_mut().insert(DATE, date);
+    }
+    response
+}
 
 /// What a local reply must know of its request.
 #[derive(Clone, Copy, Default)]
@@ -14,6 +30,7 @@ pub struct ResponseFormat {
     grpc: Option<grpc::ContentType>,
     head_only: bool,
     http1: bool,
+    connect: bool,
 }
 
 impl ResponseFormat {
@@ -22,6 +39,7 @@ impl ResponseFormat {
             grpc: grpc::content_type(head),
             head_only: head.method == Method::HEAD,
             http1: head.version < Version::HTTP_2,
+            connect: head.method == Method::CONNECT,
         }
     }
 
@@ -29,13 +47,16 @@ impl ResponseFormat {
         use Failure::{Malformed, SlowUpload, TooManyConnections};
         let (status, error, text) = failure.describe();
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let mut response = Response::default();
+        let mut response = dated_response();
         let headers = response.headers_mut();
         if let Ok(value) = HeaderValue::try_from(format!("wakegate; error={error}")) {
             headers.insert("proxy-status", value);
         }
         if status == StatusCode::SERVICE_UNAVAILABLE {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
+        }
+        if status == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(ALLOW, HeaderValue::from_static(ALLOWED_METHODS));
         }
         // After these, what follows on the connection cannot be trusted, or is not wanted.
         if self.http1 && matches!(failure, Malformed(_) | SlowUpload | TooManyConnections) {
@@ -90,10 +111,11 @@ impl FixedResponse {
         }
     }
 
-    /// Replaces the error for `failure`, except for a gRPC call, which needs its status.
+    /// Replaces the error for `failure`, except for a gRPC call, which needs its status, and where
+    /// a success would claim that a tunnel is open.
     pub fn to_response(&self, failure: Failure, format: ResponseFormat) -> Response<Bytes> {
         let mut response = format.error(failure);
-        if format.grpc.is_some() {
+        if format.grpc.is_some() || format.connect && self.status.is_success() {
             return response;
         }
         if self.status != response.status() {

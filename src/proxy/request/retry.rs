@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::SET_COOKIE;
-use http::{HeaderValue, Response};
+use http::{HeaderValue, Method, Response};
 
 use super::context::ConnectionContext;
 use super::destination::{Destination, Selection};
@@ -116,13 +116,13 @@ impl ProxyRequest {
     }
 
     async fn attempt(&mut self, mut reuse: Reuse) -> Result<Response<()>, AttemptError> {
-        let RequestGuard { connection, target, hold, .. } = &self.upstream.guard;
+        let RequestGuard { target, hold, .. } = &self.upstream.guard;
         let endpoint = hold.permit.as_ref().ok_or(Failure::PodFailed)?.endpoint();
         let mut key = self.destination.pool_key(endpoint, target.trust().await?)?;
-        // Only HTTP/1.1 has upgrades, and servers that offer them speak it beside h2c.
-        if self.head.hop.upgrade.is_some() {
-            key.protocol = Protocol::Http1;
+        if self.head.hop.upgrade.is_some() || self.head.parts.method == Method::CONNECT {
+            key.protocol = Box::pin(self.upstream.upgrade_protocol(&mut self.head, &key)).await?;
         }
+        let connection = &self.upstream.guard.connection;
         let pinned = connection.authenticated.get(&key).filter(|_| reuse != Reuse::Never);
         let has_credentials = connection_auth::has_credentials(&self.head.parts.headers);
         match key.protocol {
@@ -145,7 +145,7 @@ impl ProxyRequest {
         if connection_auth::has_challenge(response.headers()) {
             self.upstream.pin_connection(&key);
         }
-        Ok(self.upstream.on_response(response, &self.head)?)
+        Ok(self.upstream.on_response(response, &mut self.head)?)
     }
 
     /// Takes a request that was not processed to another pod, or back to its place in the queue.

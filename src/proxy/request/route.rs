@@ -9,10 +9,13 @@ use http::{Request, Response};
 
 use super::alternatives;
 use super::context::ConnectionContext;
+use super::extended_connect::ExtendedConnect;
 use super::failure::Failure;
 use super::head::RequestHead;
 use super::local_reply::{self, ResponseFormat};
+use super::loops;
 use super::replay_body::ReplayBody;
+use super::responders::ResponderKey;
 use super::response::ResponseBody;
 use super::retry::ProxyRequest;
 use crate::route::NoMatch;
@@ -28,16 +31,24 @@ pub fn handle(
     connection: &Rc<ConnectionContext>,
     request: Request<IncomingBody>,
     malformed: Option<&'static str>,
+    responder: Option<ResponderKey>,
 ) -> ResponseFuture {
     let (mut parts, body) = request.into_parts();
     let telemetry = RequestTelemetry::begin(|| connection.forwarding.client, Some(&mut parts));
     let format = ResponseFormat::of(&parts);
-    let body = ReplayBody::new(body, &parts.headers);
+    let (body, extended_connect) = match ExtendedConnect::is_asked_by(&parts) {
+        true => (None, Some(ExtendedConnect::new(&mut parts, body))),
+        false => (ReplayBody::new(body, &parts.headers), None),
+    };
     let head = match malformed {
         Some(why) => Err(Failure::Malformed(why)),
         None => RequestHead::check(parts, &connection.forwarding),
     };
-    match head.and_then(|head| route(connection, head, body, format)) {
+    let routed = head.and_then(|mut head| {
+        (head.responder, head.extended_connect) = (responder, extended_connect);
+        route(connection, head, body, format)
+    });
+    match routed {
         Ok(mut request) => {
             request.upstream.guard.telemetry = telemetry;
             Either::Right(alternatives::run(request))
@@ -90,11 +101,15 @@ fn route(
         NoMatch::Ambiguous => Failure::Malformed("the path can be read in more than one way"),
     })?;
     let (destination, rest) = (found.target.clone(), found.rest.len());
-    let sticky_key = destination.sticky_key(&parts.headers, connection.forwarding.client.tls);
+    let sticky_key = destination.sticky_key(&head, connection.forwarding.client.tls);
     let affinity = sticky_key.as_ref().map(|key| key.affinity);
     let selection = connection.select(&destination, affinity).ok_or(Failure::NoRoute)?;
 
-    head.sanitize(&connection.forwarding);
+    head.sanitize(&connection.forwarding)?;
+    let (parts, app) = (&mut head.parts, &selection.target.id.app);
+    loops::check(&mut parts.headers, || {
+        format!("{app} {} {} {}", head.host.name, parts.method, parts.uri)
+    })?;
     if destination.strip_prefix {
         head.strip_prefix(rest)?;
     }

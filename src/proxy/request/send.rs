@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use h2::SendStream;
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRAILER};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Frame, SizeHint};
@@ -13,6 +14,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
 
+use super::extended_connect::{ExtendedConnect, StreamIo, StreamState};
 use super::failure::Failure;
 use super::guard::RequestGuard;
 use super::head::RequestHead;
@@ -33,6 +35,7 @@ pub struct UpstreamRequest {
     response_body: IncomingBody,
     pooled: Option<Pooled<ReplayReader>>,
     upgrade: Option<OnUpgrade>,
+    extended_connect: Option<Box<ExtendedConnect>>,
     pub(super) request_body: Option<ReplayBody>,
     pub(super) guard: RequestGuard,
     pub(super) timers: RequestTimers,
@@ -66,6 +69,7 @@ impl UpstreamRequest {
             response_body: IncomingBody::Empty,
             pooled: None,
             upgrade: None,
+            extended_connect: None,
             request_body,
             timers: RequestTimers::new(timeouts, guard.hold.arrived),
             guard,
@@ -89,6 +93,34 @@ impl UpstreamRequest {
         }
         self.pooled = Some(pooled?);
         Ok(())
+    }
+
+    /// Chooses how an upgrade reaches its pod. That is HTTP/1.1, which servers that offer upgrades
+    /// speak beside h2c, unless the client and the pod both have RFC 8441.
+    pub async fn upgrade_protocol(
+        &mut self,
+        head: &mut RequestHead,
+        key: &PoolKey,
+    ) -> Result<Protocol, AttemptError> {
+        if key.protocol == Protocol::H2c && head.extended_connect.is_some() {
+            // A port that only upgrades are routed to may refuse HTTP/2 altogether.
+            if let Err(error @ SendError::Unreachable(_)) =
+                self.connect(key, None, Reuse::Any).await
+            {
+                return Err(error.into());
+            }
+            if self.pooled.take().is_some_and(|pooled| pooled.takes_extended_connect())
+                && let Some(stream) = head.restore_extended_connect()
+            {
+                self.request_body = ReplayBody::new(stream, &head.parts.headers);
+            }
+        }
+        match (head.parts.method == Method::CONNECT, key.protocol) {
+            (false, _) => Ok(Protocol::Http1),
+            (true, Protocol::H2c) => Ok(Protocol::H2c),
+            // Another pod has refused the CONNECT, and part of its body may have been read.
+            (true, Protocol::Http1) => Err(Failure::UpgradeIgnored.into()),
+        }
     }
 
     /// Keeps that connection from all other clients, because the pod may authenticate it.
@@ -117,7 +149,11 @@ impl UpstreamRequest {
         timers.on_attempt(pooled.since);
         // Such a body is never replayed once a pod has seen it, so keeping it would be a waste.
         let sent_once = request_body.as_ref().filter(|_| !head.parts.method.is_idempotent());
-        let mut response = pin!(pooled.send(build_request(head, to, request_body.as_ref()))?);
+        let responders = &guard.connection.responders;
+        let on_hints =
+            head.responder.map(|key| move |hints| responders.send_early_hints(key, hints));
+        let request = build_request(head, to, request_body.as_ref());
+        let mut response = pin!(pooled.send(request, on_hints)?);
         poll_fn(|cx| {
             if let Poll::Ready(result) = response.as_mut().poll(cx) {
                 // A pod cannot be blamed for a request that its client broke off.
@@ -142,7 +178,7 @@ impl UpstreamRequest {
     pub fn on_response(
         &mut self,
         mut response: Response<IncomingBody>,
-        request: &RequestHead,
+        request: &mut RequestHead,
     ) -> Result<Response<()>, Failure> {
         self.request_body.iter().for_each(ReplayBody::commit);
         self.status = response.status();
@@ -154,6 +190,10 @@ impl UpstreamRequest {
         {
             self.pooled.iter_mut().for_each(Pooled::retire);
         }
+        // HTTP/2 clients take a length on it for a broken response.
+        if self.status == StatusCode::NO_CONTENT {
+            response.headers_mut().remove(CONTENT_LENGTH);
+        }
         let hop = headers::strip_hop_by_hop(response.headers_mut());
         if hop.has_unsupported_coding {
             return Err(
@@ -164,8 +204,14 @@ impl UpstreamRequest {
             let Some(protocols) = hop.upgrade.filter(|_| request.hop.upgrade.is_some()) else {
                 return Err(self.log_pod_failure(&"it switched protocols unasked"));
             };
-            headers::set_upgrade(response.headers_mut(), protocols);
+            self.extended_connect = request.extended_connect.take();
+            match &self.extended_connect {
+                Some(connect) => connect.accept(&mut response),
+                None => headers::set_upgrade(response.headers_mut(), protocols),
+            }
             self.upgrade = Some(hyper::upgrade::on(&mut response));
+        } else if request.extended_connect.is_some() && self.status.is_success() {
+            return Err(Failure::UpgradeIgnored);
         } else if self.request_body.as_ref().is_some_and(ReplayBody::awaits_chunks) {
             // With keep-alive, hyper never ends a request body whose trailers follow the response.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -242,6 +288,32 @@ impl UpstreamRequest {
             }
             Err(error) => self.log_pod_failure(&error).outcome(),
         });
+    }
+
+    /// Does the same for a client's HTTP/2 stream, which has timeouts apart from its connection.
+    pub async fn tunnel_stream(mut self: Box<Self>, sender: SendStream<Bytes>) {
+        let Some((upgrade, connect)) = self.upgrade.take().zip(self.extended_connect.take()) else {
+            return;
+        };
+        let mut pod = match upgrade.await {
+            Ok(pod) => TokioIo::new(pod),
+            Err(error) => return self.guard.outcome = Some(self.log_pod_failure(&error).outcome()),
+        };
+        let state = StreamState::new(sender);
+        let mut client = StreamIo { state: &state, receiver: connect.stream, unread: Bytes::new() };
+        let mut copying = pin!(copy_bidirectional(&mut client, &mut pod));
+        poll_fn(|cx| {
+            let has_ended = copying.as_mut().poll(cx).is_ready();
+            if has_ended || state.sender.borrow_mut().poll_reset(cx).is_ready() {
+                self.guard.outcome = Some(Outcome::Upgraded);
+                return Poll::Ready(());
+            }
+            if state.bytes_moved.take() {
+                self.timers.on_response_frame();
+            }
+            self.poll_stalled(cx, state.write_blocked.get() || !state.awaits_client.get())
+        })
+        .await;
     }
 
     /// This is ready once no byte has gone either way for too long.

@@ -1,5 +1,6 @@
 //! Sends one probe request and reads its response, on a connection that ends with them.
 
+use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,6 +13,9 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+
+use crate::upstream::MAX_HEADERS;
+use crate::upstream::response_head::{RepairingIo, ResponseHeads};
 
 /// The kubelet stops reading here too.
 const MAX_BODY: usize = 10 << 10;
@@ -27,7 +31,7 @@ pub enum ProbeError {
     TimedOut(Duration),
     #[error("the probe's TLS handshake failed: {0}")]
     Tls(#[source] io::Error),
-    #[error("the probe broke off: {0}")]
+    #[error("the probe broke off: {0}{cause}", cause = .0.source().map(|cause| format!(": {cause}")).unwrap_or_default())]
     Broken(#[from] hyper::Error),
     #[error("the probe's path or headers are not valid HTTP: {0}")]
     Invalid(#[from] http::Error),
@@ -71,12 +75,16 @@ pub async fn send(
     request: Request<Full<Bytes>>,
     h2: bool,
 ) -> hyper::Result<ProbeResponse> {
-    let io = TokioIo::new(stream);
     if h2 {
+        let io = TokioIo::new(stream);
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
         read(sender.send_request(request), connection).await
     } else {
-        let (mut sender, connection) = http1::handshake(io).await?;
+        let heads = ResponseHeads::default();
+        heads.expect();
+        let io = TokioIo::new(RepairingIo::new(stream, heads.into()));
+        let (mut sender, connection) =
+            http1::Builder::new().max_headers(MAX_HEADERS).handshake(io).await?;
         read(sender.send_request(request), connection).await
     }
 }

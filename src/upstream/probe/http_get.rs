@@ -9,6 +9,7 @@ use http_body_util::Full;
 
 use super::client::{self, ProbeResponse};
 use super::{ProbeError, unverified};
+use crate::upstream::escape_target;
 
 const MAX_REQUESTS: usize = 10;
 
@@ -67,7 +68,7 @@ impl HttpGet {
                 builder = builder.header(name, value);
             }
         }
-        let path = url.path.replace(' ', "%20");
+        let path = escape_target(url.path.as_bytes());
         builder = if self.h2c {
             let scheme = if url.https { "https" } else { "http" };
             builder.uri(Uri::builder().scheme(scheme).authority(host).path_and_query(path).build()?)

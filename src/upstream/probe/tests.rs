@@ -99,6 +99,22 @@ async fn http_passes_from_200_to_399() {
 }
 
 #[tokio::test]
+async fn an_untidy_target_and_an_untidy_response_pass() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let listener = TcpListener::bind((LOCAL, 0)).await.unwrap();
+    let probe = run(listener.local_addr().unwrap().port(), Check::Http(get("/up?job=\"a\"")));
+    let pod = async {
+        let (mut stream, mut line) = (listener.accept().await.unwrap().0, [0; 20]);
+        stream.read_exact(&mut line).await.unwrap();
+        assert_eq!(&line, b"GET /up?job=%22a%22 ");
+        let lines = "x : a\n b\nno colon\n".repeat(200);
+        stream.write_all(format!("HTTP/1.1 204\n{lines}\n").as_bytes()).await.unwrap();
+        stream
+    };
+    tokio::join!(probe, pod).0.unwrap();
+}
+
+#[tokio::test]
 async fn redirects_are_followed_only_within_the_pod() {
     let port = serve(None).await;
     let other = serve(None).await;

@@ -62,6 +62,34 @@ async fn a_malformed_or_ambiguous_request_is_a_400_and_ends_its_connection() {
 }
 
 #[tokio::test]
+async fn a_head_that_cannot_be_parsed_is_told_why() {
+    let gate = asleep().await;
+    let line = |line: &str| format!("{line}\r\nhost: {HOST}\r\n\r\n");
+    for (request, cause) in [
+        ("\x16\x03\x01\x02\x00\x01\x00".into(), "not TLS"),
+        (line("G@T / HTTP/1.1"), "the method"),
+        (line("GET /\x01< HTTP/1.1"), "the target has a control character"),
+        (line("GET /a< b HTTP/1.1"), "the target has a space"),
+        (line("GET http://<a>/ HTTP/1.1"), "nor a valid URL"),
+        (line("PUT / HTTP/1.0\r\ntransfer-encoding: chunked"), "HTTP/1.0 has no"),
+        (posting("no colon", ""), "a header's name"),
+        (posting("x: a\0b", ""), "a header's value"),
+        (posting("content-length: -1", ""), "Content-Length"),
+        (posting("transfer-encoding: gzip", ""), "transfer coding"),
+    ] {
+        let mut wire = Wire::open(gate.address, asking("nobody") + &request).await;
+        assert_eq!(wire.reply().await.status, 404);
+        let reply = wire.reply().await;
+        assert_own(&reply, 400, "http_request_error");
+        assert!(reply.text().contains(cause), "{request:?}: {reply:?}");
+    }
+    let admin = Wire::open(gate.admin, line("G@T / HTTP/1.1")).await.reply().await;
+    assert!(admin.headers.contains_key("date"), "{admin:?}");
+    assert!(gate.admin("/healthz").await.headers.contains_key("date"));
+    assert_never_woken(&gate).await;
+}
+
+#[tokio::test]
 async fn two_lengths_are_refused_on_a_reused_connection_too() {
     let gate = asleep().await;
     let mut wire = Wire::open(gate.address, asking("nobody")).await;
@@ -102,7 +130,9 @@ async fn an_oversized_http2_head_is_a_431() {
 async fn connect_is_refused() {
     let gate = asleep().await;
     let request = format!("CONNECT {HOST}:80 HTTP/1.1\r\nhost: {HOST}:80\r\n\r\n");
-    assert_own(&Wire::open(gate.address, request).await.reply().await, 405, "http_request_error");
+    let reply = Wire::open(gate.address, request).await.reply().await;
+    assert_own(&reply, 405, "http_request_error");
+    assert!(reply.header("allow").starts_with("GET, HEAD, POST"));
     assert_never_woken(&gate).await;
 }
 

@@ -43,6 +43,38 @@ async fn the_most_specific_route_wins() {
 }
 
 #[tokio::test]
+async fn a_route_can_ask_for_a_header_that_stops_at_wakegate() {
+    let on = |name: &str, value| json!({"hosts": ["shop.localhost"], "headers": {name: value}});
+    let part = json!({"hosts": ["shop.localhost"], "headerContains": {"connection": ["x-hop"]}});
+    let (gate, _pods) = routed([
+        ("rest", json!({"hosts": ["shop.localhost"]})),
+        ("upgrade", on("upgrade", "websocket")),
+        ("connection", part),
+        ("te", on("te", "trailers")),
+        ("expect", on("expect", "100-continue")),
+        ("proxy-authorization", on("proxy-authorization", "Basic eDp5")),
+        ("cookie", on("cookie", "a=1; b=2")),
+    ])
+    .await;
+    for (name, value, in_http2) in [
+        ("upgrade", "websocket", false),
+        ("connection", "keep-alive, X-Hop", false),
+        ("te", "trailers", true),
+        ("expect", "100-continue", true),
+        ("proxy-authorization", "Basic eDp5", true),
+    ] {
+        let call = || gate.get("shop", "/").header(name, value);
+        assert_eq!(call().await.ok().text(), format!("{name} /"));
+        if in_http2 {
+            assert_eq!(call().h2c().await.ok().text(), format!("{name} /"));
+        }
+    }
+    let split = gate.get("shop", "/").header("cookie", "a=1").header("cookie", "b=2");
+    assert_eq!(split.h2c().await.ok().text(), "cookie /");
+    assert_eq!(gate.get("shop", "/").await.ok().text(), "rest /");
+}
+
+#[tokio::test]
 async fn a_prefix_is_stripped_and_named() {
     for pairing in Pairing::MAIN {
         let strip =

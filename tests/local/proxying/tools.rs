@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use tokio::process::Command;
 
 use super::kit::*;
-use crate::support::{App, Pod, Wakegate, full, within_deadline};
+use crate::support::{App, Pod, Setup, Wakegate, full, within_deadline};
 
 async fn run(command: &mut Command) -> std::process::Output {
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
@@ -104,5 +104,35 @@ async fn h2load_loses_no_request_from_a_cold_start() {
             gate.wait_for_outcomes("shop", "2xx", 1000).await;
             settled(&gate, "shop").await;
         }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs curl and nginx"]
+async fn curl_reaches_nginx_with_an_unescaped_query_and_gets_its_two_line_header() {
+    let config = "daemon off; master_process off; pid nginx.pid; events {}
+        http {
+            access_log off;
+            client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+            uwsgi_temp_path .; scgi_temp_path .;
+            server {
+                listen 127.0.0.1:PORT;
+                add_header Content-Security-Policy \"default-src 'self';\n    img-src https:\";
+                return 200 $request_uri;
+            }
+        }";
+    let script = r#"sed "s/PORT/$PORT/" template >nginx.conf
+        PATH=$PATH:/usr/sbin exec nginx -e stderr -p . -c nginx.conf"#;
+    let app = App::command("shop", &["sh", "-c", script]).revision("readiness.path", "/");
+    let gate = Setup::manifest(app).file("template", config).start().await;
+    for (flag, query) in
+        [("--http1.1", "up{job=\"a\"}"), ("--http2-prior-knowledge", "up{job=%22a%22}")]
+    {
+        let mut curl = Command::new("curl");
+        curl.args(["--disable", "--silent", "--globoff", "--include", "--noproxy", "*", flag]);
+        curl.args(["-H", &format!("host: {HOST}"), &format!("http://{}/q?{query}", gate.address)]);
+        let output = String::from_utf8(run(&mut curl).await.stdout).unwrap();
+        assert!(output.contains("policy: default-src 'self'; img-src https:\r\n"), "{output}");
+        assert!(output.ends_with("\r\n\r\n/q?up{job=%22a%22}"), "{output}");
     }
 }

@@ -63,6 +63,15 @@ impl FramingTracker {
         ambiguous_length
     }
 
+    /// Takes the bytes from the start of the head that hyper has just refused. `unread` is what
+    /// hyper has left, with or without that head. Returns `None` unless the two accounts agree.
+    pub fn take_refused(&mut self, unread: &[u8]) -> Option<Vec<u8>> {
+        let ahead = std::mem::take(&mut self.ahead);
+        let (all, unread) = (skip_blank_lines(&ahead), skip_blank_lines(unread));
+        let agree = unread == all || unread == skip_blank_lines(&all[head_length(all)..]);
+        (agree && matches!(self.part, Part::Head)).then(|| all.to_vec())
+    }
+
     /// Returns how many of `bytes` belong to the latest request.
     fn skip_body(&mut self, bytes: &[u8]) -> usize {
         let mut at = 0;
@@ -90,6 +99,10 @@ impl FramingTracker {
         }
         at
     }
+}
+
+fn skip_blank_lines(bytes: &[u8]) -> &[u8] {
+    &bytes[bytes.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()..]
 }
 
 /// Measures up to the end of the first blank line that follows the request line.

@@ -1,7 +1,7 @@
 //! Sits between hyper and the socket, to see what hyper does not report.
 //!
 //! That is when a head began, and the head as it was sent. It also drops hyper's bare response to a
-//! malformed head, so that wakegate can send one that says who is speaking and why.
+//! malformed head, so that wakegate can repair the head, or say who refuses it and why.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -38,6 +38,7 @@ pub struct Http1State {
     is_last: Cell<bool>,
     /// hyper's error does not tell this from too many headers, but its response does.
     target_too_long: Cell<bool>,
+    dropped_response: Cell<bool>,
 }
 
 impl Http1State {
@@ -64,6 +65,13 @@ impl Http1State {
 
     pub fn on_response(&self) {
         self.phase.set(Phase::Responding);
+    }
+
+    /// Takes the bytes from the start of the head that hyper has refused. Returns `None` if that
+    /// start is not certain, or if hyper's own response may have gone out behind an earlier one.
+    pub fn take_refused(&self, unread: &[u8]) -> Option<Vec<u8>> {
+        let refused = self.framing.borrow_mut().take_refused(unread);
+        refused.filter(|_| self.dropped_response.take())
     }
 
     pub fn is_target_too_long(&self) -> bool {
@@ -118,6 +126,7 @@ impl AsyncWrite for Http1Io<'_> {
     ) -> Poll<io::Result<usize>> {
         let state = self.state;
         if state.phase.get() == Phase::Idle {
+            state.dropped_response.set(true);
             state.target_too_long.set(bufs.iter().any(|buf| buf.starts_with(b"HTTP/1.1 414")));
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }

@@ -2,6 +2,9 @@
 
 mod framing;
 mod io;
+#[cfg(any(test, fuzzing))]
+pub mod rules;
+mod unparsed;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -37,39 +40,53 @@ struct LastRequest {
     upgraded: Cell<Option<Box<UpstreamRequest>>>,
 }
 
-pub async fn serve(context: &Rc<ConnectionContext>, socket: Socket) {
+pub async fn serve(context: &Rc<ConnectionContext>, mut socket: Socket) {
     let (state, last) = (Http1State::default(), LastRequest::default());
-    let service = service_fn(|request| respond(context, &state, &last, request));
-    let mut connection = Builder::new()
-        // `Activity` has that timeout.
-        .header_read_timeout(None)
-        .max_buf_size(MAX_HEADER_BYTES)
-        .max_header_size(MAX_HEADER_BYTES)
-        .max_headers(MAX_HEADERS)
-        .serve_connection(TokioIo::new(Http1Io { socket, state: &state }), service);
-    let ended = poll_fn(|cx| connection.poll_without_shutdown(cx)).await;
-    let (mut socket, unread) = {
-        let parts = connection.into_parts();
-        (parts.io.into_inner().socket, parts.read_buf)
-    };
+    // hyper ends at a head that it refuses, so a new instance takes over after each repair.
+    let failure = loop {
+        let service = service_fn(|request| respond(context, &state, &last, request));
+        let mut connection = Builder::new()
+            // `Activity` has that timeout.
+            .header_read_timeout(None)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .max_header_size(MAX_HEADER_BYTES)
+            .max_headers(MAX_HEADERS)
+            .serve_connection(TokioIo::new(Http1Io { socket, state: &state }), service);
+        let ended = poll_fn(|cx| connection.poll_without_shutdown(cx)).await;
+        let unread = {
+            let parts = connection.into_parts();
+            socket = parts.io.into_inner().socket;
+            parts.read_buf
+        };
 
-    match (ended, last.upgraded.take()) {
-        (Ok(()), Some(upstream)) => {
-            socket.unread = [&unread[..], &socket.unread].concat().into();
-            Box::pin(upstream.tunnel(socket)).await;
+        match (ended, last.upgraded.take()) {
+            (Ok(()), Some(upstream)) => {
+                socket.unread = [&unread[..], &socket.unread].concat().into();
+                return Box::pin(upstream.tunnel(socket)).await;
+            }
+            // This fails only if the client has left first.
+            (Ok(()), None) => {
+                _ = Box::pin(close(socket, Vec::new(), last.had_body.get())).await;
+                return;
+            }
+            (Err(error), _) if error.is_parse() => match repair(&state, &error, &unread) {
+                Ok(repaired) => socket.unread = [&repaired[..], &socket.unread].concat().into(),
+                Err(failure) => break failure,
+            },
+            (Err(_), _) => return context.activity.on_connection_error(),
         }
-        // These fail only if the client has left first.
-        (Ok(()), None) => _ = Box::pin(close(socket, Vec::new(), last.had_body.get())).await,
-        (Err(error), _) if error.is_parse() => {
-            let failure = match error.is_parse_too_large() {
-                true if state.is_target_too_long() => Failure::TargetTooLong,
-                true => Failure::HeadersTooLarge,
-                false => Failure::Malformed("the request is not valid HTTP"),
-            };
-            _ = Box::pin(close(socket, request::reject_unparsed(context, failure), true)).await;
-        }
-        (Err(_), _) => context.activity.on_connection_error(),
+    };
+    _ = Box::pin(close(socket, request::reject_unparsed(context, failure), true)).await;
+}
+
+/// Returns the bytes to parse in place of those that hyper has read since the last request.
+fn repair(state: &Http1State, error: &hyper::Error, unread: &[u8]) -> Result<Vec<u8>, Failure> {
+    if error.is_parse_too_large() {
+        let is_target = state.is_target_too_long();
+        return Err(if is_target { Failure::TargetTooLong } else { Failure::HeadersTooLarge });
     }
+    let refused = state.take_refused(unread).unwrap_or_default();
+    unparsed::repair(&refused).ok_or_else(|| Failure::Malformed(unparsed::fault(&refused)))
 }
 
 fn respond(
@@ -86,10 +103,10 @@ fn respond(
         // The end of the response before is still unsent, and stays under its own App's timeout.
         Either::Left(Box::pin(async move {
             state.flushed(&context.activity).await;
-            request::handle(context, request, malformed).await
+            request::handle(context, request, malformed, None).await
         }))
     } else {
-        Either::Right(request::handle(context, request, malformed))
+        Either::Right(request::handle(context, request, malformed, None))
     };
     response.map(move |mut response| {
         state.on_response();

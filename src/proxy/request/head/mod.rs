@@ -13,11 +13,14 @@ use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Uri, Version};
 
+use super::extended_connect::ExtendedConnect;
 use super::failure::Failure;
 use super::forwarded::{Forwarding, RequestHost};
 use super::headers::{self, HopByHop};
+use super::loops;
+use super::responders::ResponderKey;
 use crate::app::Protocol;
-use crate::upstream::PoolKey;
+use crate::upstream::{IncomingBody, PoolKey};
 use copy::HeaderCopy;
 
 const PREFIX: &str = "x-forwarded-prefix";
@@ -29,14 +32,19 @@ pub struct RequestHead {
     pub hop: HopByHop,
     /// The client is waiting for `100 Continue`.
     pub expects_continue: bool,
+    /// This names the stream of a client that speaks HTTP/2.
+    pub responder: Option<ResponderKey>,
+    /// This is set while an extended CONNECT has the form of an HTTP/1.1 upgrade.
+    pub extended_connect: Option<Box<ExtendedConnect>>,
     /// The forwarding headers are there already.
     has_forwarded_headers: bool,
     copy: Option<HeaderCopy>,
 }
 
 impl RequestHead {
+    /// The headers stay as they were sent, so that a route can ask for any of them.
     pub fn check(mut parts: Parts, forwarding: &Forwarding) -> Result<Self, Failure> {
-        if parts.method == Method::CONNECT {
+        if parts.method == Method::CONNECT && !ExtendedConnect::is_asked_by(&parts) {
             return Err(Failure::Connect);
         }
         let host = forwarding.host(named_host(&parts)?);
@@ -45,21 +53,45 @@ impl RequestHead {
         if !(path.starts_with('/') || path == "*" && parts.method == Method::OPTIONS) {
             return Err(Failure::Malformed("the path does not start with a slash"));
         }
-        let mut hop = headers::strip_hop_by_hop(&mut parts.headers);
+        // The extensions hold only hyper's own values, such as its handle on an upgrade.
+        parts.extensions.clear();
+        let (hop, expects_continue, responder, extended_connect) = Default::default();
+        let (has_forwarded_headers, copy) = (false, None);
+        Ok(Self {
+            parts,
+            host,
+            hop,
+            expects_continue,
+            responder,
+            extended_connect,
+            has_forwarded_headers,
+            copy,
+        })
+    }
+
+    /// Removes the headers that were for this hop. Of the forwarding headers, it removes those that
+    /// may not be trusted, or adds this hop to those that may.
+    pub fn sanitize(&mut self, forwarding: &Forwarding) -> Result<(), Failure> {
+        let Self { parts, hop, .. } = self;
+        *hop = headers::strip_hop_by_hop(&mut parts.headers);
         if hop.has_unsupported_coding {
             return Err(Failure::Malformed("the only transfer coding supported is chunked"));
         }
         let is_http11 = parts.version == Version::HTTP_11;
-        hop.upgrade.take_if(|_| !is_http11);
-        let expects_continue = headers::take_expect_continue(&mut parts.headers) && is_http11;
-        // The extensions hold only hyper's own values, such as its handle on an upgrade.
-        parts.extensions.clear();
-        Ok(Self { parts, host, hop, expects_continue, has_forwarded_headers: false, copy: None })
+        if parts.method == Method::CONNECT {
+            hop.upgrade.as_ref().ok_or(Failure::Connect)?;
+            parts.method = Method::GET;
+        } else if !is_http11 {
+            hop.upgrade = None;
+        }
+        self.expects_continue = headers::take_expect_continue(&mut parts.headers) && is_http11;
+        self.has_forwarded_headers = forwarding.sanitize(&self.host, &mut parts.headers);
+        Ok(())
     }
 
-    /// Removes the forwarding headers that may not be trusted, or adds this hop to those that may.
-    pub fn sanitize(&mut self, forwarding: &Forwarding) {
-        self.has_forwarded_headers = forwarding.sanitize(&self.host, &mut self.parts.headers);
+    /// Makes this an extended CONNECT again, for a pod that takes one, and returns its body.
+    pub fn restore_extended_connect(&mut self) -> Option<IncomingBody> {
+        Some(self.extended_connect.take()?.restore(&mut self.parts, &self.hop.upgrade.take()?))
     }
 
     /// Copies what points into the connection's read buffer, so that a long wait does not keep it.
@@ -113,6 +145,7 @@ impl RequestHead {
         if !self.has_forwarded_headers {
             self.host.set_forwarded_headers(request.headers_mut());
         }
+        loops::mark_first_pass(request.headers_mut());
         if self.hop.accepts_trailers {
             request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
         }
@@ -132,6 +165,9 @@ impl RequestHead {
                 *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
                 *request.version_mut() = Version::HTTP_2;
                 request.headers_mut().remove(HOST);
+                if self.parts.method == Method::CONNECT {
+                    *request.extensions_mut() = self.parts.extensions.clone();
+                }
             }
         }
         request

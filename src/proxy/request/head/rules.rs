@@ -30,7 +30,9 @@ pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
     let forwarding =
         Forwarding::new(ClientInfo { peer: [192, 0, 2, 7].into(), tls: false, trusted });
     let Ok(mut head) = RequestHead::check(sent.clone(), &forwarding) else { return false };
-    head.sanitize(&forwarding);
+    if head.sanitize(&forwarding).is_err() {
+        return false;
+    }
     head.compact();
     let in_uri = sent.uri.authority().map(|authority| authority.as_str().as_bytes());
     let host = in_uri.or(lines(&sent.headers, HOST).pop()).filter(|host| !host.is_empty());
@@ -42,6 +44,7 @@ pub fn assert_head_rules(sent: &Parts, trusted: bool) -> bool {
         head.restore_headers();
         assert_eq!((got.method(), got.uri().path()), (&sent.method, sent.uri.path()));
         assert_eq!(got.uri().query(), sent.uri.query());
+        assert!(got.headers().contains_key("cdn-loop"));
         one_host(host, &got, protocol);
         end_to_end_headers_pass(&sent.headers, got.headers());
         hop_by_hop_headers_stop(got.headers(), protocol);
@@ -81,7 +84,7 @@ fn end_to_end_headers_pass(sent: &HeaderMap, got: &HeaderMap) {
     for name in sent.keys().chain(got.keys()).map(|name| name.as_str()) {
         if HOP_BY_HOP.contains(&name)
             || is_forwarding_header(name)
-            || matches!(name, "host" | "expect")
+            || matches!(name, "host" | "expect" | "cdn-loop")
         {
             continue;
         }

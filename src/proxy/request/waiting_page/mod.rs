@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
 use super::head::RequestHead;
 use super::headers::items;
-use super::local_reply::ResponseFormat;
+use super::local_reply::{ResponseFormat, dated_response};
 use crate::app::WaitingPage;
 use crate::gate::Availability;
 
@@ -111,7 +111,7 @@ pub fn is_poll(head: &RequestHead) -> bool {
 }
 
 pub fn poll_response(availability: Availability) -> Response<Bytes> {
-    let mut response = Response::default();
+    let mut response = dated_response();
     *response.status_mut() = StatusCode::NO_CONTENT;
     let headers = response.headers_mut();
     headers.insert(STATE, HeaderValue::from_static(state(availability)));

@@ -75,6 +75,7 @@ pub fn assert_own(reply: &Reply, status: u16, error: &str) {
     assert_eq!(reply.status, status, "{reply:?}");
     assert_eq!(reply.header("proxy-status"), format!("wakegate; error={error}"));
     assert_eq!(reply.header("cache-control"), "no-store");
+    assert!(reply.header("date").ends_with(" GMT"), "{reply:?}");
     assert_eq!(reply.text().lines().count(), 1, "{reply:?}");
     assert!(!reply.text().contains("127.0.0.1"), "{reply:?}");
 }

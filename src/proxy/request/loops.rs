@@ -1,0 +1,38 @@
+//! Stops a request that keeps coming back, by a mark for each pass in `CDN-Loop` (RFC 8586).
+//!
+//! `Via` would do as well, but nginx stops compressing when it sees one. A second pass is no loop by
+//! itself, since a pod may call another App, or its own, with all the headers that it got.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::failure::Failure;
+use super::headers::{items, joined};
+use crate::hash::stable_hash;
+
+const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
+const NAME: &str = "wakegate";
+/// This ends a loop in which the request changes at each pass.
+const MAX_PASSES: usize = 16;
+
+/// Fails for a request in a loop, and marks one that has passed before. The first pass has a
+/// constant mark, which costs nothing to make. Later ones have a hash of the request's `identity`.
+pub fn check(headers: &mut HeaderMap, identity: impl FnOnce() -> String) -> Result<(), Failure> {
+    if !headers.contains_key(CDN_LOOP) {
+        return Ok(());
+    }
+    let mark = format!("{NAME}; request={:016x}", stable_hash(identity().as_bytes()));
+    let passes = items(headers, &CDN_LOOP).filter(|item| item.starts_with(NAME.as_bytes()));
+    if passes.enumerate().any(|(index, item)| index + 1 >= MAX_PASSES || item == mark.as_bytes()) {
+        return Err(Failure::Loop);
+    }
+    // Some gateways pass on only one line of a header.
+    if let Some(all) = joined(headers, &CDN_LOOP, b", ", HeaderValue::try_from(mark).ok().as_ref())
+    {
+        headers.insert(CDN_LOOP, all);
+    }
+    Ok(())
+}
+
+pub fn mark_first_pass(headers: &mut HeaderMap) {
+    headers.entry(CDN_LOOP).or_insert(const { HeaderValue::from_static(NAME) });
+}

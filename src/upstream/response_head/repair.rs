@@ -1,0 +1,194 @@
+//! Makes a valid response head of one that only curl and browsers would take.
+//!
+//! Clients disagree on what a damaged `Content-Length` or `Transfer-Encoding` means, so such a head
+//! is refused: a wrong guess would give the rest of one response to the next client.
+
+use std::mem::MaybeUninit;
+
+use bytes::BytesMut;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use httparse::{ParserConfig, Response, Status};
+
+use crate::upstream::MAX_HEADERS;
+
+/// A head with more lines than this takes the slower way, valid or not.
+const USUAL_HEADERS: usize = 100;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidHead {
+    #[error("the response does not begin with an HTTP status line")]
+    StatusLine,
+    #[error("the response has a malformed Content-Length or Transfer-Encoding line")]
+    Framing,
+    #[error("the response's head is too large")]
+    TooLarge,
+}
+
+pub fn is_interim(status: u16) -> bool {
+    matches!(status, 100 | 102..=199)
+}
+
+pub fn begins_with_valid_final_head(bytes: &[u8]) -> bool {
+    let mut lines = [const { MaybeUninit::uninit() }; USUAL_HEADERS];
+    let mut head = Response::new(&mut []);
+    let parsed =
+        ParserConfig::default().parse_response_with_uninit_headers(&mut head, bytes, &mut lines);
+    if !matches!(parsed, Ok(Status::Complete(_))) || head.code.is_some_and(is_interim) {
+        return false;
+    }
+    let mut is_chunked = false;
+    head.headers.iter().all(|line| {
+        if line.name.eq_ignore_ascii_case("transfer-encoding") {
+            line.value == b"chunked" && !std::mem::replace(&mut is_chunked, true)
+        } else {
+            !(line.name.eq_ignore_ascii_case("content-length") && line.value.contains(&b','))
+        }
+    })
+}
+
+/// Measures a head up to the end of its blank line, which is not within the first `searched` bytes.
+/// What is plainly not HTTP fails at once, since it may never have such a line.
+pub fn head_length(bytes: &[u8], searched: usize) -> Result<Option<usize>, InvalidHead> {
+    if !bytes.iter().zip(b"HTTP/").all(|(byte, wanted)| byte.eq_ignore_ascii_case(wanted)) {
+        return Err(InvalidHead::StatusLine);
+    }
+    let ends_head =
+        |end: &usize| matches!(bytes[..*end], [.., b'\n', b'\n'] | [.., b'\n', b'\r', b'\n']);
+    Ok((searched + 1..=bytes.len()).find(ends_head))
+}
+
+pub struct Head {
+    is_http10: bool,
+    pub status: u16,
+    reason: Vec<u8>,
+    fields: Vec<(HeaderName, Vec<u8>)>,
+}
+
+impl Head {
+    pub fn repair(bytes: &[u8]) -> Result<Self, InvalidHead> {
+        let lines = bytes.split(|byte| *byte == b'\n');
+        let mut lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        let status_line = lines.next().unwrap_or_default();
+        refuse_hidden_framing(status_line)?;
+        let mut head = Self::from_status_line(status_line).ok_or(InvalidHead::StatusLine)?;
+        let mut follows_field = false;
+        for line in lines.take_while(|line| !line.is_empty()) {
+            follows_field = head.add_line(line, follows_field)?;
+            if head.fields.len() > MAX_HEADERS {
+                return Err(InvalidHead::TooLarge);
+            }
+        }
+        head.merge_repeated(CONTENT_LENGTH);
+        head.merge_repeated(TRANSFER_ENCODING);
+        Ok(head)
+    }
+
+    fn from_status_line(line: &[u8]) -> Option<Self> {
+        let (version, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace)?);
+        let (code, reason) = rest.trim_ascii_start().split_at_checked(3)?;
+        let status = http::StatusCode::from_bytes(code).ok()?.as_u16();
+        (!reason.first().is_some_and(u8::is_ascii_digit)).then(|| Self {
+            is_http10: version.ends_with(b"/1.0"),
+            status,
+            reason: printable(reason),
+            fields: Vec::new(),
+        })
+    }
+
+    /// Returns whether the line is part of a field, rather than dropped.
+    fn add_line(&mut self, line: &[u8], follows_field: bool) -> Result<bool, InvalidHead> {
+        if matches!(line, [b' ' | b'\t', ..]) {
+            refuse_hidden_framing(line)?;
+            match self.fields.last_mut().filter(|_| follows_field) {
+                Some((name, _)) if is_framing(name) => return Err(InvalidHead::Framing),
+                Some((_, value)) => value.extend([b' '].into_iter().chain(printable(line))),
+                None => {}
+            }
+            return Ok(follows_field);
+        }
+        let Some((name, value)) = split_at_colon(line) else {
+            return refuse_hidden_framing(line).map(|()| false);
+        };
+        if HeaderName::from_bytes(name).is_err() || value.iter().any(is_control) {
+            refuse_hidden_framing(line)?;
+        }
+        let Ok(name) = HeaderName::from_bytes(name.trim_ascii_end()) else { return Ok(false) };
+        self.fields.push((name, printable(value)));
+        Ok(true)
+    }
+
+    /// Says once what a header says several times, and drops `Transfer-Encoding: identity`, which
+    /// says nothing. Values that differ stay as they are, to be refused.
+    fn merge_repeated(&mut self, name: HeaderName) {
+        let lines = self.fields.iter().filter(|(other, _)| *other == name);
+        let items = lines.flat_map(|(_, value)| value.split(|byte| *byte == b','));
+        let mut items = items.map(|item| item.trim_ascii().to_ascii_lowercase());
+        if let Some(first) = items.next()
+            && items.all(|item| item == first)
+        {
+            self.fields.retain(|(other, _)| *other != name);
+            if name == CONTENT_LENGTH || first != b"identity" {
+                self.fields.push((name, first));
+            }
+        }
+    }
+
+    pub fn encode(&self, to: &mut BytesMut) {
+        let start = format!("HTTP/1.{} {} ", u8::from(!self.is_http10), self.status);
+        to.extend_from_slice(&[start.as_bytes(), &self.reason, b"\r\n"].concat());
+        for (name, value) in &self.fields {
+            to.extend_from_slice(
+                &[name.as_ref(), &b": "[..], value.trim_ascii(), b"\r\n"].concat(),
+            );
+        }
+        to.extend_from_slice(b"\r\n");
+    }
+
+    pub fn into_headers(self) -> HeaderMap {
+        let header = |(name, value): (HeaderName, Vec<u8>)| {
+            Some((name, HeaderValue::from_bytes(value.trim_ascii()).ok()?))
+        };
+        self.fields.into_iter().filter_map(header).collect()
+    }
+}
+
+fn is_framing(name: &HeaderName) -> bool {
+    matches!(*name, CONTENT_LENGTH | TRANSFER_ENCODING)
+}
+
+fn is_control(byte: &u8) -> bool {
+    byte.is_ascii_control() && *byte != b'\t'
+}
+
+/// Puts a space for each control character, as RFC 9110 does in section 5.5.
+fn printable(text: &[u8]) -> Vec<u8> {
+    let text: Vec<u8> =
+        text.iter().map(|byte| if is_control(byte) { b' ' } else { *byte }).collect();
+    text.trim_ascii().to_vec()
+}
+
+fn split_at_colon(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    line.iter().position(|byte| *byte == b':').map(|at| (&line[..at], &line[at + 1..]))
+}
+
+/// Fails if some client could find a framing header in this invalid line. A mere mention of one, as
+/// in a folded `Access-Control-Expose-Headers`, passes.
+fn refuse_hidden_framing(line: &[u8]) -> Result<(), InvalidHead> {
+    let letters = |text: &[u8]| -> Vec<u8> {
+        text.iter()
+            .filter(|byte| byte.is_ascii_alphanumeric())
+            .map(u8::to_ascii_lowercase)
+            .collect()
+    };
+    // Some clients end a line at a bare CR.
+    let is_hidden = line.split(|byte| *byte == b'\r').any(|part| match split_at_colon(part) {
+        Some((name, _)) => matches!(&*letters(name), b"contentlength" | b"transferencoding"),
+        None => {
+            let all = letters(part);
+            matches!(all.strip_prefix(b"contentlength"), Some([b'0'..=b'9', ..]))
+                || all.starts_with(b"transferencodingchunked")
+        }
+    });
+    if is_hidden { Err(InvalidHead::Framing) } else { Ok(()) }
+}
