@@ -4,7 +4,7 @@ mod admin;
 pub mod app;
 pub mod autoscaler;
 mod backend;
-mod backoff;
+pub mod backoff;
 pub mod cli;
 pub mod cluster;
 mod control;

@@ -13,12 +13,13 @@ use std::time::Instant;
 use metrics::{Key, Label, counter, gauge};
 use metrics_exporter_prometheus::LabelSet;
 use metrics_exporter_prometheus::formatting::{
-    write_help_line, write_metric_line, write_type_line,
+    sanitize_label_value, write_help_line, write_metric_line, write_type_line,
 };
 
 use super::process;
 use crate::gate::{Histogram, Outcome};
 use crate::proxy::Stats;
+use crate::revision::PodPhase;
 use crate::status::{PHASES, Replicas, RevisionEntry, StatusRegistry, WRITE_RESULTS};
 use crate::telemetry::recorder;
 
@@ -140,6 +141,13 @@ impl Page {
                 if let count @ 1.. = entry.gate.metrics().count(outcome) {
                     self.sample(labels, Some(("outcome", outcome.label())), count);
                 }
+            }
+        }
+        self.begin("wakegate_pod_ejected", "1 for a pod that fails more requests than the others.");
+        for (labels, entry) in rows {
+            let status = entry.snapshot().status.clone();
+            for pod in status.pods.iter().filter(|pod| pod.phase == PodPhase::Ejected) {
+                self.sample(labels, Some(("pod_name", &sanitize_label_value(&pod.name))), 1);
             }
         }
         // The first write creates the series of every result, so that `rate` sees a first failure.

@@ -53,6 +53,10 @@ impl Load {
         self.open().saturating_sub(self.passive)
     }
 
+    pub fn outliers(&self) -> impl Iterator<Item = &PodId> {
+        self.pods.iter().filter(|pod| pod.outlier.is_some()).map(|pod| &pod.id)
+    }
+
     /// Returns the part of the load that is in flight on `pods`.
     pub fn on(&self, pods: &[Pod]) -> Self {
         let ids: HashSet<_> = pods.iter().map(|pod| &pod.id).collect();
@@ -76,6 +80,7 @@ impl Load {
         for pod in self.pods.iter().chain(&other.pods) {
             let sum = pods.entry(&pod.id).or_insert(PodLoad { in_flight: 0, ..pod.clone() });
             sum.in_flight = sum.in_flight.saturating_add(pod.in_flight);
+            sum.outlier = sum.outlier.or(pod.outlier);
         }
         self.pods = pods.into_values().collect();
     }
@@ -87,6 +92,17 @@ pub struct PodLoad {
     pub in_flight: u32,
     /// Whether the pod refused a connection, and has not been found ready since.
     pub refused: bool,
+    /// This is set while the pod fails more of its requests than the other pods do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlier: Option<Outlier>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outlier {
+    /// The pod gets no new requests until its backoff has passed.
+    Ejected,
+    /// The pod gets one request at a time, to find out whether it has recovered.
+    OnTrial,
 }
 
 /// The traffic of one period, which is normally a second.

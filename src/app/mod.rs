@@ -30,7 +30,7 @@ pub use blocker::{Blocker, DIRECT};
 pub use id::{AppId, NAMESPACES, RevisionId};
 pub use interner::Interner;
 pub use limits::MAX_HOST_BYTES;
-pub use load::{Load, PodLoad, Sample};
+pub use load::{Load, Outlier, PodLoad, Sample};
 pub use pod::{Address, Pod, PodId, PodState, Port};
 pub use scaling::{Averaging, Metric, Scaling, ScalingSpec};
 pub use schedule::Timetable;

@@ -45,6 +45,7 @@ impl Drain {
             (lowest_ordinal_scale > desired, lowest_ordinal_scale.max(desired));
         let counts: HashMap<_, _> = load.pods.iter().map(|pod| (&pod.id, pod.in_flight)).collect();
         let in_flight = |pod: &Pod| counts.get(&pod.id).copied().unwrap_or(0);
+        let outliers: BTreeSet<_> = load.outliers().collect();
         let before = std::mem::take(&mut self.pods);
         let goes_first = |pod: &Pod| workload.removal == Removal::ByCost && !pod.confirmed;
 
@@ -59,7 +60,8 @@ impl Drain {
             // once.
             pods.sort_by_cached_key(|pod| {
                 let (ready, load) = (pod.state == PodState::Ready, in_flight(pod));
-                (!goes_first(pod), ready, load > 0, !before.contains_key(&pod.id), load)
+                let is_useful = ready && !outliers.contains(&pod.id);
+                (!goes_first(pod), ready, is_useful, load > 0, !before.contains_key(&pod.id), load)
             });
             pods.len().saturating_sub(desired as usize)
         };

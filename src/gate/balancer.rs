@@ -24,6 +24,9 @@ pub enum Preference {
     /// The request goes to the pod with this [`Endpoint::serial`], and waits while that pod is
     /// full. It goes to another pod only if that one takes no new requests at all.
     Pod(u64),
+    /// The request has failed at the pod with this serial. It waits for another pod, unless no other
+    /// takes new requests.
+    Avoid(u64),
 }
 
 impl From<Affinity> for Preference {
@@ -33,7 +36,7 @@ impl From<Affinity> for Preference {
 }
 
 /// Takes a permit on the best pod that has one. Returns `None` only if no pod has one, or if the
-/// request has to wait for its own pod.
+/// request has to wait for a pod that it prefers.
 pub(super) fn acquire(
     endpoints: &[Arc<Endpoint>],
     preference: Option<Preference>,
@@ -48,6 +51,13 @@ pub(super) fn acquire(
             match endpoints.iter().find(|pod| pod.serial == serial && pod.is_open()) {
                 Some(endpoint) => return endpoint.try_acquire(None).then(|| endpoint.clone()),
                 None => None,
+            }
+        }
+        Some(Preference::Avoid(serial)) => {
+            let others = endpoints.iter().filter(|pod| pod.serial != serial && pod.is_open());
+            match others.cloned().collect::<Vec<_>>() {
+                others if others.is_empty() => None,
+                others => return acquire(&others, None),
             }
         }
         None if endpoints.len() > FULL_SCAN_LIMIT => least_loaded([random(), random()]),

@@ -15,6 +15,10 @@ pub struct Endpoint {
     /// The high half is the cap, and the low half is the count of requests in flight. They share a
     /// word so that no request can get in after the cap has been lowered.
     word: AtomicU64,
+    /// The pod has answered this many requests without failing.
+    pub(super) successes: std::sync::atomic::AtomicU64,
+    /// The pod is on trial after an ejection, so the control plane wants to hear of a success.
+    pub(super) on_trial: std::sync::atomic::AtomicBool,
     address: ArcSwap<Address>,
     pub id: PodId,
     pub name: Arc<str>,
@@ -32,6 +36,8 @@ impl Endpoint {
         static SERIALS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
         Arc::new(Self {
             word: AtomicU64::new(0),
+            successes: 0.into(),
+            on_trial: false.into(),
             address: ArcSwap::from_pointee(address.clone()),
             id: pod.id.clone(),
             name: pod.name.clone(),

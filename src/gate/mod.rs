@@ -12,6 +12,7 @@ mod histogram;
 mod meter;
 mod metrics;
 mod outcome;
+mod outliers;
 mod permit;
 mod queue;
 mod slow_start;

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use super::outcome::Outcome;
 use super::queue::{Grant, Position, Refusal, Waiter};
 use super::slow_start::SlowStart;
 use super::state::{Gate, State};
+use crate::app::PodId;
 use crate::sync::lock;
 
 /// A request for a wake lasts this long, so that it outlives a concurrent write of scale zero.
@@ -111,6 +112,12 @@ impl Gate {
         self.notify();
     }
 
+    /// Stops sending to a pod that cannot be reached, until it is found ready again.
+    pub fn exclude(&self, pod: &PodId) {
+        lock(&self.state).endpoints.exclude(pod);
+        self.notify();
+    }
+
     fn enqueue(
         self: &Arc<Self>,
         state: &mut State,
@@ -149,8 +156,33 @@ impl Permit {
 
     /// Stops sending to the pod, which has refused a connection, until it is found ready again.
     pub fn exclude_pod(&self) {
-        lock(&self.gate.state).endpoints.exclude(&self.endpoint.id);
-        self.gate.notify();
+        self.gate.exclude(&self.endpoint.id);
+    }
+
+    /// Records that the pod has responded, and not with a server error.
+    pub fn record_success(&self) {
+        self.endpoint.successes.fetch_add(1, Relaxed);
+        if self.endpoint.on_trial.load(Relaxed) {
+            self.gate.notify();
+        }
+    }
+
+    /// Records that the request met a server error, a hang-up or silence, which may eject the pod.
+    pub fn record_failure(&self, now: Instant) {
+        if lock(&self.gate.state).endpoints.record_failure(now, &self.endpoint.id) {
+            self.gate.notify();
+        }
+    }
+
+    /// Returns whether a retry would get something else than this pod as it is now.
+    pub fn has_alternative(&self) -> bool {
+        let is_other = |pod: &Arc<Endpoint>| pod.serial != self.endpoint.serial && pod.is_open();
+        !self.endpoint.is_open() || self.gate.open.load().iter().any(is_other)
+    }
+
+    /// Returns whether no request has yet succeeded or failed at the pod.
+    pub fn is_first_at_pod(&self) -> bool {
+        lock(&self.gate.state).endpoints.has_no_history(&self.endpoint.id)
     }
 }
 

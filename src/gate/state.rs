@@ -56,7 +56,7 @@ pub(super) struct State {
 }
 
 impl Gate {
-    /// The gate calls `notify` when a request is held, a pod refuses a connection, or a request
+    /// The gate calls `notify` when a request is held, a pod is excluded or ejected, or a request
     /// ends on a pod that is over its cap. It does not call it again until [`Gate::arm_notify`].
     pub fn new(now: Instant, notify: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         let meter = Meter::new(now);
@@ -85,14 +85,14 @@ impl Gate {
     /// no new requests can only fall. The caller must update again by the time that is returned.
     pub fn update(&self, now: Instant, update: &GateUpdate<'_>) -> Option<Instant> {
         let state = &mut *lock(&self.state);
-        let open = state.endpoints.sync(update);
+        let open = state.endpoints.sync(now, update);
         let (cap, expires) = state.slow_start.advance(now, open.len() as u32, update).unzip();
         state.endpoints.set_caps(cap.unwrap_or(u32::MAX));
         state.limit_shared = state.endpoints.has_limit_below(update.scaling.concurrency_limit);
         state.max_held = update.hold.max_requests;
         state.closed = update.closed.filter(|_| open.is_empty());
         self.set_open(state, !open.is_empty() && cap != Some(0), open);
-        expires
+        expires.into_iter().chain(state.endpoints.next_trial()).min()
     }
 
     /// Refuses all held and future requests, because the revision is gone.

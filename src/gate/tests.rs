@@ -378,3 +378,104 @@ fn a_gate_knows_whether_other_replicas_may_have_a_permit_for_it() {
     rig.update();
     assert!(!rig.gate.is_limit_shared());
 }
+
+impl Rig {
+    /// Sends `count` requests, one each millisecond, which fail where `fails` says so for their pod.
+    /// Returns how many failed.
+    fn traffic(&mut self, count: u32, mut fails: impl FnMut(&str) -> bool) -> u32 {
+        let mut failures = 0;
+        for _ in 0..count {
+            let permit = self.permit().unwrap();
+            if fails(&permit.endpoint().name) {
+                permit.record_failure(self.now);
+                failures += 1;
+            } else {
+                permit.record_success();
+            }
+            drop(permit);
+            self.now += Duration::from_millis(1);
+            self.update();
+        }
+        failures
+    }
+
+    fn outliers(&self) -> Vec<String> {
+        let mut ids: Vec<_> =
+            self.gate.load(self.now).outliers().map(|id| id.0.to_string()).collect();
+        ids.sort();
+        ids
+    }
+}
+
+#[test]
+fn a_failing_pod_is_ejected_tried_again_with_backoff_and_taken_back() {
+    let mut rig = Rig::warm(4, 0);
+    let is_bad = |pod: &str| pod == "pod-0";
+    assert_eq!(rig.traffic(900, is_bad), 5);
+    assert_eq!(rig.outliers(), ["pod-0"]);
+    // The trials come after 1, 3, 7 and 15 seconds.
+    assert_eq!(rig.traffic(16_000, is_bad), 4);
+
+    rig.advance(30);
+    let permits: Vec<_> = (0..40).map(|_| rig.permit().unwrap()).collect();
+    assert_eq!(rig.per_pod(), [1, 13, 13, 13]);
+    permits.iter().for_each(Permit::record_success);
+    drop(permits);
+    rig.update();
+    assert!(rig.outliers().is_empty());
+    let _permits: Vec<_> = (0..40).map(|_| rig.permit().unwrap()).collect();
+    assert_eq!(rig.per_pod(), [10; 4]);
+}
+
+#[test]
+fn a_pod_that_fails_only_half_of_its_requests_and_several_bad_pods_are_ejected_too() {
+    fastrand::seed(1);
+    let mut rig = Rig::warm(4, 0);
+    assert!(rig.traffic(5000, |pod| pod == "pod-0" && fastrand::bool()) < 50);
+
+    let mut rig = Rig::warm(4, 0);
+    rig.traffic(900, |pod| pod != "pod-3");
+    assert_eq!(rig.outliers(), ["pod-0", "pod-1", "pod-2"]);
+}
+
+#[test]
+fn a_fault_that_all_pods_share_ejects_none() {
+    for (seed, pods) in (0..12).zip([1, 2, 4].into_iter().cycle()) {
+        fastrand::seed(seed);
+        let mut rig = Rig::warm(pods, 0);
+        for rate in [1.0, 0.6, 0.3, 0.05] {
+            for _ in 0..200 {
+                rig.traffic(10, |_| fastrand::f64() < rate);
+                assert!(rig.outliers().is_empty(), "seed {seed}, rate {rate}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_outlier_returns_when_the_other_pods_fail_too_or_go() {
+    for others_go in [false, true] {
+        let mut rig = Rig::warm(2, 0);
+        rig.traffic(100, |pod| pod == "pod-0");
+        assert_eq!(rig.outliers(), ["pod-0"]);
+        if others_go {
+            rig.pods.pop();
+            rig.update();
+        } else {
+            rig.traffic(8, |_| true);
+        }
+        assert!(rig.outliers().is_empty());
+    }
+}
+
+#[test]
+fn a_retry_waits_for_another_pod_unless_there_is_none() {
+    let mut rig = Rig::warm(2, 1);
+    let (failed, other) = (rig.permit().unwrap(), rig.permit().unwrap());
+    let serial = failed.endpoint().serial;
+    let mut retry = rig.gate.hold_again(failed, rig.now, Some(Preference::Avoid(serial)));
+    assert!(retry.try_take().is_none());
+    rig.draining.push(other.endpoint().id.clone());
+    rig.update();
+    assert_eq!(retry.try_take().unwrap().unwrap().endpoint().serial, serial);
+}

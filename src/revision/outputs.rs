@@ -91,8 +91,11 @@ impl Outputs<'_> {
         let mut load = gate.load(now);
         load.wanted |= self.traffic.load.wanted;
         let mut applied = self.report(now, load, replica, key);
-        // The status still counts as held the requests that this update has released.
-        let outdated = self.traffic.load.held > 0 && applied.load.held == 0;
+        // The status still shows the requests that this update has released, and the outliers that
+        // it has taken back.
+        let (before, after) = (&self.traffic.load, &applied.load);
+        let outdated =
+            (before.held > 0 && after.held == 0) || !before.outliers().eq(after.outliers());
         applied.next =
             [applied.next, paced_until, outdated.then_some(now)].into_iter().flatten().min();
         applied

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use super::inputs::{Exit, Inputs, Lifecycle, ScaleError, Traffic, outcome};
 use super::outputs::{Authority, GateSettings, Outputs};
 use super::role::Role;
-use super::status::{Basis, PodStatus, Reason, RevisionStatus};
+use super::status::{Basis, PodPhase, PodStatus, Reason, RevisionStatus};
 use super::warning::{Incidents, LastFailure, Warning};
-use crate::app::{Blocker, Load, PodId, Sample, Scaling, WorkloadState};
+use crate::app::{Blocker, Load, Pod, PodId, Sample, Scaling, WorkloadState};
 use crate::autoscaler::{Cause, Event, Plan, ScalerInput, WriteOutcome};
 use crate::gate::{Gate, Refusal};
 use crate::shares::{Key, Replica};
@@ -235,9 +235,13 @@ impl Reconciler {
         basis: Basis,
     ) -> RevisionStatus {
         let workload = &inputs.workload;
-        let own = workload.pods.iter().map(|pod| match plan.draining.contains(&pod.id) {
-            true => PodStatus::new(pod).draining(),
-            false => PodStatus::new(pod),
+        let outliers: Vec<_> = outliers(inputs).map(|pod| &pod.id).collect();
+        let own = workload.pods.iter().map(|pod| match PodStatus::new(pod) {
+            status if plan.draining.contains(&pod.id) => status.draining(),
+            status if outliers.contains(&&pod.id) => {
+                PodStatus { phase: PodPhase::Ejected, ..status }
+            }
+            status => status,
         });
         let replaced = inputs.replaced.iter().flat_map(|status| status.pods.iter().cloned());
         let floors = inputs.floors.iter().filter(|floor| floor.explains(plan.desired));
@@ -264,6 +268,8 @@ impl Reconciler {
         warnings.extend(self.last_failure.warning(workload, plan.failed));
         warnings.extend(workload.killed.clone().map(Warning::Killed));
         warnings.extend(self.write_failure.clone().map(|error| Warning::WriteFailed(error.into())));
+        let outliers = outliers(inputs).map(|pod| Warning::Outlier(pod.name.clone()));
+        warnings.extend(outliers);
         let lasting = plan.blockers.iter().filter(|blocker| blocker.is_lasting());
         warnings.extend(lasting.cloned().map(Warning::Blocked));
         for warning in inputs.replaced.iter().flat_map(|status| &status.warnings) {
@@ -287,6 +293,12 @@ impl Reconciler {
         warnings.extend(self.incidents.recent(now));
         warnings
     }
+}
+
+/// The ready pods that this replica's gate has found to be outliers.
+fn outliers<'a>(inputs: &'a Inputs<'_>) -> impl Iterator<Item = &'a Pod> {
+    let outliers: Vec<_> = inputs.traffic.load.outliers().collect();
+    inputs.workload.ready().filter(move |pod| outliers.contains(&&pod.id))
 }
 
 /// Applies the floors and the wait for a dependency to `inputs`, and returns the settings to scale

@@ -99,6 +99,8 @@ pub struct PodStatus {
 pub enum PodPhase {
     Unready,
     Ready,
+    /// The pod is ready, but fails more of its requests than the other pods do.
+    Ejected,
     Draining,
     Terminating,
 }

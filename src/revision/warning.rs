@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::mem::discriminant;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::app::{Blocker, WorkloadState};
@@ -24,6 +25,8 @@ pub enum Warning {
     Blocked(Blocker),
     /// A blocker keeps up a workload that an edit has replaced.
     ReplacedIsBlocked(Blocker),
+    /// The pod with this name fails more of its requests than the other pods do.
+    Outlier(Arc<str>),
     BadAnnotation(String),
     OtherWriter(String),
     Incident(Incident),
@@ -42,6 +45,11 @@ impl Display for Warning {
             Self::ReplacedIsBlocked(blocker) => {
                 write!(f, "for the pods from before an edit, {}", blocker.sentence())
             }
+            Self::Outlier(pod) => write!(
+                f,
+                "{pod} is ejected, because it fails more requests than the other pods; it is tried \
+                 again with backoff"
+            ),
             Self::OtherWriter(name) => {
                 write!(f, "{name} also sets the scale; remove it, or have it leave replicas alone")
             }

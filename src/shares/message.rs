@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::app::{Load, PodId, Sample, Scaling, WorkloadState};
+use crate::app::{Load, Outlier, PodId, PodLoad, Sample, Scaling, WorkloadState};
 use crate::autoscaler::Plan;
 
 /// A replica is known by the name of its pod.
@@ -71,7 +71,8 @@ impl Report {
         draining: &[PodId],
     ) -> Self {
         let limit = scaling.concurrency_limit;
-        let refused = load.pods.iter().filter(|pod| pod.refused).map(|pod| &pod.id);
+        let is_out = |pod: &&PodLoad| pod.refused || pod.outlier == Some(Outlier::Ejected);
+        let refused = load.pods.iter().filter(is_out).map(|pod| &pod.id);
         let out: BTreeSet<_> = refused.chain(draining).collect();
         let ready = workload.ready().filter(|_| limit > 0);
         let usable = ready.map(|pod| &pod.id).filter(|id| !out.contains(id)).cloned().collect();

@@ -82,6 +82,7 @@ impl Rig {
             id: PodId(pod.to_string().into()),
             in_flight: *count,
             refused: false,
+            outlier: None,
         };
         self.load.pods = counts.iter().enumerate().map(load).collect();
         self.load.in_flight = counts.iter().sum();

@@ -16,6 +16,7 @@ mod gate {
     pub mod meter;
     pub mod metrics;
     pub mod outcome;
+    pub mod outliers;
     pub mod permit;
     pub mod queue;
     pub mod slow_start;
@@ -25,4 +26,4 @@ mod gate {
 mod races;
 mod sync;
 
-use wakegate::{app, hash};
+use wakegate::{app, backoff, hash};
