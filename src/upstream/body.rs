@@ -1,6 +1,7 @@
 //! A body as it arrives, from a client or a pod, over either protocol.
 
 use std::error::Error;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -36,6 +37,18 @@ pub enum BodyError {
 }
 
 impl BodyError {
+    /// Whether TCP reset the connection, as it does when the peer closes with bytes unread.
+    pub fn is_connection_reset(&self) -> bool {
+        let io = match self {
+            Self::Http1(error) => {
+                error.source().and_then(|cause| cause.downcast_ref::<io::Error>())
+            }
+            Self::Http2(error) => error.get_io(),
+            Self::Cut => None,
+        };
+        io.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionReset)
+    }
+
     /// Returns the code with which to reset the stream that this body was feeding.
     pub fn reason(&self) -> h2::Reason {
         match self {

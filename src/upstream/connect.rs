@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use socket2::SockRef;
-use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
+use super::host::{Host, Registration};
 use super::{BodyError, Stream, Trust, set_socket_options};
 use crate::app::Protocol;
 
@@ -32,26 +33,55 @@ pub enum SendError {
     /// It was not processed, because this host is out of descriptors or ports.
     #[error("cannot open a connection: {0}")]
     Exhausted(io::Error),
+    /// It was not processed, because the pod is there but takes no more connections.
+    #[error("the pod accepted no connection in time")]
+    Busy,
     /// It was not processed, because it was never written or the pod refused it.
     #[error("the request was not taken: {0}")]
     NotTaken(BodyError),
     /// It was not processed, and a retry would not help.
     #[error("TLS failed: {0}")]
     Tls(io::Error),
-    /// It may have been processed: a reused connection closed before any response.
-    #[error("a reused connection closed: {0}")]
-    Stale(BodyError),
+    /// It may have been processed: the connection closed before any response.
+    #[error("the connection closed before any response: {cause}")]
+    Closed { cause: BodyError, reused: bool },
+    /// It may have been processed: the pod stopped acknowledging packets before any response.
+    #[error("the pod has vanished")]
+    Vanished,
     /// It may have been processed.
     #[error("{0}")]
     Broken(BodyError),
 }
 
-pub(super) async fn dial(key: &PoolKey) -> Result<Stream, SendError> {
-    let tcp = TcpStream::connect(key.socket).await.map_err(classify)?;
+impl SendError {
+    /// Whether the pod accepted a new connection and then closed it without reading the request.
+    pub fn is_hang_up(&self) -> bool {
+        match self {
+            Self::NotTaken(BodyError::Http2(error)) => error.is_io(),
+            Self::NotTaken(_) => true,
+            Self::Closed { cause, reused } => !reused && cause.is_connection_reset(),
+            _ => false,
+        }
+    }
+}
+
+/// The registration is declared first so that it is dropped first.
+pub(super) struct Dialed {
+    pub registration: Registration,
+    pub stream: Stream,
+}
+
+pub(super) async fn dial(host: &Arc<Host>, key: &PoolKey) -> Result<Dialed, SendError> {
+    let tcp = host.connect().await.map_err(classify)?;
     set_socket_options(SockRef::from(&tcp)).map_err(classify)?;
-    let Some(trust) = &key.trust else { return Ok(Either::Left(tcp)) };
+    let Some(trust) = &key.trust else {
+        return Ok(Dialed { registration: host.register(&tcp), stream: Either::Left(tcp) });
+    };
     match Box::pin(trust.connect(key.protocol, tcp)).await {
-        Ok(tls) => Ok(Either::Right(Box::new(tls))),
+        Ok(tls) => Ok(Dialed {
+            registration: host.register(tls.get_ref().0),
+            stream: Either::Right(Box::new(tls)),
+        }),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(SendError::Tls(error)),
         Err(error) => Err(classify(error)),
     }

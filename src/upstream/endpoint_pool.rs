@@ -2,19 +2,23 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::rc::Rc;
+use std::net::SocketAddr;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::body::OutgoingBody;
 use super::connect::dial;
 use super::dial_limiter::{DialLimiter, DialPermit};
+use super::host::{GRACE, Host};
+use super::liveness::{Liveness, OnVanish};
 use super::{Descriptors, PoolKey, SendError, http1, http2};
 use crate::app::Protocol;
+use crate::sync::{Task, spawn_scoped};
 
-/// This is long enough for a full listen queue to drop the first few attempts.
+/// A request that has waited this long for a connection looks for another pod.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// This many connections are opened at once. The rest of a burst takes whichever is free first.
 const MAX_DIALS: u32 = 32;
@@ -36,12 +40,66 @@ pub(super) struct EndpointPool<B> {
     idle: RefCell<Vec<(Instant, Box<http1::Connection<B>>)>>,
     shared: RefCell<Vec<(Instant, Rc<http2::Connection>)>>,
     pub dial_limiter: Rc<DialLimiter>,
+    pub liveness: Rc<Liveness>,
+    host: Arc<Host>,
+    _closing_for_starved: Task,
 }
 
 impl<B: OutgoingBody> EndpointPool<B> {
-    pub fn new(descriptors: Arc<Descriptors>) -> Rc<Self> {
-        let (idle, shared) = Default::default();
-        Rc::new(Self { idle, shared, dial_limiter: DialLimiter::new(descriptors) })
+    pub fn new(
+        address: SocketAddr,
+        descriptors: Arc<Descriptors>,
+        on_vanish: OnVanish,
+    ) -> Rc<Self> {
+        let host = Host::at(address);
+        Rc::new_cyclic(|weak: &Weak<Self>| {
+            let pool = weak.clone();
+            let on_vanish = Box::new(move || {
+                if let Some(pool) = pool.upgrade() {
+                    drop((pool.idle.take(), pool.shared.take()));
+                }
+                on_vanish();
+            });
+            Self {
+                idle: RefCell::default(),
+                shared: RefCell::default(),
+                dial_limiter: DialLimiter::new(descriptors),
+                liveness: Liveness::new(host.clone(), on_vanish),
+                _closing_for_starved: spawn_scoped(Self::close_for_starved(
+                    weak.clone(),
+                    host.clone(),
+                )),
+                host,
+            }
+        })
+    }
+
+    /// Closes idle connections whenever a new one, on any thread, may be waiting for that.
+    async fn close_for_starved(pool: Weak<Self>, host: Arc<Host>) {
+        loop {
+            let changed = host.starvation.changed.notified();
+            match pool.upgrade().and_then(|pool| pool.close_longest_idle()) {
+                Some(next) => sleep_until(next).await,
+                None => changed.await,
+            }
+        }
+    }
+
+    /// Returns when another connection will have been idle for long enough, if one is needed.
+    fn close_longest_idle(&self) -> Option<Instant> {
+        let (mut idle, starvation) = (self.idle.borrow_mut(), &self.host.starvation);
+        while starvation.needs_close() {
+            let (used, connection) = idle.first()?;
+            if !connection.is_closed() {
+                if used.elapsed() < GRACE {
+                    return Some(*used + GRACE);
+                } else if !starvation.claim_for_idle() {
+                    break;
+                }
+            }
+            idle.remove(0);
+        }
+        None
     }
 
     /// Closes the connections that have been idle since `cutoff`, and tells whether any are left.
@@ -86,15 +144,29 @@ impl<B: OutgoingBody> EndpointPool<B> {
         }
     }
 
-    /// Waits for a turn to dial, or for a connection to come free.
+    /// Waits for a connection, unless the pod vanishes first.
     pub async fn next(&self, key: &PoolKey, reuse: Reuse) -> Result<Connection<B>, SendError> {
+        tokio::select! {
+            biased;
+            result = self.free_or_new(key, reuse) => result,
+            () = self.liveness.until_vanished() => {
+                Err(SendError::Unreachable(io::ErrorKind::TimedOut.into()))
+            }
+        }
+    }
+
+    /// Waits for a turn to dial, or for a connection to come free.
+    async fn free_or_new(&self, key: &PoolKey, reuse: Reuse) -> Result<Connection<B>, SendError> {
         let max_dials = if key.protocol == Protocol::H2c { 1 } else { MAX_DIALS };
         let permit = loop {
             if let Some(permit) = self.dial_limiter.permit(max_dials) {
                 break permit;
             }
             if timeout(CONNECT_TIMEOUT, self.dial_limiter.changed()).await.is_err() {
-                return Err(SendError::Exhausted(io::ErrorKind::QuotaExceeded.into()));
+                return Err(match self.dial_limiter.has_descriptors() {
+                    true => SendError::Busy,
+                    false => SendError::Exhausted(io::ErrorKind::QuotaExceeded.into()),
+                });
             }
             if let Some(connection) = self.existing(key.protocol, reuse, Instant::now()) {
                 // The next in line may find room too.
@@ -102,30 +174,38 @@ impl<B: OutgoingBody> EndpointPool<B> {
                 return Ok(connection);
             }
         };
-        let opened = timeout(CONNECT_TIMEOUT, self.open(key, permit)).await;
-        opened.map_err(|_| SendError::Unreachable(io::ErrorKind::TimedOut.into()))?
+        timeout(CONNECT_TIMEOUT, self.open(key, permit)).await.map_err(|_| SendError::Busy)?
     }
 
     async fn open(&self, key: &PoolKey, permit: DialPermit) -> Result<Connection<B>, SendError> {
-        let stream = dial(key).await?;
+        let dialed = dial(&self.host, key).await;
+        self.liveness.record_response();
+        let socket = dialed?;
         Ok(match key.protocol {
             Protocol::Http1 => {
-                Connection::Http1(Box::new(http1::Connection::open(stream, permit).await?))
+                Connection::Http1(Box::new(http1::Connection::open(socket, permit).await?))
             }
             Protocol::H2c => {
-                let connection = Rc::new(Box::pin(http2::Connection::open(stream, permit)).await?);
+                let connection = Rc::new(Box::pin(http2::Connection::open(socket, permit)).await?);
                 self.shared.borrow_mut().push((Instant::now(), connection.clone()));
                 Connection::Http2(connection)
             }
         })
     }
 
-    pub fn put(&self, connection: Connection<B>, now: Instant) {
+    /// Takes back a connection whose request was sent at `sent`.
+    pub fn put(&self, connection: Connection<B>, sent: Instant, now: Instant) {
         // An HTTP/2 connection stays in the pool while it is used.
-        if let Connection::Http1(connection) = connection {
-            self.idle.borrow_mut().push((now, connection));
-            self.dial_limiter.wake_next();
+        let Connection::Http1(connection) = connection else { return };
+        let starvation = &self.host.starvation;
+        if starvation.needs_close() {
+            if starvation.claim_for_served(sent) {
+                return;
+            }
+            starvation.changed.notify_waiters();
         }
+        self.idle.borrow_mut().push((now, connection));
+        self.dial_limiter.wake_next();
     }
 
     pub fn stop_sharing(&self, connection: &Rc<http2::Connection>) {

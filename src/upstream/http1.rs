@@ -13,11 +13,13 @@ use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
 
 use super::body::OutgoingBody;
+use super::connect::Dialed;
 use super::dial_limiter::DialPermit;
 use super::driver::Driver;
+use super::host::Host;
 use super::response_head::{MAX_BUFFER_BYTES, RepairingIo, ResponseHeads};
 use super::tracked_io::{IoFlags, TrackedIo};
-use super::{IncomingBody, MAX_HEADERS, SendError, Stream};
+use super::{IncomingBody, MAX_HEADERS, SendError};
 
 /// Dropping it closes the socket, whatever is under way.
 pub(super) struct Connection<B> {
@@ -25,14 +27,16 @@ pub(super) struct Connection<B> {
     flags: Arc<IoFlags>,
     heads: Arc<ResponseHeads>,
     driver: Rc<Driver>,
-    reused: Cell<bool>,
+    /// This is taken by the first request, which may have to wait for another connection to close.
+    host: Cell<Option<Arc<Host>>>,
     _permit: DialPermit,
 }
 
 impl<B: OutgoingBody> Connection<B> {
-    pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
+    pub async fn open(socket: Dialed, mut permit: DialPermit) -> Result<Self, SendError> {
         let flags = Arc::new(IoFlags::default());
-        let (io, heads) = (TrackedIo { stream, flags: flags.clone() }, Arc::default());
+        let host = Cell::new(Some(socket.registration.host.clone()));
+        let (io, heads) = (TrackedIo { socket, flags: flags.clone() }, Arc::default());
         let io = TokioIo::new(RepairingIo::new(io, Arc::clone(&heads)));
         let (sender, connection) = Builder::new()
             .max_buf_size(MAX_BUFFER_BYTES)
@@ -43,14 +47,7 @@ impl<B: OutgoingBody> Connection<B> {
         // Its errors reach whoever is waiting on the connection.
         let driver = Driver::start(async move { _ = connection.with_upgrades().await });
         permit.end_dial();
-        Ok(Self {
-            sender: sender.into(),
-            flags,
-            heads,
-            driver,
-            reused: false.into(),
-            _permit: permit,
-        })
+        Ok(Self { sender: sender.into(), flags, heads, driver, host, _permit: permit })
     }
 
     /// Whether it can take a request now.
@@ -84,7 +81,9 @@ impl<B: OutgoingBody> Connection<B> {
         let Self { flags, driver, .. } = self;
         flags.wrote.store(false, Relaxed);
         flags.read.store(false, Relaxed);
-        let reused = self.reused.replace(true);
+        let report_wait = |host: Arc<Host>| async move { host.starvation.report_wait().await };
+        let mut first_wait = self.host.take().map(report_wait).map(Box::pin);
+        let reused = first_wait.is_none();
         self.heads.expect();
         driver.mute();
         // Within tokio's budget it could ask for a wake-up, which the driver does not pass on.
@@ -96,13 +95,16 @@ impl<B: OutgoingBody> Connection<B> {
                 if let Some(on_hints) = &on_hints {
                     self.heads.take_hints().into_iter().for_each(on_hints);
                 }
+                if let Some(wait) = &mut first_wait {
+                    _ = wait.as_mut().poll(cx);
+                }
                 response
             });
             let response = response.await.map_err(|error| {
                 match (flags.wrote.load(Relaxed), flags.read.load(Relaxed)) {
                     (false, _) => SendError::NotTaken(error.into()),
-                    (true, false) if reused => SendError::Stale(error.into()),
-                    (true, _) => SendError::Broken(error.into()),
+                    (true, false) => SendError::Closed { cause: error.into(), reused },
+                    (true, true) => SendError::Broken(error.into()),
                 }
             })?;
             flags.upgraded.store(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);

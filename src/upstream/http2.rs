@@ -14,10 +14,11 @@ use http::{HeaderMap, Request, Response, StatusCode};
 use tokio::task::spawn_local;
 
 use super::body::OutgoingBody;
+use super::connect::Dialed;
 use super::dial_limiter::DialPermit;
 use super::{
     BodyError, BufferedIo, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, STREAM_WINDOW,
-    SendError, Stream, WindowBudget, WindowShare, pipe,
+    SendError, WindowBudget, WindowShare, pipe,
 };
 use crate::sync::{Task, spawn_scoped};
 
@@ -34,12 +35,14 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(stream: Stream, mut permit: DialPermit) -> Result<Self, SendError> {
+    pub async fn open(socket: Dialed, mut permit: DialPermit) -> Result<Self, SendError> {
         let failed = |error: h2::Error| match error.is_io() || error.is_remote() {
             true => SendError::NotTaken(error.into()),
             false => SendError::Broken(error.into()),
         };
-        let (io, window_budget) = (BufferedIo::new(stream), WindowBudget::upstream());
+        let (io, window_budget) = (BufferedIo::new(socket.stream), WindowBudget::upstream());
+        // The clone keeps the socket open until its registration has been dropped.
+        let registered = (socket.registration, io.clone());
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEADER_BYTES as u32)
@@ -67,7 +70,7 @@ impl Connection {
         spawn_local(async move {
             // Its errors reach its streams.
             _ = io.drive(connection).await;
-            drop(permit);
+            drop((registered, permit));
         });
         Ok(Self { sender: RefCell::new(sender), reused: Cell::new(false), window_budget })
     }
@@ -129,8 +132,8 @@ fn classify(error: h2::Error, reused: bool) -> SendError {
     let refused = error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
     if error.is_remote() && refused {
         SendError::NotTaken(error.into())
-    } else if error.is_io() && reused {
-        SendError::Stale(error.into())
+    } else if error.is_io() {
+        SendError::Closed { cause: error.into(), reused }
     } else {
         SendError::Broken(error.into())
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::body::OutgoingBody;
 use super::endpoint_pool::{EndpointPool, Reuse};
 use super::pinned::{Pinned, PinnedSet};
-use super::{Descriptors, PoolKey, Pooled, SendError};
+use super::{Descriptors, OnVanish, PoolKey, Pooled, SendError};
 
 pub struct Pool<B> {
     endpoints: RefCell<HashMap<PoolKey, Rc<EndpointPool<B>>>>,
@@ -24,15 +24,17 @@ impl<B: OutgoingBody> Pool<B> {
     }
 
     /// Takes the client's `pinned` connection if it is still open, and else one that `reuse`
-    /// allows.
+    /// allows. The first checkout for a key calls `on_vanish` for what to do if its pod vanishes.
     pub async fn checkout(
         &self,
         key: &PoolKey,
         pinned: Option<Pinned<B>>,
         reuse: Reuse,
         now: Instant,
+        on_vanish: impl FnOnce() -> OnVanish,
     ) -> Result<Pooled<B>, SendError> {
-        let endpoint = self.endpoint(key);
+        let endpoint = self.endpoint(key, on_vanish);
+        endpoint.liveness.expect_response();
         if let Some(pinned) = pinned
             && let Some((connection, guard)) = Box::pin(pinned.take()).await
         {
@@ -63,12 +65,12 @@ impl<B: OutgoingBody> Pool<B> {
         endpoints.retain(|_, endpoint| endpoint.expire(cutoff) || Rc::strong_count(endpoint) > 1);
     }
 
-    fn endpoint(&self, key: &PoolKey) -> Rc<EndpointPool<B>> {
+    fn endpoint(&self, key: &PoolKey, on_vanish: impl FnOnce() -> OnVanish) -> Rc<EndpointPool<B>> {
         let mut endpoints = self.endpoints.borrow_mut();
         if let Some(endpoint) = endpoints.get(key) {
             return endpoint.clone();
         }
-        let endpoint = EndpointPool::new(self.descriptors.clone());
+        let endpoint = EndpointPool::new(key.socket, self.descriptors.clone(), on_vanish());
         endpoints.insert(key.clone(), endpoint.clone());
         endpoint
     }

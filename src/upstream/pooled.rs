@@ -52,6 +52,17 @@ impl<B: OutgoingBody> Pooled<B> {
         matches!(&self.connection, Connection::Http1(connection) if connection.has_written())
     }
 
+    /// Returns how long ago the pod was found to have vanished. A request that is waiting for its
+    /// response calls this at least once in each [`MAX_CHECK_INTERVAL`](super::MAX_CHECK_INTERVAL).
+    pub fn vanished_for(&self) -> Option<Duration> {
+        self.endpoint.liveness.vanished_for()
+    }
+
+    /// Notes that the request has met a response or an error, and so not silence.
+    pub fn record_response(&self) {
+        self.endpoint.liveness.record_response();
+    }
+
     /// Whether the pod offers upgrades over HTTP/2 (RFC 8441).
     pub fn takes_extended_connect(&self) -> bool {
         matches!(&self.connection, Connection::Http2(http2) if http2.takes_extended_connect())
@@ -64,6 +75,7 @@ impl<B: OutgoingBody> Pooled<B> {
         request: Request<B>,
         on_hints: Option<impl Fn(HeaderMap)>,
     ) -> Result<impl Future<Output = Result<Response<IncomingBody>, SendError>>, SendError> {
+        self.endpoint.liveness.expect_response();
         match &self.connection {
             Connection::Http1(connection) => Ok(Either::Left(connection.send(request, on_hints))),
             Connection::Http2(connection) => {
@@ -100,9 +112,9 @@ impl<B: OutgoingBody> Pooled<B> {
 
     /// Ends a request whose response has come whole, and frees the connection for another.
     pub fn finish(self, now: Instant) {
-        let Self { endpoint, connection, upload, on_finish, .. } = self;
+        let Self { endpoint, connection, upload, on_finish, since } = self;
         let put_back = move |connection, now| match on_finish {
-            OnFinish::Share => endpoint.put(connection, now),
+            OnFinish::Share => endpoint.put(connection, since, now),
             OnFinish::Pin(mut guard) => guard.idle = Some((now, connection)),
             OnFinish::Close => {}
         };

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Stream;
+use super::connect::Dialed;
 
 /// These are atomic only because hyper hands over an upgraded stream as `Send`.
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub(super) struct IoFlags {
 }
 
 pub(super) struct TrackedIo {
-    pub stream: Stream,
+    pub socket: Dialed,
     pub flags: Arc<IoFlags>,
 }
 
@@ -31,7 +31,7 @@ impl AsyncRead for TrackedIo {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+        ready!(Pin::new(&mut self.socket.stream).poll_read(cx, buf))?;
         if buf.filled().len() > before {
             self.flags.read.store(true, Relaxed);
         }
@@ -53,7 +53,7 @@ impl AsyncWrite for TrackedIo {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(super::poll_write_coalesced(&mut self.stream, cx, bufs));
+        let written = ready!(super::poll_write_coalesced(&mut self.socket.stream, cx, bufs));
         if written.is_ok() {
             self.flags.wrote.store(true, Relaxed);
         } else if self.flags.wrote.load(Relaxed) && !self.flags.upgraded.load(Relaxed) {
@@ -69,10 +69,10 @@ impl AsyncWrite for TrackedIo {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        Pin::new(&mut self.socket.stream).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        Pin::new(&mut self.socket.stream).poll_shutdown(cx)
     }
 }

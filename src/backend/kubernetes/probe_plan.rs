@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::ports;
 use crate::app::{Port, Protocol, Revision};
 use crate::cluster::{Container, Pod, RunState};
-use crate::upstream::probe::{Check, HttpGet, Probe};
+use crate::upstream::probe::{Check, HttpGet, Probe, STAYS_OPEN};
 
 /// One round repeats a probe at most this often, whatever its `successThreshold`.
 const MOST_REPEATS: i32 = 10;
@@ -83,9 +83,13 @@ impl ProbePlanner<'_> {
             let mut must_run = !is_probed || self.pod.host_network || container.has_post_start_hook;
             for (spec, list) in [(startup, &mut plan.startup), (readiness, &mut plan.readiness)] {
                 let Some(spec) = spec else { continue };
-                let probe = runnable(container, spec)?;
+                let mut probe = runnable(container, spec)?;
+                // Another port may exist only for this probe, and hang up by design.
+                if probe.is_tcp() && probe.port == self.port.number {
+                    probe.check = Check::Tcp { stays_open: STAYS_OPEN };
+                }
                 // An open port proves little, so the probe's initial delay is respected.
-                if probe.check == Check::Tcp || self.is_rewritten_tcp_probe(&probe) {
+                if probe.is_tcp() || self.is_rewritten_tcp_probe(&probe) {
                     let delay = seconds(spec.initial_delay_seconds.unwrap_or(0));
                     plan.delay = plan.delay.max(delay);
                     must_run |= !delay.is_zero();
@@ -137,7 +141,11 @@ impl ProbePlanner<'_> {
         let server = ports::server(self.pod, self.port.number);
         let unprobed = server.is_none_or(|server| server.readiness.is_none());
         let wanted = self.revision.readiness.is_some() || unprobed || self.refused;
-        wanted.then(|| Probe::of(self.revision, self.port)).into_iter().collect()
+        let mut probe = Probe::of(self.revision, self.port);
+        if self.refused {
+            probe.doubt();
+        }
+        wanted.then_some(probe).into_iter().collect()
     }
 }
 
@@ -168,7 +176,7 @@ fn runnable(container: &Container, spec: &k8s::Probe) -> Option<Probe> {
         let service = grpc.service.clone().unwrap_or_default();
         (grpc.port.try_into().ok()?, Check::Grpc { service })
     } else {
-        (number(&spec.tcp_socket.as_ref()?.port)?, Check::Tcp)
+        (number(&spec.tcp_socket.as_ref()?.port)?, Check::Tcp { stays_open: Duration::ZERO })
     };
     Some(Probe { port, timeout: seconds(spec.timeout_seconds.unwrap_or(1).max(1)), check })
 }

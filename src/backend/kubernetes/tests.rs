@@ -38,7 +38,7 @@ fn starting_plan(spec: Value, status: Value) -> Option<ProbePlan> {
 
 fn targets(probes: &[Probe]) -> Vec<String> {
     let describe = |probe: &Probe| match &probe.check {
-        Check::Tcp => format!("tcp {}", probe.port),
+        Check::Tcp { .. } => format!("tcp {}", probe.port),
         Check::Http(get) => format!("http {} {}", probe.port, get.path),
         Check::Grpc { service } => format!("grpc {} {service}", probe.port),
     };

@@ -22,7 +22,7 @@ pub async fn until_reached(ip: IpAddr, probe: &Probe) {
 }
 
 async fn reaches(ip: IpAddr, probe: &Probe) -> bool {
-    match probe.check(ip).await {
+    match probe.clone().check(ip).await {
         Err(ProbeError::Status(status)) => !matches!(status.as_u16(), 502..=504),
         Err(ProbeError::Connect(..) | ProbeError::Tls(_)) => false,
         // The cause may be the proxy, the network, or an app that does not speak HTTP, such as a

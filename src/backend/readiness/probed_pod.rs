@@ -11,7 +11,7 @@ use super::interval::ProbeInterval;
 use super::probing::until_failing;
 use crate::app::{Address, Pod, PodId, PodState, Protocol};
 use crate::sync::OnChange;
-use crate::upstream::probe::{Check, Probe, ProbeError};
+use crate::upstream::probe::{Probe, ProbeError};
 
 pub struct ProbedPod {
     pub id: PodId,
@@ -75,7 +75,7 @@ impl ProbedPod {
         protocol: Protocol,
         on_ready: impl Fn(),
     ) -> Infallible {
-        let mut interval = ProbeInterval::new();
+        let (mut interval, probe) = (ProbeInterval::new(), &mut probe.clone());
         loop {
             let passing = async { first_passing(ips().await?, probe).await }.await;
             let error = passing.clone().err();
@@ -89,11 +89,12 @@ impl ProbedPod {
                 // The next request will notice a closed port, so a TCP probe is not repeated.
                 tokio::select! {
                     () = self.refused.notified() => {}
-                    error = until_failing(ip, slice::from_ref(probe)), if probe.check != Check::Tcp => {
+                    error = until_failing(ip, slice::from_ref(probe)), if !probe.is_tcp() => {
                         tracing::warn!(pod = %self.pod.borrow().name, "no longer ready: {error}");
                     }
                 }
                 self.set_state(PodState::Unready);
+                probe.doubt();
                 interval = ProbeInterval::new();
             }
             interval.pause().await;
@@ -109,7 +110,7 @@ impl ProbedPod {
     }
 }
 
-async fn first_passing(ips: Vec<IpAddr>, probe: &Probe) -> Result<IpAddr, String> {
+async fn first_passing(ips: Vec<IpAddr>, probe: &mut Probe) -> Result<IpAddr, String> {
     let mut errors = Vec::new();
     for ip in ips {
         match probe.check(ip).await {

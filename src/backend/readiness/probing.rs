@@ -14,7 +14,7 @@ const FAILURE_THRESHOLD: u32 = 3;
 
 /// Ends once every probe passes.
 pub async fn until_passing(ip: IpAddr, probes: &[Probe]) {
-    let mut interval = ProbeInterval::new();
+    let (mut interval, probes) = (ProbeInterval::new(), &mut probes.to_vec());
     while check_all(ip, probes).await.is_err() {
         interval.pause().await;
     }
@@ -22,7 +22,7 @@ pub async fn until_passing(ip: IpAddr, probes: &[Probe]) {
 
 /// Ends once a pod that has passed says that it is not ready, or has stopped answering.
 pub async fn until_failing(ip: IpAddr, probes: &[Probe]) -> ProbeError {
-    let mut failures = 0;
+    let (mut failures, probes) = (0, &mut probes.to_vec());
     loop {
         tokio::time::sleep(PERIOD).await;
         match check_all(ip, probes).await {
@@ -33,7 +33,7 @@ pub async fn until_failing(ip: IpAddr, probes: &[Probe]) -> ProbeError {
     }
 }
 
-async fn check_all(ip: IpAddr, probes: &[Probe]) -> Result<(), ProbeError> {
+async fn check_all(ip: IpAddr, probes: &mut [Probe]) -> Result<(), ProbeError> {
     for probe in probes {
         probe.check(ip).await?;
     }

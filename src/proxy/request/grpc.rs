@@ -68,3 +68,9 @@ pub fn set_status(
     headers.insert("grpc-status", HeaderValue::from_static(code));
     headers.insert("grpc-message", HeaderValue::from_static(message));
 }
+
+/// Whether the status is UNKNOWN, INTERNAL, UNAVAILABLE or DATA_LOSS, which blame the server.
+pub fn is_server_error(headers: &HeaderMap) -> bool {
+    let status = headers.get("grpc-status").map(HeaderValue::as_bytes);
+    matches!(status, Some(b"2" | b"13" | b"14" | b"15"))
+}

@@ -13,6 +13,9 @@ use crate::gate::Outcome;
 use crate::proxy::hold::HoldState;
 use crate::telemetry::{RequestEnd, RequestTelemetry};
 
+/// A client that leaves after waiting this long for a response has met silence from its pod.
+const SILENCE: Duration = Duration::from_millis(250);
+
 pub struct RequestGuard {
     pub connection: Rc<ConnectionContext>,
     pub target: Arc<Target>,
@@ -38,6 +41,12 @@ impl RequestGuard {
         Self { connection, target, hold, ended, outcome, status, response_bytes, telemetry }
     }
 
+    pub fn record_pod_failure(&self) {
+        if let Some(permit) = &self.hold.permit {
+            permit.record_failure(Instant::now().into_std());
+        }
+    }
+
     pub fn pod(&self) -> Option<&str> {
         self.hold.permit.as_ref().map(|permit| &*permit.endpoint().name)
     }
@@ -57,6 +66,13 @@ impl Drop for RequestGuard {
                 let (revision, pod) = (&self.target.id, self.pod().unwrap_or("none"));
                 tracing::info!(%revision, pod, ?after, "request cancelled by its client");
             }
+        }
+        let has_met_silence = match outcome {
+            Outcome::Cancelled => self.status.is_none() && now - self.hold.released >= SILENCE,
+            _ => outcome == Outcome::ResponseTimeout,
+        };
+        if has_met_silence {
+            self.record_pod_failure();
         }
         self.hold.leave(&self.target.gate, outcome, now);
         if let Some(telemetry) = self.telemetry.take() {

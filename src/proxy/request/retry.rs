@@ -21,7 +21,7 @@ use super::send::{AttemptError, UpstreamRequest};
 use super::{connection_auth, hold};
 use crate::app::Protocol;
 use crate::backoff::Backoff;
-use crate::gate::{Outcome, Preference, Refusal};
+use crate::gate::{Outcome, Permit, Preference, Refusal};
 use crate::upstream::{Reuse, SendError};
 
 /// A request fails once pods have accepted a connection and then refused it this many times.
@@ -83,8 +83,7 @@ impl ProxyRequest {
             Box::pin(self.hold()).await?;
         }
 
-        let idempotent = self.head.parts.method.is_idempotent();
-        let mut reuse = if idempotent { Reuse::Any } else { Reuse::Recent };
+        let mut reuse = if self.may_repeat() { Reuse::Any } else { Reuse::Recent };
         let mut retries = 0;
         loop {
             let error = match self.attempt(reuse).await {
@@ -94,12 +93,16 @@ impl ProxyRequest {
             };
             self.head.restore_headers();
             let can_replay = self.upstream.request_body.as_ref().is_none_or(ReplayBody::can_replay);
+            self.exclude_if_unready(&error);
             match error {
-                SendError::Stale(_) if can_replay && idempotent && !self.maybe_processed => {
+                _ if can_replay && self.may_repeat() && self.is_worth_repeating(&error) => {
                     self.maybe_processed = true;
                     reuse = Reuse::Never;
+                    Box::pin(self.repeat(&error)).await?;
                 }
-                SendError::Unreachable(_) | SendError::Exhausted(_) if can_replay => {
+                SendError::Unreachable(_) | SendError::Exhausted(_) | SendError::Busy
+                    if can_replay =>
+                {
                     Box::pin(self.requeue(&error, retries)).await?;
                 }
                 SendError::NotTaken(_) if can_replay && retries < MAX_REFUSALS => {
@@ -139,7 +142,8 @@ impl ProxyRequest {
             self.upstream.pin_connection(&key);
         }
         self.at_pod.iter().for_each(|at_pod| at_pod.set(true));
-        let result = self.upstream.send(&mut self.head, &key).await;
+        let may_repeat = self.may_repeat();
+        let result = self.upstream.send(&mut self.head, &key, may_repeat).await;
         self.at_pod.iter().for_each(|at_pod| at_pod.set(false));
         let response = result?;
         if connection_auth::has_challenge(response.headers()) {
@@ -148,20 +152,70 @@ impl ProxyRequest {
         Ok(self.upstream.on_response(response, &mut self.head)?)
     }
 
+    /// Whether the request may be sent once more although a pod may have processed it.
+    fn may_repeat(&self) -> bool {
+        self.head.parts.method.is_idempotent() && !self.maybe_processed
+    }
+
+    fn is_worth_repeating(&self, error: &SendError) -> bool {
+        match error {
+            SendError::Closed { reused: true, .. } | SendError::Vanished => true,
+            // A pod that closes a new connection would only do the same again.
+            SendError::Closed { reused: false, .. } => {
+                self.upstream.guard.hold.permit.as_ref().is_some_and(Permit::has_alternative)
+            }
+            _ => false,
+        }
+    }
+
+    /// Takes the pod out until its probe passes, if `error` shows that it is not ready after all.
+    fn exclude_if_unready(&self, error: &SendError) {
+        let Some(permit) = &self.upstream.guard.hold.permit else { return };
+        // A hang-up for the very first request suggests a forwarder with no app behind it yet.
+        let is_unready = matches!(error, SendError::Unreachable(_))
+            || (error.is_hang_up() && permit.is_first_at_pod());
+        // A port that only one route uses does not take the pod out of service.
+        if is_unready && self.destination.uses_main_port(permit.endpoint()) {
+            permit.exclude_pod();
+        }
+    }
+
+    /// Counts a failed attempt against its pod, and has the next one go elsewhere if it can.
+    fn blame_pod(&mut self) {
+        self.upstream.guard.record_pod_failure();
+        self.avoid_pod();
+    }
+
+    fn avoid_pod(&mut self) {
+        if let Some(permit) = &self.upstream.guard.hold.permit
+            && !matches!(self.preference, Some(Preference::Pod(_)))
+        {
+            self.preference = Some(Preference::Avoid(permit.endpoint().serial));
+        }
+    }
+
+    /// Finds a pod for the second and last attempt of a request that may have been processed.
+    async fn repeat(&mut self, error: &SendError) -> Result<(), Failure> {
+        match error {
+            // Any pod may close an idle connection, so that is no reason to end an affinity.
+            SendError::Closed { reused: true, .. } if self.preference.is_some() => return Ok(()),
+            SendError::Closed { reused: true, .. } => self.avoid_pod(),
+            _ => self.blame_pod(),
+        }
+        self.hold().await
+    }
+
     /// Takes a request that was not processed to another pod, or back to its place in the queue.
     async fn requeue(&mut self, error: &SendError, retries: u32) -> Result<(), Failure> {
+        if error.is_hang_up() || matches!(error, SendError::Busy) {
+            self.blame_pod();
+        }
         let guard = &self.upstream.guard;
         let pod = guard.pod().unwrap_or("none");
         tracing::debug!(revision = %guard.target.id, pod, "trying again: {error}");
-        match (error, &guard.hold.permit) {
-            // A port that only one route uses does not take the pod out of service.
-            (SendError::Unreachable(_), Some(permit))
-                if self.destination.uses_main_port(permit.endpoint()) =>
-            {
-                permit.exclude_pod();
-            }
-            _ if retries > 1 => tokio::time::sleep(BACKOFF.after(retries)).await,
-            _ => {}
+        let is_still_open = guard.hold.permit.as_ref().is_some_and(|p| p.endpoint().is_open());
+        if is_still_open && retries > 1 {
+            tokio::time::sleep(BACKOFF.after(retries)).await;
         }
         if guard.hold.arrived.elapsed() >= guard.target.hold.timeout.0 {
             return Err(Failure::HoldTimeout);

@@ -2,7 +2,9 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::SendStream;
@@ -16,6 +18,7 @@ use tokio::time::Instant;
 
 use super::extended_connect::{ExtendedConnect, StreamIo, StreamState};
 use super::failure::Failure;
+use super::grpc;
 use super::guard::RequestGuard;
 use super::head::RequestHead;
 use super::headers;
@@ -26,8 +29,12 @@ use crate::gate::{Outcome, Permit};
 use crate::proxy::budget::{BudgetExceeded, Reservation};
 use crate::proxy::copy::copy_bidirectional;
 use crate::upstream::{
-    BodyError, IncomingBody, Pinned, PoolKey, Pooled, Reuse, STREAM_WINDOW, SendError,
+    BodyError, IncomingBody, OnVanish, Pinned, PoolKey, Pooled, Reuse, STREAM_WINDOW, SendError,
 };
+
+/// A request that cannot be retried waits this long for a pod that has vanished, since the network
+/// may only have paused.
+const VANISHED_POD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The fields are dropped in this order, so a pod is told of a cancellation before its permit is
 /// given to another request.
@@ -87,7 +94,7 @@ impl UpstreamRequest {
     ) -> Result<(), SendError> {
         self.pooled = None;
         let (pool, now) = (&self.guard.connection.worker.pool, self.guard.hold.released);
-        let pooled = pool.checkout(key, pinned, reuse, now).await;
+        let pooled = pool.checkout(key, pinned, reuse, now, || exclusion(&self.guard, key)).await;
         if let Err(SendError::Exhausted(_)) = pooled {
             pool.expire(Instant::now());
         }
@@ -142,6 +149,7 @@ impl UpstreamRequest {
         &mut self,
         head: &mut RequestHead,
         to: &PoolKey,
+        may_retry: bool,
     ) -> Result<Response<IncomingBody>, AttemptError> {
         let Self { pooled: Some(pooled), timers, request_body, guard, .. } = self else {
             return Err(Failure::PodFailed.into());
@@ -156,6 +164,7 @@ impl UpstreamRequest {
         let mut response = pin!(pooled.send(request, on_hints)?);
         poll_fn(|cx| {
             if let Poll::Ready(result) = response.as_mut().poll(cx) {
+                pooled.record_response();
                 // A pod cannot be blamed for a request that its client broke off.
                 let client_failure = || request_body.as_ref().and_then(ReplayBody::failure);
                 let blame = |error| client_failure().map_or(AttemptError::Send(error), Into::into);
@@ -163,6 +172,14 @@ impl UpstreamRequest {
             }
             if let Some(body) = sent_once.filter(|_| pooled.has_reached_pod()) {
                 body.commit();
+            }
+            while timers.poll_pod_check(cx, pooled.since).is_ready() {
+                let may_retry =
+                    may_retry && request_body.as_ref().is_none_or(ReplayBody::can_replay);
+                let timeout = if may_retry { Duration::ZERO } else { VANISHED_POD_TIMEOUT };
+                if pooled.vanished_for() >= Some(timeout) {
+                    return Poll::Ready(Err(SendError::Vanished.into()));
+                }
             }
             let upload = request_body.as_ref().map(ReplayBody::progress);
             if timers.poll_backpressure(cx, upload, false, || reserve_window(guard)).is_ready() {
@@ -220,6 +237,14 @@ impl UpstreamRequest {
         let (mut head, body) = response.into_parts();
         head.version = Version::HTTP_11;
         self.response_body = body;
+        // A gRPC call that fails at once has its status in the headers, and no body.
+        let is_grpc_error =
+            || self.response_body.is_end_stream() && grpc::is_server_error(&head.headers);
+        if self.status.is_server_error() || is_grpc_error() {
+            self.guard.record_pod_failure();
+        } else if let Some(permit) = &self.guard.hold.permit {
+            permit.record_success();
+        }
         // hyper has checked that repeated lengths agree, but HTTP/2 clients take only one.
         if head.headers.len() > head.headers.keys_len()
             && let Some(length) = head.headers.get_all(CONTENT_LENGTH).iter().nth(1).cloned()
@@ -357,7 +382,9 @@ impl UpstreamRequest {
         self.response_body.size_hint()
     }
 
+    /// Logs a failure that ends the request, and counts it against the pod.
     pub fn log_pod_failure(&self, cause: &dyn std::fmt::Display) -> Failure {
+        self.guard.record_pod_failure();
         let (revision, pod) = (&self.guard.target.id, self.guard.pod().unwrap_or("none"));
         if self.guard.connection.worker.failure_log.allow() {
             tracing::warn!(%revision, pod, "a request failed at its pod: {cause}");
@@ -384,4 +411,19 @@ fn build_request(
         ReplayReader::await_continue(&mut request);
     }
     request
+}
+
+/// Returns what takes the request's pod out of service if it vanishes. A port that only one route
+/// uses does not do that.
+fn exclusion(guard: &RequestGuard, key: &PoolKey) -> OnVanish {
+    let endpoint = guard.hold.permit.as_ref().map(Permit::endpoint);
+    let endpoint = endpoint.filter(|endpoint| endpoint.address().socket() == key.socket).cloned();
+    let (gate, revision) = (Arc::downgrade(&guard.target.gate), guard.target.id.clone());
+    Box::new(move || {
+        if let Some((gate, endpoint)) = gate.upgrade().zip(endpoint.as_ref()) {
+            let pod = &*endpoint.name;
+            tracing::warn!(%revision, pod, "a pod acknowledges no packets; it is out until its probe passes");
+            gate.exclude(&endpoint.id);
+        }
+    })
 }

@@ -11,8 +11,9 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::upstream::MAX_HEADERS;
 use crate::upstream::response_head::{RepairingIo, ResponseHeads};
@@ -27,6 +28,8 @@ pub const USER_AGENT: &str = "kube-probe/wakegate";
 pub enum ProbeError {
     #[error("cannot connect to {0}: {1}")]
     Connect(SocketAddr, #[source] io::Error),
+    #[error("{0} accepts a connection and then closes it")]
+    HungUp(SocketAddr),
     #[error("the probe had no answer within {0:?}")]
     TimedOut(Duration),
     #[error("the probe's TLS handshake failed: {0}")]
@@ -68,6 +71,15 @@ pub async fn connect(address: SocketAddr) -> Result<TcpStream, ProbeError> {
         Ok(stream)
     };
     connect.await.map_err(|error| ProbeError::Connect(address, error))
+}
+
+/// Connects, and then waits for `span` to see that the pod does not close the connection.
+pub async fn stays_open(address: SocketAddr, span: Duration) -> Result<(), ProbeError> {
+    let mut stream = connect(address).await?;
+    if !span.is_zero() && matches!(timeout(span, stream.read_u8()).await, Ok(Err(_))) {
+        return Err(ProbeError::HungUp(address));
+    }
+    Ok(())
 }
 
 pub async fn send(

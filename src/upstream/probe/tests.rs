@@ -84,9 +84,12 @@ async fn tcp_needs_a_listener() {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind((LOCAL, 0).into()).unwrap();
     let port = socket.local_addr().unwrap().port();
-    assert!(matches!(run(port, Check::Tcp).await, Err(ProbeError::Connect(..))));
+    assert!(matches!(
+        run(port, Check::Tcp { stays_open: Duration::ZERO }).await,
+        Err(ProbeError::Connect(..))
+    ));
     let _listener = socket.listen(1).unwrap();
-    run(port, Check::Tcp).await.unwrap();
+    run(port, Check::Tcp { stays_open: Duration::ZERO }).await.unwrap();
 }
 
 #[tokio::test]
@@ -178,6 +181,7 @@ async fn grpc_passes_only_on_serving() {
 async fn a_silent_pod_times_out() {
     let listener = TcpListener::bind((LOCAL, 0)).await.unwrap();
     let port = listener.local_addr().unwrap().port();
-    let probe = Probe { port, timeout: Duration::from_millis(50), check: Check::Http(get("/")) };
+    let mut probe =
+        Probe { port, timeout: Duration::from_millis(50), check: Check::Http(get("/")) };
     assert!(matches!(probe.check(LOCAL).await, Err(ProbeError::TimedOut(_))));
 }

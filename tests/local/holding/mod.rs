@@ -6,6 +6,7 @@ mod pacing;
 mod queue;
 mod readiness;
 mod retries;
+mod small_servers;
 mod waking;
 
 use std::net::SocketAddr;

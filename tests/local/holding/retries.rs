@@ -32,9 +32,9 @@ async fn a_post_that_may_have_run_is_never_sent_again() {
     gate.wait_for("shop", |shop| shop.ready == 2).await;
     assert_eq!(gate.post("shop", "/pay", "once").await.status, 502);
     assert_eq!(recorded.load(SeqCst), 1);
-    // On a new connection, a close says nothing about staleness, so not even a GET is repeated.
+    // A GET may be repeated, but only once.
     assert_eq!(gate.get("shop", "/").await.status, 502);
-    assert_eq!(recorded.load(SeqCst), 2);
+    assert_eq!(recorded.load(SeqCst), 3);
 }
 
 #[tokio::test]

@@ -328,7 +328,7 @@ async fn the_sample_app_answers_as_its_query_and_readiness_say() {
 
     let address = gate.revision("shop").await.pods[0].address.unwrap();
     let check = Check::Grpc { service: String::new() };
-    let health = Probe { port: address.port(), timeout: DEADLINE, check };
+    let mut health = Probe { port: address.port(), timeout: DEADLINE, check };
     health.check(address.ip()).await.unwrap();
     assert_eq!(gate.get("shop", "/healthz?ready=false").await.status, 503);
     assert!(health.check(address.ip()).await.is_err_and(|error| error.is_response()));

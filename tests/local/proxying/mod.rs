@@ -2,6 +2,8 @@
 
 mod backlog;
 mod backpressure;
+#[cfg(target_os = "linux")]
+mod bad_pods;
 mod bad_requests;
 mod bad_responses;
 mod cancellation;

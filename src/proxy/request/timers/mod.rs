@@ -12,6 +12,7 @@ use super::failure::Failure;
 use super::replay_body::UploadProgress;
 use crate::proxy::budget::{BudgetExceeded, Reservation};
 use crate::proxy::lazy_timer::LazyTimer;
+use crate::upstream::MAX_CHECK_INTERVAL;
 
 /// An upload must send this much in each `slow_upload` to keep a permit that others wait for.
 const MIN_UPLOAD_BYTES: u64 = 16 << 10;
@@ -19,6 +20,8 @@ const MIN_UPLOAD_BYTES: u64 = 16 << 10;
 const BACKPRESSURE_AFTER: Duration = Duration::from_secs(1);
 /// No event says that a quiet stream has become backpressured, so it is checked this often.
 const BACKPRESSURE_RECHECK: Duration = Duration::from_secs(5);
+/// A request that has no response yet asks this often at first whether its pod has vanished.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub struct Timeouts {
@@ -32,6 +35,7 @@ pub struct RequestTimers {
     timer: LazyTimer,
     /// This is when the request was sent, or the pod last sent something. `None` means just now.
     since: Option<Instant>,
+    next_pod_check: Instant,
     next_rate_check: Instant,
     sent_at_rate_check: u64,
     next_backpressure_check: Instant,
@@ -45,6 +49,7 @@ impl RequestTimers {
             timeouts,
             timer: LazyTimer::default(),
             since: None,
+            next_pod_check: now,
             next_rate_check: now,
             sent_at_rate_check: 0,
             next_backpressure_check: now,
@@ -54,6 +59,7 @@ impl RequestTimers {
 
     pub fn on_attempt(&mut self, now: Instant) {
         self.since = Some(now);
+        self.next_pod_check = now + MIN_CHECK_INTERVAL;
         (self.next_rate_check, self.sent_at_rate_check) = (now + self.timeouts.slow_upload, 0);
     }
 
@@ -95,6 +101,15 @@ impl RequestTimers {
         }
         let Some((_, reservation)) = &mut self.backpressure else { return Poll::Pending };
         reservation.poll_revoked(cx)
+    }
+
+    /// This is ready whenever a request that was `sent` and has no response should check on its pod.
+    pub fn poll_pod_check(&mut self, cx: &mut Context<'_>, sent: Instant) -> Poll<()> {
+        ready!(self.timer.poll_until(cx, self.next_pod_check));
+        let now = Instant::now();
+        self.next_pod_check =
+            now + ((now - sent) / 8).clamp(MIN_CHECK_INTERVAL, MAX_CHECK_INTERVAL);
+        Poll::Ready(())
     }
 
     /// These timeouts apply until the response begins.
