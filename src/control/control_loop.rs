@@ -114,8 +114,9 @@ impl ControlLoop {
     fn reload(&mut self, update: AppChanges) {
         let (changed, deleted) = (update.accepted.len(), update.deleted.len());
         self.apply(update);
-        // The log line comes last, so that whoever waits for it finds the new routes in use.
+        // The log line comes last, so that whoever waits for it finds the new routes and pods in use.
         self.publish();
+        self.registry.reconcile_due(Instant::now(), BATCH);
         // Someone who has saved a file wants to hear that it was read, even if nothing changed.
         if changed + deleted > 0 || self.source.operator().is_none() {
             info!(changed, deleted, refused = self.refused.len(), "reloaded");
