@@ -96,8 +96,8 @@ impl Liveness {
     async fn may_be_alive(&self) -> bool {
         let began = Instant::now();
         let mut connect = pin!(Fuse::terminated());
-        let mut evidence = Evidence::Unknown;
-        for _ in 0..SILENT_TICKS {
+        // Where the kernel has nothing to show yet, the pod gets up to as long again.
+        for tick in 1..=2 * SILENT_TICKS {
             tokio::select! {
                 () = sleep(TICK) => {}
                 // An error is not silence either, and the next request will meet it too.
@@ -106,17 +106,18 @@ impl Liveness {
             if self.responded.take() {
                 return true;
             }
-            evidence = self.host.sockets.inspect(began.elapsed());
-            match evidence {
+            match self.host.sockets.inspect(began) {
                 Evidence::Alive => return true,
                 // This is the last resort, since it takes a place in the pod's listen queue.
                 Evidence::NoConnection if connect.is_terminated() => {
                     connect.set(Box::pin(self.host.connect()).fuse());
-                    evidence = Evidence::Unknown;
+                }
+                Evidence::NoConnection | Evidence::Unacknowledged if tick >= SILENT_TICKS => {
+                    return false;
                 }
                 _ => {}
             }
         }
-        evidence == Evidence::Unknown
+        true
     }
 }

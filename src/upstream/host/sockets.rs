@@ -5,14 +5,14 @@
 
 use std::os::fd::RawFd;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use slab::Slab;
+use tokio::time::Instant;
 
 use crate::sync::lock;
 
 /// Only this many connections are inspected, which also bounds the extra keepalive probes.
-const SAMPLE: usize = 4;
+const SAMPLE: usize = 8;
 
 /// The variants are ordered so that the greatest one found is the one that counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,32 +26,66 @@ pub enum Evidence {
 
 /// The open connections to one address. A descriptor is removed before it is closed.
 #[derive(Default)]
-pub struct Sockets(Mutex<Slab<RawFd>>);
+pub struct Sockets(Mutex<Slab<Socket>>);
+
+struct Socket {
+    descriptor: RawFd,
+    /// This is the time of the last inspection, and the [`TcpState::progress`] that it found.
+    inspected: Option<(Instant, u64)>,
+    /// The pod is known to have been alive at some moment after this one.
+    alive_after: Option<Instant>,
+}
+
+struct TcpState {
+    /// This rises with each new byte and each bare acknowledgement from the pod. Repeats of old data
+    /// do not count, since a pod that can send but not receive makes those.
+    progress: u64,
+    is_unacknowledged: bool,
+}
 
 impl Sockets {
-    pub(super) fn insert(&self, socket: RawFd) -> usize {
-        lock(&self.0).insert(socket)
+    pub(super) fn insert(&self, descriptor: RawFd) -> usize {
+        lock(&self.0).insert(Socket { descriptor, inspected: None, alive_after: None })
     }
 
     pub(super) fn remove(&self, key: usize) {
         lock(&self.0).remove(key);
     }
 
-    /// Returns what the connections show of the last `period`. A quiet one is made to send a
-    /// keepalive probe each second, so that a later call knows more.
-    pub fn inspect(&self, period: Duration) -> Evidence {
-        let sockets = lock(&self.0);
-        let sample = sockets.iter().take(SAMPLE).map(|(_, socket)| inspect(*socket, period));
+    /// Returns what the connections show of the time after `since`. That takes at least two calls,
+    /// between which a quiet connection is made to send a keepalive probe each second.
+    pub fn inspect(&self, since: Instant) -> Evidence {
+        let mut sockets = lock(&self.0);
+        let sample = sockets.iter_mut().take(SAMPLE).map(|(_, socket)| socket.inspect(since));
         sample.max().unwrap_or(Evidence::NoConnection)
+    }
+}
+
+impl Socket {
+    fn inspect(&mut self, since: Instant) -> Evidence {
+        let Some(state) = probe_and_read(self.descriptor) else { return Evidence::Unknown };
+        if let Some((at, progress)) = self.inspected
+            && progress != state.progress
+        {
+            self.alive_after = Some(at);
+        }
+        self.inspected = Some((Instant::now(), state.progress));
+        if self.alive_after >= Some(since) {
+            Evidence::Alive
+        } else if state.is_unacknowledged {
+            Evidence::Unacknowledged
+        } else {
+            Evidence::Unknown
+        }
     }
 }
 
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "no library wraps TCP_INFO")]
-fn inspect(socket: RawFd, period: Duration) -> Evidence {
+fn probe_and_read(socket: RawFd) -> Option<TcpState> {
     use socket2::{SockRef, TcpKeepalive};
 
-    const SECOND: Duration = Duration::from_secs(1);
+    const SECOND: std::time::Duration = std::time::Duration::from_secs(1);
 
     let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: `tcp_info` holds only integers, and the kernel writes at most `length` bytes to it.
@@ -60,24 +94,21 @@ fn inspect(socket: RawFd, period: Duration) -> Evidence {
         let mut info: libc::tcp_info = std::mem::zeroed();
         let to = (&raw mut info).cast();
         if libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, to, &raw mut length) != 0 {
-            return Evidence::Unknown;
+            return None;
         }
         (info, std::os::fd::BorrowedFd::borrow_raw(socket))
     };
-    let silence = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
-    if Duration::from_millis(silence.into()) <= period {
-        return Evidence::Alive;
-    }
     // The count keeps the two minutes for which a connection outlasts a silent network.
     let probes = TcpKeepalive::new().with_time(SECOND).with_interval(SECOND).with_retries(120);
-    _ = SockRef::from(&socket).set_tcp_keepalive(&probes);
-    match info.tcpi_unacked > 0 || info.tcpi_probes > 0 {
-        true => Evidence::Unacknowledged,
-        false => Evidence::Unknown,
-    }
+    SockRef::from(&socket).set_tcp_keepalive(&probes).ok()?;
+    let bare_acks = info.tcpi_segs_in.wrapping_sub(info.tcpi_data_segs_in);
+    Some(TcpState {
+        progress: info.tcpi_bytes_received + info.tcpi_bytes_acked + u64::from(bare_acks),
+        is_unacknowledged: info.tcpi_unacked > 0 || info.tcpi_probes > 0,
+    })
 }
 
 #[cfg(not(target_os = "linux"))]
-fn inspect(_: RawFd, _: Duration) -> Evidence {
-    Evidence::Unknown
+fn probe_and_read(_: RawFd) -> Option<TcpState> {
+    None
 }

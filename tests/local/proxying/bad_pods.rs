@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use http::{Response, StatusCode};
 use socket2::{SockFilter, SockRef};
@@ -99,7 +100,8 @@ async fn a_pod_whose_clients_all_give_up_is_ejected() {
     .await;
 }
 
-/// A pod that can drop every packet, as one on a dead node does. It never answers `/never`.
+/// A pod that can drop every packet, as one on a dead node does. It is slow to answer `/late`,
+/// and never answers `/never`.
 struct Vanishing {
     address: SocketAddr,
     listener: TcpListener,
@@ -117,7 +119,11 @@ impl Vanishing {
                 thread::spawn(move || {
                     let mut head = [0; 4096];
                     while let Ok(1..) = stream.read(&mut head) {
-                        if !String::from_utf8_lossy(&head).contains("/never") {
+                        let head = String::from_utf8_lossy(&head);
+                        if head.contains("/late") {
+                            thread::sleep(Duration::from_millis(500));
+                        }
+                        if !head.contains("/never") {
                             _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n");
                         }
                     }
@@ -180,4 +186,18 @@ async fn a_slow_pod_stays_in_and_a_post_is_not_sent_again_when_it_vanishes() {
     pod.set_vanished(true);
     assert_eq!(order.await.status, 502);
     assert_eq!(gate.revision("shop").await.ready, 0);
+}
+
+#[tokio::test]
+async fn a_pod_that_still_sends_but_receives_nothing_has_vanished() {
+    let pod = Vanishing::start();
+    let gate = serve(&[pod.address]).await;
+    let late = gate.get("shop", "/late").spawn();
+    gate.wait_for("shop", |shop| shop.in_flight == 1 || late.is_finished()).await;
+    pause(100).await;
+    pod.set_vanished(true);
+    // The pod goes on repeating this response, since the acknowledgement never reaches it.
+    late.await.ok();
+    let _unanswered = gate.get("shop", "/").spawn();
+    gate.wait_for("shop", |shop| shop.ready == 0).await;
 }
