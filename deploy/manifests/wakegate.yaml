@@ -1118,7 +1118,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 1Gi
+              memory: 2Gi
             requests:
               cpu: 100m
               memory: 128Mi

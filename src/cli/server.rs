@@ -46,7 +46,7 @@ pub struct Server {
     #[arg(long, env = "WAKEGATE_TRUSTED_PROXIES", value_name = "CIDR,...")]
     #[arg(value_parser = networks, default_value = PRIVATE, hide_default_value = true)]
     trusted_proxies: Vec<Networks>,
-    /// Memory for all held bodies together
+    /// Memory for all bodies together, held or in transit
     #[arg(long, env = "WAKEGATE_HOLD_MEMORY", value_name = "SIZE", default_value = "256Mi")]
     hold_memory: Size,
     /// The most client connections, up to two thirds of the limit on open files [default: 100000]

@@ -1,11 +1,14 @@
 //! A total that all Apps draw on, and that is shared fairly by namespace and then by App.
 //!
-//! Anyone may use what is free. When nothing is, the largest user gives way: its newest reservation
-//! is revoked, or, if it is the one asking, it is refused.
+//! Anyone may use what is free. When nothing is, the largest user gives way: its newest
+//! [`Reservation`] is revoked, or, if it is the one asking, it is refused. A [`Charge`] counts in the
+//! same total, but takes no lock and is never revoked.
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
@@ -14,27 +17,21 @@ use crate::app::AppId;
 use crate::sync::lock;
 
 pub struct Budget {
-    total: u64,
-    usage: Mutex<Usage>,
+    pub total: u64,
+    used: AtomicU64,
+    accounts: Mutex<HashMap<AppId, Weak<Account>>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct BudgetExceeded;
 
-/// What a namespace or an App uses in all, and what that is made of.
-#[derive(Default)]
-struct Account<Parts> {
-    used: u64,
-    parts: Parts,
-}
-
-type AppAccount = Account<BTreeMap<u64, Entry>>;
-type NamespaceAccount = Account<HashMap<Arc<str>, AppAccount>>;
-
-#[derive(Default)]
-struct Usage {
-    all: Account<HashMap<Arc<str>, NamespaceAccount>>,
-    issued: u64,
+/// What one App uses of a budget.
+pub struct Account {
+    pub budget: Arc<Budget>,
+    app: AppId,
+    used: AtomicU64,
+    issued: AtomicU64,
+    reservations: Mutex<BTreeMap<u64, Entry>>,
 }
 
 struct Entry {
@@ -45,11 +42,26 @@ struct Entry {
 
 impl Budget {
     pub fn new(total: u64) -> Arc<Self> {
-        Arc::new(Self { total, usage: Mutex::default() })
+        Arc::new(Self { total, used: AtomicU64::new(0), accounts: Mutex::default() })
     }
 
     pub fn used(&self) -> u64 {
-        lock(&self.usage).all.used
+        self.used.load(Relaxed)
+    }
+
+    pub fn is_exceeded(&self) -> bool {
+        self.used() > self.total
+    }
+
+    pub fn account(self: &Arc<Self>, app: &AppId) -> Arc<Account> {
+        let mut accounts = lock(&self.accounts);
+        accounts.get(app).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (budget, (used, issued, reservations)) = (self.clone(), Default::default());
+            let account =
+                Arc::new(Account { budget, app: app.clone(), used, issued, reservations });
+            accounts.insert(app.clone(), Arc::downgrade(&account));
+            account
+        })
     }
 
     pub fn reserve(
@@ -57,89 +69,130 @@ impl Budget {
         app: &AppId,
         amount: u64,
     ) -> Result<Reservation, BudgetExceeded> {
-        let (alive, revoked) = oneshot::channel();
-        let mut usage = lock(&self.usage);
-        usage.issued += 1;
-        let number = usage.issued;
-        let namespace = usage.all.parts.entry(app.namespace.clone()).or_default();
-        let account = namespace.parts.entry(app.name.clone()).or_default();
-        account.parts.insert(number, Entry { amount: 0, _alive: alive });
-        usage.add(app, number, amount, self.total)?;
-        Ok(Reservation { budget: self.clone(), app: app.clone(), number, revoked })
+        self.account(app).reserve(amount)
+    }
+
+    fn users(&self) -> Vec<Arc<Account>> {
+        // Dropping an account takes the lock, so none is dropped under it.
+        let mut users: Vec<_> = lock(&self.accounts).values().filter_map(Weak::upgrade).collect();
+        users.retain(|account| account.used() > 0);
+        users
     }
 }
 
-impl Usage {
-    /// Grows a reservation, at the cost of larger users if need be. One that cannot grow is
-    /// removed.
-    fn add(
-        &mut self,
-        app: &AppId,
-        number: u64,
-        amount: u64,
-        total: u64,
-    ) -> Result<(), BudgetExceeded> {
-        let namespace = self.all.parts.get_mut(&app.namespace).ok_or(BudgetExceeded)?;
-        let account = namespace.parts.get_mut(&app.name).ok_or(BudgetExceeded)?;
-        account.parts.get_mut(&number).ok_or(BudgetExceeded)?.amount += amount;
-        account.used += amount;
-        namespace.used += amount;
-        self.all.used += amount;
-        while self.all.used > total {
-            match self.newest_of_largest(app) {
-                Some((largest, newest)) if largest != *app => self.remove(&largest, newest),
-                _ => {
-                    self.remove(app, number);
-                    return Err(BudgetExceeded);
-                }
-            };
-        }
-        Ok(())
+impl Account {
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
     }
 
-    /// Ties go against `asking`, so that equals do not take from each other in turn.
-    fn newest_of_largest(&self, asking: &AppId) -> Option<(AppId, u64)> {
-        let (namespace, apps) = largest(&self.all.parts, &asking.namespace)?;
-        let (name, reservations) = largest(apps, &asking.name)?;
-        Some((AppId::new(namespace, name), *reservations.last_key_value()?.0))
+    /// This looks at every account, so it is for when the budget is full.
+    pub fn used_by_namespace(&self) -> u64 {
+        let users = self.budget.users();
+        users.iter().filter(|user| user.app.namespace == self.app.namespace).map(|u| u.used()).sum()
     }
 
-    fn remove(&mut self, app: &AppId, number: u64) -> Option<()> {
-        let namespace = self.all.parts.get_mut(&app.namespace)?;
-        let account = namespace.parts.get_mut(&app.name)?;
-        let amount = account.parts.remove(&number)?.amount;
-        account.used -= amount;
-        namespace.used -= amount;
-        self.all.used -= amount;
-        if account.parts.is_empty() {
-            namespace.parts.remove(&app.name);
+    pub fn charge(self: &Arc<Self>, amount: u64) -> Charge {
+        self.add(amount);
+        Charge { account: self.clone(), amount }
+    }
+
+    pub fn reserve(self: &Arc<Self>, amount: u64) -> Result<Reservation, BudgetExceeded> {
+        let ((alive, revoked), number) = (oneshot::channel(), self.issued.fetch_add(1, Relaxed));
+        lock(&self.reservations).insert(number, Entry { amount: 0, _alive: alive });
+        let reservation = Reservation { account: self.clone(), number, revoked };
+        reservation.grow(amount).map(|()| reservation)
+    }
+
+    /// Revokes the newest reservation of the largest user, and tells whether it had one. It is an
+    /// error if this account is the largest.
+    pub fn revoke_from_largest(&self) -> Result<bool, BudgetExceeded> {
+        let users = self.budget.users();
+        let mut namespaces: HashMap<&str, u64> = HashMap::new();
+        for user in &users {
+            *namespaces.entry(&user.app.namespace).or_default() += user.used();
         }
-        if namespace.parts.is_empty() {
-            self.all.parts.remove(&app.namespace);
+        // Ties go against this account, so that equals do not take from each other in turn.
+        let largest = users.iter().max_by_key(|user| {
+            let namespace = &user.app.namespace;
+            let is_own = (*namespace == self.app.namespace, user.app == self.app);
+            (namespaces.get(&**namespace), is_own.0, user.used(), is_own.1)
+        });
+        let largest = largest.filter(|largest| largest.app != self.app).ok_or(BudgetExceeded)?;
+        let newest = lock(&largest.reservations).pop_last();
+        Ok(newest.map(|(_, entry)| largest.subtract(entry.amount)).is_some())
+    }
+
+    fn remove(&self, number: u64) {
+        if let Some(entry) = lock(&self.reservations).remove(&number) {
+            self.subtract(entry.amount);
         }
-        Some(())
+    }
+
+    fn add(&self, amount: u64) {
+        self.used.fetch_add(amount, Relaxed);
+        self.budget.used.fetch_add(amount, Relaxed);
+    }
+
+    fn subtract(&self, amount: u64) {
+        self.used.fetch_sub(amount, Relaxed);
+        self.budget.used.fetch_sub(amount, Relaxed);
     }
 }
 
-fn largest<'a, Parts>(
-    accounts: &'a HashMap<Arc<str>, Account<Parts>>,
-    on_tie: &str,
-) -> Option<(&'a Arc<str>, &'a Parts)> {
-    let found = accounts.iter().max_by_key(|(name, account)| (account.used, ***name == *on_tie));
-    found.map(|(name, account)| (name, &account.parts))
+impl Drop for Account {
+    fn drop(&mut self) {
+        let mut accounts = lock(&self.budget.accounts);
+        // Another thread may have made a new account for the App already.
+        if accounts.get(&self.app).is_some_and(|account| account.strong_count() == 0) {
+            accounts.remove(&self.app);
+        }
+    }
 }
 
-/// A part of a budget, which is given back on drop.
+/// A part of a budget that is in use whether or not it fits, and is given back on drop.
+pub struct Charge {
+    account: Arc<Account>,
+    amount: u64,
+}
+
+impl Charge {
+    pub fn set(&mut self, amount: u64) {
+        if amount > self.amount {
+            self.account.add(amount - self.amount);
+        } else if amount < self.amount {
+            self.account.subtract(self.amount - amount);
+        }
+        self.amount = amount;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// A part of a budget that a smaller user can take, and that is given back on drop.
 pub struct Reservation {
-    budget: Arc<Budget>,
-    app: AppId,
+    account: Arc<Account>,
     number: u64,
     revoked: oneshot::Receiver<()>,
 }
 
 impl Reservation {
+    /// Grows at the cost of larger users if need be. If the largest has only charges, the budget
+    /// stays exceeded. A reservation that cannot grow is removed.
     pub fn grow(&self, amount: u64) -> Result<(), BudgetExceeded> {
-        lock(&self.budget.usage).add(&self.app, self.number, amount, self.budget.total)
+        let account = &self.account;
+        {
+            let mut reservations = lock(&account.reservations);
+            reservations.get_mut(&self.number).ok_or(BudgetExceeded)?.amount += amount;
+            account.add(amount);
+        }
+        while account.budget.is_exceeded()
+            && account.revoke_from_largest().inspect_err(|_| account.remove(self.number))?
+        {}
+        Ok(())
     }
 
     /// This is ready once a smaller user has been given what this reservation had.
@@ -153,7 +206,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        lock(&self.budget.usage).remove(&self.app, self.number);
+        self.account.remove(self.number);
     }
 }
 

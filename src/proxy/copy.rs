@@ -7,12 +7,18 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::budget::{Account, Charge};
+use super::memory;
 use crate::upstream::poll_write_all;
+
+/// A throttled tunnel reads, and so may have to keep, no more than this at a time.
+const SMALL_READ: usize = 8 << 10;
 
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
@@ -22,14 +28,15 @@ thread_local! {
 pub fn copy_bidirectional(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
     pod: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    account: &Arc<Account>,
 ) -> impl Future<Output = io::Result<()>> {
     let (mut up, mut down, mut up_first) = (Direction::default(), Direction::default(), false);
     poll_fn(move |cx| {
         // A busy direction uses up the task's budget, so the two take turns at going first.
         up_first = !up_first;
         let (first, second) = match up_first {
-            true => (up.poll(cx, client, pod)?, down.poll(cx, pod, client)?),
-            false => (down.poll(cx, pod, client)?, up.poll(cx, client, pod)?),
+            true => (up.poll(cx, client, pod, account)?, down.poll(cx, pod, client, account)?),
+            false => (down.poll(cx, pod, client, account)?, up.poll(cx, client, pod, account)?),
         };
         if first.is_ready() { second.map(Ok) } else { Poll::Pending }
     })
@@ -37,7 +44,7 @@ pub fn copy_bidirectional(
 
 #[derive(Default)]
 struct Direction {
-    unsent: Option<Bytes>,
+    unsent: Option<(Bytes, Charge)>,
     phase: Phase,
 }
 
@@ -57,24 +64,28 @@ impl Direction {
         cx: &mut Context<'_>,
         from: &mut (impl AsyncRead + Unpin),
         to: &mut (impl AsyncWrite + Unpin),
+        account: &Arc<Account>,
     ) -> Poll<io::Result<()>> {
         let mut to = Pin::new(to);
         loop {
             self.phase = match self.phase {
                 Phase::Reading => ready!(BUFFER.with_borrow_mut(|buffer| {
-                    let mut chunk = ReadBuf::new(buffer);
+                    let size =
+                        if memory::is_throttled(account) { SMALL_READ } else { buffer.len() };
+                    let mut chunk = ReadBuf::new(&mut buffer[..size]);
                     ready!(Pin::new(&mut *from).poll_read(cx, &mut chunk))?;
                     let mut chunk = chunk.filled();
                     if chunk.is_empty() {
                         return Poll::Ready(io::Result::Ok(Phase::Closing));
                     }
                     if poll_write_all(cx, to.as_mut(), &mut chunk)?.is_pending() {
-                        self.unsent = Some(Bytes::copy_from_slice(chunk));
+                        let charge = account.charge(chunk.len() as u64);
+                        self.unsent = Some((Bytes::copy_from_slice(chunk), charge));
                     }
                     Poll::Ready(Ok(Phase::Writing))
                 }))?,
                 Phase::Writing => {
-                    if let Some(unsent) = &mut self.unsent {
+                    if let Some((unsent, _)) = &mut self.unsent {
                         ready!(poll_write_all(cx, to.as_mut(), unsent))?;
                         self.unsent = None;
                     }
@@ -96,9 +107,12 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, join, repeat, sink};
 
     use super::*;
+    use crate::app::AppId;
+    use crate::proxy::budget::Budget;
 
     #[tokio::test]
     async fn a_direction_that_never_pauses_does_not_hold_up_the_other() {
+        let account = Budget::new(1 << 30).account(&AppId::new("default", "shop"));
         for client_is_busy in [true, false] {
             let ((to_busy, mut heard), (mut said, from_quiet)) = (duplex(16), duplex(16));
             said.write_all(b"stop").await.unwrap();
@@ -106,8 +120,8 @@ mod tests {
             let mut quiet = join(from_quiet, sink());
             let tunnel = async {
                 match client_is_busy {
-                    true => copy_bidirectional(&mut busy, &mut quiet).await,
-                    false => copy_bidirectional(&mut quiet, &mut busy).await,
+                    true => copy_bidirectional(&mut busy, &mut quiet, &account).await,
+                    false => copy_bidirectional(&mut quiet, &mut busy, &account).await,
                 }
             };
             // The test shares its task with the tunnel, so this read must not need the task's

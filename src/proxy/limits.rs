@@ -7,19 +7,15 @@ use super::budget::Budget;
 use super::config::Config;
 use crate::upstream::Descriptors;
 
-/// An idle connection takes about 16 KiB, so this many take 1.6 GB.
+/// An idle HTTP/1 connection takes about 16 KiB, so this many take 1.6 GB.
 const DEFAULT_MAX_CONNECTIONS: usize = 100_000;
-/// A small `--hold-memory` must not cut off streams that merely pause.
-const MIN_BACKPRESSURED_BYTES: u64 = 256 << 20;
 
 pub struct Limits {
     pub max_connections: usize,
     pub descriptors: Arc<Descriptors>,
     pub app_connections: Arc<AppConnections>,
     pub held_requests: Arc<Budget>,
-    pub held_bytes: Arc<Budget>,
-    /// This pays for the windows of HTTP/2 streams whose receivers have stopped reading.
-    pub backpressured_bytes: Arc<Budget>,
+    pub memory: Arc<Budget>,
 }
 
 impl Limits {
@@ -32,8 +28,7 @@ impl Limits {
             app_connections: AppConnections::new(max_connections - max_connections / 16),
             // Sleeping Apps must leave connections for those that are awake.
             held_requests: Budget::new((max_connections - max_connections / 8) as u64),
-            held_bytes: Budget::new(config.hold_memory),
-            backpressured_bytes: Budget::new(config.hold_memory.max(MIN_BACKPRESSURED_BYTES)),
+            memory: Budget::new(config.hold_memory),
         }
     }
 

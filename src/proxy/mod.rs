@@ -13,6 +13,7 @@ mod downstream;
 mod hold;
 mod lazy_timer;
 mod limits;
+mod memory;
 mod request;
 mod server;
 

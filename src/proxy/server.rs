@@ -156,7 +156,7 @@ impl Handle {
     pub fn stats(&self) -> Stats {
         Stats {
             connections: self.0.connections(),
-            held_bytes: self.0.limits.held_bytes.used(),
+            held_bytes: self.0.limits.memory.used(),
             unrouted: self.0.unrouted.load(Relaxed),
         }
     }

@@ -27,7 +27,7 @@ const COUNTERS: &[(&str, &str)] = &[
 
 const GAUGES: &[(&str, &str)] = &[
     ("wakegate_connections", "Open client connections."),
-    ("wakegate_held_bytes", "Memory taken by held bodies."),
+    ("wakegate_held_bytes", "Memory taken by bodies, held or in transit, and by HTTP/2 streams."),
     ("wakegate_problems", "Files, Apps and certificates that are refused."),
     ("wakegate_work_queue_depth", "Revisions that are due and not yet reconciled."),
     ("wakegate_leader", "1 on the replica that leads."),

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h2::RecvStream;
+use h2::{FlowControl, RecvStream};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::driver::Driver;
-use super::window_budget::WindowShare;
+use super::window::ReceiveWindow;
 
 pub enum IncomingBody {
     Empty,
@@ -66,10 +66,25 @@ impl BodyError {
 }
 
 impl IncomingBody {
-    pub fn http2(stream: RecvStream, mut share: WindowShare) -> Self {
+    pub fn http2(stream: RecvStream, window: ReceiveWindow) -> Self {
         let has_ended = stream.is_end_stream();
-        share.set_backlogged(!has_ended);
-        Self::Http2(Http2Body { stream, share, unreleased: 0, has_ended })
+        Self::Http2(Http2Body { stream, window, has_ended })
+    }
+
+    /// Has h2 drop the rest of the body as it arrives. The stream is not reset while the returned
+    /// handle lives.
+    pub fn discard(self) -> Option<FlowControl> {
+        match self {
+            Self::Http2(mut body) => Some(body.stream.flow_control().clone()),
+            _ => None,
+        }
+    }
+
+    pub fn window(&mut self) -> Option<&mut ReceiveWindow> {
+        match self {
+            Self::Http2(body) => Some(&mut body.window),
+            _ => None,
+        }
     }
 }
 
@@ -110,10 +125,7 @@ impl Body for IncomingBody {
 
 pub struct Http2Body {
     stream: RecvStream,
-    share: WindowShare,
-    /// These bytes have been read and still count against the window. They are the latest chunk,
-    /// until the reader asks for more, and what is withheld.
-    unreleased: usize,
+    window: ReceiveWindow,
     /// This is cached at each read, because asking the stream takes a lock.
     has_ended: bool,
 }
@@ -123,20 +135,15 @@ impl Http2Body {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        self.share.set_backlogged(false);
-        if self.unreleased > 0 {
-            let freed = self.unreleased.saturating_sub(self.share.withheld());
-            self.stream.flow_control().release_capacity(freed)?;
-            self.unreleased -= freed;
-        }
+        // The latest chunk counts against the window until the reader asks for more.
+        self.window.refill(&mut self.stream)?;
         let Some(data) = ready!(self.stream.poll_data(cx)?) else {
             let trailers = ready!(self.stream.poll_trailers(cx)?);
             self.has_ended = true;
             return Poll::Ready(trailers.map(Frame::trailers).map(Ok));
         };
         self.has_ended = self.stream.is_end_stream();
-        self.share.set_backlogged(!self.has_ended);
-        self.unreleased += data.len();
+        self.window.on_data(data.len());
         Poll::Ready(Some(Ok(Frame::data(data))))
     }
 }

@@ -5,22 +5,25 @@
 //!
 //! h2 also reads all that has arrived before any stream gets to pass it on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::poll_write_all;
+use super::{MemoryPressure, poll_write_all};
 
 const MAX_BUFFERED: usize = 128 << 10;
 /// A write above this size is worth a system call of its own.
 const LARGE: usize = 48 << 10;
 /// Other tasks get a turn after this much is read, while the bytes are still in the CPU's cache.
 const READ_PER_POLL: usize = 256 << 10;
+/// With little memory left, streams are refused or slowed before much of their data is read.
+const READ_PER_POLL_UNDER_PRESSURE: usize = 16 << 10;
 
 /// Has the task polled again, once the others have run and the sockets have been checked.
 pub fn yield_poll<T>(cx: &mut Context<'_>) -> Poll<T> {
@@ -37,6 +40,26 @@ struct Inner<S> {
     written: usize,
     unflushed: bool,
     read: usize,
+    /// h2 flushes only between frames, so nothing else may be written from a write until a flush.
+    in_frame: bool,
+    frames: Option<Rc<FrameQueue>>,
+    edit_first_write: Option<fn(&mut [u8])>,
+}
+
+/// Frames that h2 has no way to send. They go out between those that it writes.
+#[derive(Default)]
+pub struct FrameQueue {
+    bytes: Cell<Vec<u8>>,
+    connection: AtomicWaker,
+}
+
+impl FrameQueue {
+    pub(super) fn push(&self, frame: &[u8]) {
+        let mut bytes = self.bytes.take();
+        bytes.extend_from_slice(frame);
+        self.bytes.set(bytes);
+        self.connection.wake();
+    }
 }
 
 impl<S> Clone for BufferedIo<S> {
@@ -53,7 +76,19 @@ impl<S: AsyncWrite + Unpin> BufferedIo<S> {
             written: 0,
             unflushed: false,
             read: 0,
+            in_frame: false,
+            frames: None,
+            edit_first_write: None,
         })))
+    }
+
+    /// Has `edit` change the first write before it goes out. That write must be a small one.
+    pub fn edit_first_write(&self, edit: fn(&mut [u8])) {
+        self.0.borrow_mut().edit_first_write = Some(edit);
+    }
+
+    pub fn frame_queue(&self) -> Rc<FrameQueue> {
+        self.0.borrow_mut().frames.get_or_insert_default().clone()
     }
 
     /// Leaves what has arrived in the socket until the next poll.
@@ -67,6 +102,7 @@ impl<S: AsyncWrite + Unpin> BufferedIo<S> {
         poll_fn(|cx| {
             self.0.borrow_mut().read = 0;
             let outcome = future.as_mut().poll(cx);
+            self.0.borrow_mut().take_frames(cx);
             // A socket that cannot be written fails its next read too, after any last responses.
             _ = self.0.borrow_mut().poll_drain(cx);
             outcome
@@ -76,6 +112,14 @@ impl<S: AsyncWrite + Unpin> BufferedIo<S> {
 }
 
 impl<S: AsyncWrite + Unpin> Inner<S> {
+    fn take_frames(&mut self, cx: &Context<'_>) {
+        let Some(frames) = self.frames.as_ref().filter(|_| !self.in_frame) else { return };
+        frames.connection.register(cx.waker());
+        let bytes = frames.bytes.take();
+        self.unflushed |= !bytes.is_empty();
+        self.buffer.extend_from_slice(&bytes);
+    }
+
     fn poll_write_out(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut rest = &self.buffer[self.written..];
         let outcome = poll_write_all(cx, Pin::new(&mut self.stream), &mut rest);
@@ -105,7 +149,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for BufferedIo<S> {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let inner = &mut *self.0.borrow_mut();
-        if inner.read >= READ_PER_POLL {
+        let most = match MemoryPressure::on_thread() {
+            MemoryPressure::Critical => READ_PER_POLL_UNDER_PRESSURE,
+            _ => READ_PER_POLL,
+        };
+        if inner.read >= most {
             return yield_poll(cx);
         }
         let before = buf.filled().len();
@@ -130,6 +178,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BufferedIo<S> {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let inner = &mut *self.0.borrow_mut();
+        inner.in_frame = true;
         let total = bufs.iter().map(|buf| buf.len()).sum();
         if inner.buffer.len() + total > MAX_BUFFERED || total > LARGE {
             ready!(inner.poll_write_out(cx))?;
@@ -143,6 +192,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BufferedIo<S> {
             inner.buffer.reserve(MAX_BUFFERED - inner.buffer.len());
         }
         bufs.iter().for_each(|buf| inner.buffer.extend_from_slice(buf));
+        if let Some(edit) = inner.edit_first_write.take() {
+            edit(&mut inner.buffer);
+        }
         Poll::Ready(Ok(total))
     }
 
@@ -151,11 +203,13 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BufferedIo<S> {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.borrow_mut().in_frame = false;
         Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let inner = &mut *self.0.borrow_mut();
+        inner.frames = None;
         ready!(inner.poll_drain(cx))?;
         Pin::new(&mut inner.stream).poll_shutdown(cx)
     }

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -16,9 +15,10 @@ use tokio::task::spawn_local;
 use super::body::OutgoingBody;
 use super::connect::Dialed;
 use super::dial_limiter::DialPermit;
+use super::pressure::pod_window;
 use super::{
-    BodyError, BufferedIo, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, STREAM_WINDOW,
-    SendError, WindowBudget, WindowShare, pipe,
+    BodyError, BufferedIo, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, MIN_WINDOW,
+    ReceiveWindow, STREAM_WINDOW, SendError, pipe,
 };
 use crate::sync::{Task, spawn_scoped};
 
@@ -31,7 +31,8 @@ const MAX_STREAMS: usize = 256;
 pub(super) struct Connection {
     sender: RefCell<SendRequest<Bytes>>,
     reused: Cell<bool>,
-    window_budget: Rc<WindowBudget>,
+    /// Each stream begins with this window.
+    window: u32,
 }
 
 impl Connection {
@@ -40,13 +41,13 @@ impl Connection {
             true => SendError::NotTaken(error.into()),
             false => SendError::Broken(error.into()),
         };
-        let (io, window_budget) = (BufferedIo::new(socket.stream), WindowBudget::upstream());
+        let (io, window) = (BufferedIo::new(socket.stream), pod_window());
         // The clone keeps the socket open until its registration has been dropped.
         let registered = (socket.registration, io.clone());
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEADER_BYTES as u32)
-            .initial_window_size(window_budget.window)
+            .initial_window_size(window)
             // There is room for every stream's window, so that no slow client stalls the others.
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .data_frame_budget(1 << 30)
@@ -72,7 +73,7 @@ impl Connection {
             _ = io.drive(connection).await;
             drop((registered, permit));
         });
-        Ok(Self { sender: RefCell::new(sender), reused: Cell::new(false), window_budget })
+        Ok(Self { sender: RefCell::new(sender), reused: Cell::new(false), window })
     }
 
     /// Whether it takes new streams: it has not failed, nor been told to go away.
@@ -85,7 +86,12 @@ impl Connection {
         self.sender.borrow().is_extended_connect_protocol_enabled()
     }
 
+    /// This is 0 while new streams need another window than this connection gives.
     pub fn max_streams(&self) -> usize {
+        let wanted = pod_window();
+        if self.window > wanted || self.window == MIN_WINDOW && wanted > MIN_WINDOW {
+            return 0;
+        }
         self.sender.borrow().current_max_send_streams().clamp(1, MAX_STREAMS)
     }
 
@@ -110,7 +116,7 @@ impl Connection {
         let upload = sending.and_then(|mut sending| {
             (&mut sending).now_or_never().is_none().then(|| spawn_scoped(sending))
         });
-        let (reused, share) = (self.reused.replace(true), WindowShare::new(&self.window_budget));
+        let (reused, window) = (self.reused.replace(true), ReceiveWindow::for_pod(self.window));
         let response = async move {
             while let Some(on_hints) = &on_hints
                 && let Some(interim) = poll_fn(|cx| response.poll_informational(cx)).await
@@ -121,7 +127,7 @@ impl Connection {
                 }
             }
             let response = response.await.map_err(|error| classify(error, reused))?;
-            Ok(response.map(|stream| IncomingBody::http2(stream, share)))
+            Ok(response.map(|stream| IncomingBody::http2(stream, window)))
         };
         Ok((response, upload))
     }

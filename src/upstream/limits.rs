@@ -6,5 +6,9 @@ pub const MAX_HEADERS: usize = 1000;
 pub const MAX_FRAME: u32 = 128 << 10;
 /// An HTTP/2 stream queues no more than this for a socket that is full.
 pub const MAX_QUEUED: usize = 64 << 10;
-/// An HTTP/2 peer may send this much ahead on one stream, unless a `WindowBudget` makes it less.
+/// An HTTP/2 peer may send this much ahead on one stream while memory is plentiful.
 pub const STREAM_WINDOW: u32 = 256 << 10;
+/// A client's stream begins with the protocol's default, which it may use before any settings.
+pub const FIRST_WINDOW: u32 = 65_535;
+/// A stream always has room for one frame of the default size.
+pub const MIN_WINDOW: u32 = 16 << 10;

@@ -19,26 +19,30 @@ mod pinned;
 mod pipe;
 mod pool;
 mod pooled;
+mod pressure;
 pub mod probe;
 mod response_head;
 mod stream;
 mod target;
 mod tracked_io;
 mod trust;
-mod window_budget;
+mod window;
 
 pub use body::{BodyError, IncomingBody};
-pub use buffered_io::{BufferedIo, yield_poll};
+pub use buffered_io::{BufferedIo, FrameQueue, yield_poll};
 pub use connect::{PoolKey, SendError};
 pub use descriptors::{Descriptors, raise_file_limit};
 pub use endpoint_pool::Reuse;
-pub use limits::{MAX_FRAME, MAX_HEADER_BYTES, MAX_HEADERS, MAX_QUEUED, STREAM_WINDOW};
+pub use limits::{
+    FIRST_WINDOW, MAX_FRAME, MAX_HEADER_BYTES, MAX_HEADERS, MAX_QUEUED, MIN_WINDOW, STREAM_WINDOW,
+};
 pub use liveness::{MAX_CHECK_INTERVAL, OnVanish};
 pub use pinned::Pinned;
 pub use pipe::{PipeError, pipe};
 pub use pool::Pool;
 pub use pooled::Pooled;
+pub use pressure::{MemoryPressure, poll_read_at_most, read_limit, set_pod_window_total};
 pub use stream::{Stream, poll_write_all, poll_write_coalesced, set_socket_options};
 pub use target::escape_target;
 pub use trust::Trust;
-pub use window_budget::{WindowBudget, WindowShare};
+pub use window::{ReceiveWindow, announce_first_window};

@@ -45,7 +45,7 @@ pub async fn pipe<B: OutgoingBody>(
             None => return Ok(stream.send_data(Bytes::new(), true)?),
         };
         let last = body.is_end_stream();
-        // What has no room stays here, so that its source is held back and is backlogged.
+        // What has no room stays here, so that its source is held back.
         while data.len() > if last { SMALL } else { 0 } {
             stream.reserve_capacity(data.len());
             let room = poll_fn(|cx| match poll_room(stream, cx) {

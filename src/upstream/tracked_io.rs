@@ -31,7 +31,7 @@ impl AsyncRead for TrackedIo {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
-        ready!(Pin::new(&mut self.socket.stream).poll_read(cx, buf))?;
+        ready!(super::poll_read_at_most(&mut self.socket.stream, cx, buf, super::read_limit()))?;
         if buf.filled().len() > before {
             self.flags.read.store(true, Relaxed);
         }

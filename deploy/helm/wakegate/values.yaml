@@ -64,10 +64,11 @@ trustedProxies: null
 listenAddress: 0.0.0.0
 # Traffic threads in each pod. null is one for each CPU that the pod may use.
 threads: 2
-# Memory for all held bodies in each pod. Keep it well below the memory limit.
+# Memory for all bodies in each pod, held or in transit. As it fills, senders are slowed, and then
+# the largest App's new requests get a 503. Allow twice this in the memory limit.
 holdMemory: 256Mi
-# Client connections in each pod. An idle one takes about 16 KiB, so raise the memory limit with it.
-# With null, it follows the limit on open files.
+# Client connections in each pod. Allow 16 KiB for each in the memory limit, or 30 to 60 KiB on
+# HTTP/2. With null, it follows the limit on open files.
 maxConnections: 40000
 # How long open requests may take when a pod stops. Its grace period is 15 s longer. Keep it above
 # the longest hold.timeout (10m by default) plus the 65 s for which a stopping pod may still accept.
@@ -86,7 +87,8 @@ extraEnv: []
 # There is no CPU limit, since throttling a proxy delays every request that it carries.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 1Gi}
+  # This has room for twice holdMemory, and for maxConnections at 36 KiB each.
+  limits: {memory: 2Gi}
 
 podSecurityContext:
   runAsNonRoot: true

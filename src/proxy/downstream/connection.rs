@@ -46,7 +46,7 @@ async fn handshake(
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    Ok(Socket { stream, unread: first.freeze(), context: context.clone() })
+    Ok(Socket::new(stream, first.freeze(), context.clone()))
 }
 
 #[cfg(test)]

@@ -19,8 +19,8 @@ use super::socket::Socket;
 use crate::proxy::activity::{ClientProtocol, Mode};
 use crate::proxy::request::{self, ConnectionContext, ResponseBody};
 use crate::upstream::{
-    BufferedIo, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, PipeError, STREAM_WINDOW,
-    WindowBudget, WindowShare, pipe, yield_poll,
+    BufferedIo, FrameQueue, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, PipeError,
+    ReceiveWindow, STREAM_WINDOW, announce_first_window, pipe, yield_poll,
 };
 
 /// An ingress in front puts many held requests on one connection.
@@ -34,7 +34,7 @@ const MAX_BATCH: usize = 64;
 
 /// What the streams of one connection share.
 struct Http2State {
-    window_budget: Rc<WindowBudget>,
+    frames: Rc<FrameQueue>,
     batch_size: Cell<usize>,
     cancelling: Semaphore,
 }
@@ -50,14 +50,14 @@ async fn accept_all(
     context: &Rc<ConnectionContext>,
     socket: BufferedIo<Socket>,
 ) -> Result<(), h2::Error> {
-    let window_budget = WindowBudget::downstream();
+    socket.edit_first_write(announce_first_window);
     let mut connection = Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
         .enable_connect_protocol()
         .max_header_list_size(MAX_HEADER_BYTES as u32)
         .max_frame_size(MAX_FRAME)
         .max_send_buffer_size(MAX_QUEUED)
-        .initial_window_size(window_budget.window)
+        .initial_window_size(STREAM_WINDOW)
         // There is room for every stream's window, so that a held one never stalls the others.
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
         // An ingress may cancel all of its requests at once.
@@ -69,7 +69,7 @@ async fn accept_all(
 
     let (mut used, mut sent_goaway, mut has_more) = (false, false, false);
     let state = Rc::new(Http2State {
-        window_budget,
+        frames: socket.frame_queue(),
         batch_size: Cell::new(MIN_BATCH),
         cancelling: Semaphore::new(MIN_BATCH),
     });
@@ -111,8 +111,8 @@ fn respond(
     responder: SendResponse<Bytes>,
 ) -> impl Future<Output = Result<(), PipeError>> + use<> {
     let expects_continue = request::expects_continue(request.headers());
-    let request =
-        request.map(|stream| IncomingBody::http2(stream, WindowShare::new(&state.window_budget)));
+    let request = request
+        .map(|stream| IncomingBody::http2(stream, ReceiveWindow::for_client(state.frames.clone())));
     let (context, key) = (context.clone(), context.responders.insert(responder));
     let mut response = request::handle(&context, request, None, Some(key));
     async move {

@@ -13,13 +13,24 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::either::Either;
 
 use crate::proxy::request::ConnectionContext;
-use crate::upstream::{Stream, poll_write_coalesced};
+use crate::sync::{Counter, CounterGuard};
+use crate::upstream::{Stream, poll_read_at_most, poll_write_coalesced, read_limit};
+
+/// hyper keeps a connection's read buffer at the largest size that it ever had, even while the
+/// connection is idle. So only this many connections of a thread get reads above the size below.
+const MAX_LARGE_READERS: usize = 256;
+const SMALL_READ: usize = (16 << 10) - 1;
+
+thread_local! {
+    static LARGE_READERS: Counter = Counter::default();
+}
 
 pub struct Socket {
     pub stream: Stream,
     /// These bytes were read ahead, and the next reads return them.
     pub unread: Bytes,
     pub context: Rc<ConnectionContext>,
+    large_reader: Option<CounterGuard>,
 }
 
 impl Drop for Socket {
@@ -36,6 +47,30 @@ impl Drop for Socket {
 }
 
 impl Socket {
+    pub fn new(stream: Stream, unread: Bytes, context: Rc<ConnectionContext>) -> Self {
+        Self { stream, unread, context, large_reader: None }
+    }
+
+    fn poll_read_stream(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // HTTP/2 has its windows.
+        if self.context.activity.is_http2() {
+            return Pin::new(&mut self.stream).poll_read(cx, buf);
+        }
+        let may_grow = self.large_reader.is_some()
+            || LARGE_READERS.with(|readers| readers.get() < MAX_LARGE_READERS);
+        let limit = if may_grow { read_limit() } else { read_limit().min(SMALL_READ) };
+        let before = buf.filled().len();
+        ready!(poll_read_at_most(&mut self.stream, cx, buf, limit))?;
+        if buf.filled().len() - before > SMALL_READ {
+            self.large_reader.get_or_insert_with(|| LARGE_READERS.with(Counter::add));
+        }
+        Poll::Ready(Ok(()))
+    }
+
     /// Reads ahead a little, and fails if that finds the end of the connection.
     pub fn watch_for_close(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         const AHEAD: usize = 16 << 10;
@@ -86,7 +121,7 @@ impl AsyncRead for Socket {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+            ready!(self.poll_read_stream(cx, buf))?;
         } else {
             let count = self.unread.len().min(buf.remaining());
             buf.put_slice(&self.unread[..count]);

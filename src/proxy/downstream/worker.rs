@@ -15,6 +15,7 @@ use super::connection;
 use super::listener::ListenerInfo;
 use super::shared::{Accepted, Command, Shared};
 use crate::proxy::activity::Mode;
+use crate::proxy::memory;
 use crate::proxy::request::{ConnectionContext, Routes, WorkerContext};
 use crate::sync::Counter;
 use crate::telemetry::ClientInfo;
@@ -46,6 +47,7 @@ impl Drop for Registration {
 
 impl Worker {
     pub fn new(index: usize, shared: Arc<Shared>) -> Rc<Self> {
+        memory::init_thread(&shared.limits.memory, shared.threads.len());
         let context = WorkerContext::new(shared.limits.clone(), shared.unrouted.clone());
         let (last_shed, connections) = Default::default();
         Rc::new(Self { shared, index, context, last_shed, mode: Mode::Serving.into(), connections })

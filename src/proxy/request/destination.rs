@@ -1,7 +1,7 @@
 //! What a route leads to: revisions, and the settings for sending to them.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -18,6 +18,7 @@ use crate::app::{
     self, Address, App, Hold, Port, PortRef, Protocol, Revision, RevisionId, Route, Span,
 };
 use crate::gate::{Affinity, Availability, Endpoint, Gate, Preference, affinity_of};
+use crate::proxy::budget::Account;
 use crate::route::Table;
 use crate::upstream::{PoolKey, Trust};
 
@@ -31,6 +32,8 @@ pub struct Target {
     pub(super) hold: Hold,
     pub(super) finish_abandoned: bool,
     pub(super) alternatives: Option<Arc<Alternatives>>,
+    /// This is the App's account in the memory budget, from the first request on.
+    pub(super) memory: OnceLock<Arc<Account>>,
     weight: u32,
     /// This is `None` where the pods speak no TLS.
     trust: Option<PodTrust>,
@@ -53,6 +56,7 @@ impl Target {
             gate,
             hold: app.spec.hold,
             finish_abandoned: revision.finish_abandoned,
+            memory: OnceLock::new(),
             weight: revision.weight.unwrap_or(1),
             trust,
             alternatives,

@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -15,11 +16,12 @@ use h2::ext::Protocol;
 use http::header::{CONTENT_LENGTH, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
-use hyper::body::Body;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 
 use super::headers;
+use crate::proxy::budget::Account;
+use crate::proxy::memory::BodyMeter;
 use crate::upstream::IncomingBody;
 
 pub struct ExtendedConnect {
@@ -87,9 +89,17 @@ impl StreamState {
 
 /// The client's stream, read and written as if it were a socket.
 pub struct StreamIo<'a> {
-    pub state: &'a StreamState,
-    pub receiver: IncomingBody,
-    pub unread: Bytes,
+    state: &'a StreamState,
+    receiver: IncomingBody,
+    unread: Bytes,
+    account: &'a Arc<Account>,
+    meter: BodyMeter,
+}
+
+impl<'a> StreamIo<'a> {
+    pub fn new(state: &'a StreamState, receiver: IncomingBody, account: &'a Arc<Account>) -> Self {
+        Self { state, receiver, unread: Bytes::new(), account, meter: BodyMeter::default() }
+    }
 }
 
 impl AsyncRead for StreamIo<'_> {
@@ -100,7 +110,8 @@ impl AsyncRead for StreamIo<'_> {
     ) -> Poll<io::Result<()>> {
         self.state.awaits_client.set(true);
         while self.unread.is_empty() {
-            let Some(frame) = ready!(Pin::new(&mut self.receiver).poll_frame(cx)) else {
+            let Self { meter, account, receiver, .. } = &mut *self;
+            let Some(frame) = ready!(meter.poll_frame(account, receiver, cx)) else {
                 return Poll::Ready(Ok(()));
             };
             self.unread = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
@@ -115,19 +126,22 @@ impl AsyncRead for StreamIo<'_> {
 
 impl AsyncWrite for StreamIo<'_> {
     fn poll_write(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let mut sender = self.state.sender.borrow_mut();
+        let Self { state, account, .. } = *self;
+        let mut sender = state.sender.borrow_mut();
         sender.reserve_capacity(buf.len());
         self.state.write_blocked.set(true);
+        ready!(self.meter.poll_room(account, cx));
         while sender.capacity() == 0 {
             let room = ready!(sender.poll_capacity(cx)).ok_or(io::ErrorKind::BrokenPipe)?;
             room.map_err(io::Error::other)?;
         }
         let count = sender.capacity().min(buf.len());
-        sender.send_data(Bytes::copy_from_slice(&buf[..count]), false).map_err(io::Error::other)?;
+        let data = self.meter.pass_on(account, Bytes::copy_from_slice(&buf[..count]));
+        sender.send_data(data, false).map_err(io::Error::other)?;
         self.state.write_blocked.set(false);
         self.state.bytes_moved.set(true);
         Poll::Ready(Ok(count))

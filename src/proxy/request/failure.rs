@@ -18,6 +18,8 @@ pub enum Failure {
     Refused(Refusal),
     /// This App has the most connections, and they are running out.
     TooManyConnections,
+    /// The memory budget is full, and this App has more than its share of it.
+    MemoryFull,
     HoldTimeout,
     /// A browser has waited long enough for the waiting page.
     Starting,
@@ -45,7 +47,7 @@ impl From<HoldError> for Failure {
 
 impl From<BudgetExceeded> for Failure {
     fn from(_: BudgetExceeded) -> Self {
-        Self::Refused(Refusal::QueueFull)
+        Self::MemoryFull
     }
 }
 
@@ -72,6 +74,9 @@ impl Failure {
             }
             Self::TooManyConnections => {
                 (503, "connection_limit_reached", "this app has too many connections")
+            }
+            Self::MemoryFull => {
+                (503, "connection_limit_reached", "the proxy has no memory left for this app")
             }
             Self::Refused(FailedStart) => {
                 (503, "destination_unavailable", "the app failed to start")
@@ -101,7 +106,9 @@ impl Failure {
             | Self::UpgradeIgnored
             | Self::Loop
             | Self::NoRoute => Outcome::BadRequest,
-            Self::Refused(Refusal::QueueFull) | Self::TooManyConnections => Outcome::QueueFull,
+            Self::Refused(Refusal::QueueFull) | Self::TooManyConnections | Self::MemoryFull => {
+                Outcome::QueueFull
+            }
             Self::Refused(Refusal::FailedStart) => Outcome::FailedStart,
             Self::Refused(Refusal::Removed) => Outcome::Removed,
             Self::Refused(Refusal::Asleep) => Outcome::Asleep,

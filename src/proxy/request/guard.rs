@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::context::ConnectionContext;
 use super::destination::{Destination, Target};
 use crate::gate::Outcome;
+use crate::proxy::budget::Account;
 use crate::proxy::hold::HoldState;
 use crate::telemetry::{RequestEnd, RequestTelemetry};
 
@@ -45,6 +46,11 @@ impl RequestGuard {
         if let Some(permit) = &self.hold.permit {
             permit.record_failure(Instant::now().into_std());
         }
+    }
+
+    pub fn memory_account(&self) -> &Arc<Account> {
+        let open = || self.connection.worker.limits.memory.account(&self.target.id.app);
+        self.target.memory.get_or_init(open)
     }
 
     pub fn pod(&self) -> Option<&str> {

@@ -42,7 +42,7 @@ pub async fn wait(
     };
     let read_ahead = poll_fn(move |cx| {
         if let Some(body) = body {
-            body.read_ahead(cx, &limits.held_bytes, &target.id.app, target.hold.max_body_bytes.0)?;
+            body.read_ahead(cx, target.hold.max_body_bytes.0)?;
         }
         Poll::Pending
     });
@@ -60,6 +60,9 @@ pub async fn wait(
         result = read_ahead => result,
         failure = divert => Err(failure),
     };
+    if let (Some(body), Ok(())) = (body, result) {
+        body.end_read_ahead();
+    }
     if let Some(deadline) = options.deadline {
         let now = if result.is_ok() { guard.hold.released } else { Instant::now() };
         grpc::set_timeout(&mut head.parts.headers, deadline - now);

@@ -43,6 +43,10 @@ impl ResponseFormat {
         }
     }
 
+    pub fn is_grpc(self) -> bool {
+        self.grpc.is_some()
+    }
+
     pub fn error(self, failure: Failure) -> Response<Bytes> {
         use Failure::{Malformed, SlowUpload, TooManyConnections};
         let (status, error, text) = failure.describe();

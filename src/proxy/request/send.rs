@@ -1,7 +1,7 @@
 //! Sends a request to its pod, and reads the pod's response.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -26,10 +26,10 @@ use super::replay_body::{ReplayBody, ReplayReader};
 use super::timers::{RequestTimers, Timeouts};
 use crate::app::Protocol;
 use crate::gate::{Outcome, Permit};
-use crate::proxy::budget::{BudgetExceeded, Reservation};
 use crate::proxy::copy::copy_bidirectional;
+use crate::proxy::memory::{BodyMeter, RequestMemory};
 use crate::upstream::{
-    BodyError, IncomingBody, OnVanish, Pinned, PoolKey, Pooled, Reuse, STREAM_WINDOW, SendError,
+    BodyError, IncomingBody, OnVanish, Pinned, PoolKey, Pooled, Reuse, SendError,
 };
 
 /// A request that cannot be retried waits this long for a pod that has vanished, since the network
@@ -50,6 +50,8 @@ pub struct UpstreamRequest {
     /// An HTTP/1 client knows the end of a body by its length, which may come before HTTP/2 says
     /// that the stream has ended. This counts the bytes that are left.
     remaining: Option<u64>,
+    memory: Option<RequestMemory>,
+    response_meter: BodyMeter,
 }
 
 /// Why an attempt got no response. A `Send` error may be worth a retry.
@@ -82,7 +84,18 @@ impl UpstreamRequest {
             guard,
             status: StatusCode::OK,
             remaining: None,
+            memory: None,
+            response_meter: BodyMeter::default(),
         }
+    }
+
+    /// Counts the request in its App's memory, unless there is no room for it.
+    pub fn admit(&mut self, is_grpc: bool) -> Result<(), Failure> {
+        let account = self.guard.memory_account();
+        let shares_connection = self.guard.connection.activity.open_requests() > 1;
+        self.memory = Some(RequestMemory::admit(account, shares_connection)?);
+        self.request_body.iter().for_each(|body| body.charge_to(account, is_grpc));
+        Ok(())
     }
 
     /// Finds a connection to the pod that the request has a permit on.
@@ -93,6 +106,11 @@ impl UpstreamRequest {
         reuse: Reuse,
     ) -> Result<(), SendError> {
         self.pooled = None;
+        let account = self.guard.memory_account();
+        match key.protocol {
+            Protocol::H2c => self.response_meter.expect_response(account),
+            Protocol::Http1 => self.memory.iter_mut().for_each(|m| m.on_http1_connection(account)),
+        }
         let (pool, now) = (&self.guard.connection.worker.pool, self.guard.hold.released);
         let pooled = pool.checkout(key, pinned, reuse, now, || exclusion(&self.guard, key)).await;
         if let Err(SendError::Exhausted(_)) = pooled {
@@ -120,6 +138,8 @@ impl UpstreamRequest {
                 && let Some(stream) = head.restore_extended_connect()
             {
                 self.request_body = ReplayBody::new(stream, &head.parts.headers);
+                let account = self.guard.memory_account();
+                self.request_body.iter().for_each(|body| body.charge_to(account, true));
             }
         }
         match (head.parts.method == Method::CONNECT, key.protocol) {
@@ -182,9 +202,6 @@ impl UpstreamRequest {
                 }
             }
             let upload = request_body.as_ref().map(ReplayBody::progress);
-            if timers.poll_backpressure(cx, upload, false, || reserve_window(guard)).is_ready() {
-                return Poll::Ready(Err(Failure::from(BudgetExceeded).into()));
-            }
             let is_contended = || guard.hold.permit.as_ref().is_some_and(Permit::is_contended);
             timers.poll_response_start(cx, upload, is_contended).map(|failure| Err(failure.into()))
         })
@@ -272,7 +289,13 @@ impl UpstreamRequest {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.response_body).poll_frame(cx) else {
+        let (meter, account) = (&mut self.response_meter, self.guard.memory_account());
+        let frame = match meter.poll_room(account, cx) {
+            Poll::Ready(()) => meter.poll_frame(account, &mut self.response_body, cx),
+            Poll::Pending => Poll::Pending,
+        };
+        let pass_on = |frame: Frame<Bytes>| frame.map_data(|data| meter.pass_on(account, data));
+        let Poll::Ready(frame) = frame.map_ok(pass_on) else {
             return self.poll_stalled(cx, false).map(|()| Some(Err(BodyError::Cut)));
         };
         self.timers.on_response_frame();
@@ -305,10 +328,13 @@ impl UpstreamRequest {
     pub async fn tunnel(mut self: Box<Self>, mut client: impl AsyncRead + AsyncWrite + Unpin) {
         let Some(upgrade) = self.upgrade.take() else { return };
         self.guard.connection.activity.on_upgrade();
+        // A tunnel has none of hyper's buffers, and counts only the bytes that it keeps.
+        self.memory = None;
         self.guard.outcome = Some(match upgrade.await {
             Ok(pod) => {
                 // A reset is a common way to end a tunnel, and is nobody's failure.
-                _ = copy_bidirectional(&mut client, &mut TokioIo::new(pod)).await;
+                let account = self.guard.memory_account();
+                _ = copy_bidirectional(&mut client, &mut TokioIo::new(pod), account).await;
                 Outcome::Upgraded
             }
             Err(error) => self.log_pod_failure(&error).outcome(),
@@ -325,8 +351,9 @@ impl UpstreamRequest {
             Err(error) => return self.guard.outcome = Some(self.log_pod_failure(&error).outcome()),
         };
         let state = StreamState::new(sender);
-        let mut client = StreamIo { state: &state, receiver: connect.stream, unread: Bytes::new() };
-        let mut copying = pin!(copy_bidirectional(&mut client, &mut pod));
+        let account = self.guard.memory_account().clone();
+        let mut client = StreamIo::new(&state, connect.stream, &account);
+        let mut copying = pin!(copy_bidirectional(&mut client, &mut pod, &account));
         poll_fn(|cx| {
             let has_ended = copying.as_mut().poll(cx).is_ready();
             if has_ended || state.sender.borrow_mut().poll_reset(cx).is_ready() {
@@ -344,10 +371,11 @@ impl UpstreamRequest {
     /// This is ready once no byte has gone either way for too long.
     pub fn poll_stalled(&mut self, cx: &mut Context<'_>, client_blocked: bool) -> Poll<()> {
         let upload = self.request_body.as_ref().map(ReplayBody::progress);
-        let reserve = || reserve_window(&self.guard);
-        if self.timers.poll_backpressure(cx, upload, client_blocked, reserve).is_pending() {
-            ready!(self.timers.poll_stalled(cx, upload));
+        if client_blocked {
+            let account = self.guard.memory_account();
+            self.response_meter.count_unread(account, &mut self.response_body, true);
         }
+        ready!(self.timers.poll_stalled(cx, upload));
         self.guard.outcome.get_or_insert(Outcome::Stalled);
         Poll::Ready(())
     }
@@ -391,11 +419,6 @@ impl UpstreamRequest {
         }
         Failure::PodFailed
     }
-}
-
-fn reserve_window(guard: &RequestGuard) -> Result<Reservation, BudgetExceeded> {
-    let budget = &guard.connection.worker.limits.backpressured_bytes;
-    budget.reserve(&guard.target.id.app, STREAM_WINDOW.into())
 }
 
 fn build_request(

@@ -1,23 +1,13 @@
 //! The bytes of a body that are in memory: read but not sent, or sent but perhaps needed again.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 
 /// What is read ahead is gathered into blocks of about this size, however small its frames were.
 const BLOCK: usize = 64 << 10;
-/// A pod that refuses a stream does so within its first window, so no more than this is kept.
-const MAX_SENT: usize = 2 << 20;
-/// Once the uploads of a thread keep this much together, only small ones are kept.
-const MAX_SENT_PER_THREAD: usize = 32 << 20;
-const MAX_SENT_UNDER_PRESSURE: usize = 80 << 10;
 /// Keeping a chunk costs about this much, besides its bytes.
 const OVERHEAD: usize = 128;
-
-thread_local! {
-    static SENT_ON_THREAD: Cell<usize> = const { Cell::new(0) };
-}
 
 #[derive(Default)]
 pub struct ReplayBuffer {
@@ -34,6 +24,11 @@ pub struct ReplayBuffer {
 impl ReplayBuffer {
     pub fn unsent(&self) -> u64 {
         self.unsent as u64
+    }
+
+    /// Returns the memory that is kept only for a retry.
+    pub fn sent_cost(&self) -> u64 {
+        self.sent_cost as u64
     }
 
     pub fn is_complete(&self) -> bool {
@@ -60,19 +55,14 @@ impl ReplayBuffer {
         self.blocks.pop_front().inspect(|block| self.unsent -= block.len())
     }
 
-    pub fn record_sent(&mut self, data: &Bytes) {
+    /// Keeps `data` for a retry, unless more than `limit` would then be kept.
+    pub fn record_sent(&mut self, data: &Bytes, limit: u64) {
         let cost = data.len() + OVERHEAD;
-        let most = if SENT_ON_THREAD.get() < MAX_SENT_PER_THREAD {
-            MAX_SENT
-        } else {
-            MAX_SENT_UNDER_PRESSURE
-        };
-        if self.partial || self.sent_cost + cost > most {
+        if self.partial || (self.sent_cost + cost) as u64 > limit {
             return self.forget_sent();
         }
         self.sent.push(data.clone());
         self.sent_cost += cost;
-        SENT_ON_THREAD.set(SENT_ON_THREAD.get() + cost);
     }
 
     pub fn forget_sent(&mut self) {
@@ -89,13 +79,7 @@ impl ReplayBuffer {
     }
 
     fn take_sent(&mut self) -> Vec<Bytes> {
-        SENT_ON_THREAD.set(SENT_ON_THREAD.get() - std::mem::take(&mut self.sent_cost));
+        self.sent_cost = 0;
         std::mem::take(&mut self.sent)
-    }
-}
-
-impl Drop for ReplayBuffer {
-    fn drop(&mut self) {
-        self.take_sent();
     }
 }

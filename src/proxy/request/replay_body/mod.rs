@@ -15,15 +15,16 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::HeaderMap;
 use hyper::body::Body;
 use tokio::task::spawn_local;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::failure::Failure;
-use crate::app::AppId;
-use crate::proxy::budget::{Budget, Reservation};
-use crate::upstream::{BodyError, IncomingBody, STREAM_WINDOW};
+use crate::proxy::budget::{Account, Reservation};
+use crate::proxy::memory::{BodyMeter, LazyCharge};
+use crate::upstream::{BodyError, IncomingBody, MemoryPressure};
 use buffer::ReplayBuffer;
 pub use reader::ReplayReader;
 
@@ -42,8 +43,13 @@ struct State {
     buffer: ReplayBuffer,
     trailers: Option<HeaderMap>,
     failure: Option<Failure>,
-    /// This pays for what is read ahead.
+    /// This is `None` until the request is admitted, and nothing is read before that.
+    account: Option<Arc<Account>>,
+    meter: BodyMeter,
+    /// This pays for the unsent part of the buffer while the request is held.
     reservation: Option<Reservation>,
+    /// This pays for the rest of the buffer, and for all of it once the request is released.
+    charge: LazyCharge,
     /// This numbers the readers, because only the latest may read.
     attempt: u32,
     touched: bool,
@@ -58,8 +64,6 @@ pub struct UploadProgress {
     pub done: bool,
     /// The upload is waiting for the client to send, rather than for the pod to read.
     pub awaits_client: bool,
-    /// More of the body may come on an HTTP/2 stream.
-    pub is_open_stream: bool,
 }
 
 impl ReplayBody {
@@ -72,6 +76,16 @@ impl ReplayBody {
         let mut state = State::default();
         (state.source, state.length) = (Some(source), length);
         Some(Self(Rc::new(RefCell::new(state))))
+    }
+
+    /// Counts the body's memory as that of the first App that admits it.
+    pub fn charge_to(&self, account: &Arc<Account>, may_idle: bool) {
+        let state = &mut *self.0.borrow_mut();
+        if let (None, Some(source)) = (&state.account, &mut state.source) {
+            state.meter = BodyMeter::for_upload(state.length, may_idle);
+            state.meter.count_unread(account, source, false);
+            state.account = Some(account.clone());
+        }
     }
 
     /// Reads what came with the head of a chunked request, so that bad chunks are found before
@@ -95,33 +109,42 @@ impl ReplayBody {
 
     /// Reads what has arrived, up to `limit`. That lets HTTP/1 see a client's close, which
     /// comes behind the body.
-    pub fn read_ahead(
-        &self,
-        cx: &mut Context<'_>,
-        budget: &Arc<Budget>,
-        app: &AppId,
-        limit: u64,
-    ) -> Result<(), Failure> {
+    pub fn read_ahead(&self, cx: &mut Context<'_>, limit: u64) -> Result<(), Failure> {
         let state = &mut *self.0.borrow_mut();
-        // Reading part of a longer body would gain nothing, but the connection buffers some anyway.
+        let Some(account) = state.account.clone() else { return Ok(()) };
+        // Reading part of a longer body would gain nothing.
         let too_long = state.length.is_some_and(|length| length > limit);
         let mut reservation = match state.reservation.take() {
             Some(reservation) => reservation,
-            None if too_long => budget.reserve(app, limit.min(STREAM_WINDOW.into()))?,
-            None => budget.reserve(app, state.buffer.unsent())?,
+            None => {
+                state.charge.set(&account, state.buffer.sent_cost());
+                account.reserve(state.buffer.unsent())?
+            }
         };
+        // Where no room can be made, the rest waits at the client.
         while !too_long
+            && !account.budget.is_exceeded()
             && state.buffer.unsent() <= limit
             && let Poll::Ready(Some(data)) = state.poll_source(cx)
         {
             reservation.grow(data.len() as u64)?;
             state.buffer.put(&data);
         }
+        if let Some(source) = &mut state.source {
+            let is_unread =
+                too_long || state.buffer.unsent() > limit || account.budget.is_exceeded();
+            state.meter.count_unread(&account, source, is_unread);
+        }
         if let Poll::Ready(full) = reservation.poll_revoked(cx) {
             return Err(full.into());
         }
         state.reservation = Some(reservation);
         state.failure.map_or(Ok(()), Err)
+    }
+
+    /// From now on what was read ahead is on its way to a pod, and no other App can take its room.
+    pub fn end_read_ahead(&self) {
+        self.0.borrow_mut().count_buffer();
     }
 
     /// Whether more of the body may come in HTTP/1 chunks.
@@ -140,13 +163,13 @@ impl ReplayBody {
 
     /// Frees what was kept for another attempt.
     pub fn commit(&self) {
-        self.0.borrow_mut().buffer.forget_sent();
+        let state = &mut *self.0.borrow_mut();
+        state.buffer.forget_sent();
+        state.count_buffer();
     }
 
     pub fn progress(&self) -> UploadProgress {
-        let state = self.0.borrow();
-        let is_open_stream = matches!(state.source, Some(IncomingBody::Http2(_)));
-        UploadProgress { is_open_stream, ..state.progress }
+        self.0.borrow().progress
     }
 
     /// Returns what went wrong on the client's side, if anything has.
@@ -156,6 +179,13 @@ impl ReplayBody {
 }
 
 impl State {
+    fn count_buffer(&mut self) {
+        self.reservation = None;
+        if let Some(account) = &self.account {
+            self.charge.set(account, self.buffer.unsent() + self.buffer.sent_cost());
+        }
+    }
+
     fn awaits_chunks(&self) -> bool {
         self.length.is_none() && matches!(self.source, Some(IncomingBody::Http1(_)))
     }
@@ -163,8 +193,13 @@ impl State {
     /// Reads the client's next bytes. Trailers or a failure are stored, and end the body.
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         let Some(source) = &mut self.source else { return Poll::Ready(None) };
+        let Some(account) = &self.account else {
+            // A body that cannot be counted must not pass for an empty one.
+            self.failure = Some(Failure::MemoryFull);
+            return Poll::Ready(None);
+        };
         self.touched = true;
-        let frame = ready!(Pin::new(&mut *source).poll_frame(cx));
+        let frame = ready!(self.meter.poll_frame(account, source, cx));
         let data = match frame.map(|frame| frame.map(hyper::body::Frame::into_data)) {
             Some(Ok(Ok(data))) if !source.is_end_stream() => return Poll::Ready(Some(data)),
             Some(Ok(Ok(last))) => Some(last),
@@ -189,6 +224,12 @@ impl Drop for State {
         if let Some(mut body @ IncomingBody::Http2(_)) = self.source.take()
             && !body.is_end_stream()
         {
+            // What arrives for a body waits in memory until its task runs, which is too long for
+            // thousands of refused uploads.
+            if MemoryPressure::on_thread() == MemoryPressure::Critical {
+                let open_stream = body.discard();
+                return drop(spawn_local(sleep(LINGER).map(|()| drop(open_stream))));
+            }
             spawn_local(timeout(LINGER, async move {
                 while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {}
             }));

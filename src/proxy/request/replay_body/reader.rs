@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{ReplayBody, State, UploadProgress};
+use crate::proxy::memory;
 use crate::upstream::BodyError;
 
 /// The body is sent after this long even without a `100 Continue`, which some pods never send.
@@ -34,6 +35,7 @@ impl ReplayBody {
         let state = &mut *self.0.borrow_mut();
         state.attempt += 1;
         state.buffer.rewind();
+        state.count_buffer();
         state.progress = UploadProgress { done: state.is_drained(), ..UploadProgress::default() };
         ReplayReader { body: Some((self.0.clone(), state.attempt)), continue_wait: None }
     }
@@ -48,6 +50,9 @@ impl State {
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if let Some(account) = &self.account {
+            ready!(self.meter.poll_room(account, cx));
+        }
         let data = match self.buffer.take() {
             Some(data) => Some(data),
             None => {
@@ -55,15 +60,14 @@ impl State {
                 ready!(self.poll_source(cx))
             }
         };
-        if self.buffer.unsent() == 0 {
-            self.reservation = None;
-        }
         let progress = &mut self.progress;
         (progress.awaits_client, progress.last_sent) = (false, Some(Instant::now()));
-        if let Some(data) = data {
+        if let (Some(data), Some(account)) = (data, &self.account) {
             progress.sent += data.len() as u64;
             self.progress.done = self.is_drained();
-            self.buffer.record_sent(&data);
+            self.buffer.record_sent(&data, memory::replay_limit(account));
+            let data = self.meter.pass_on(account, data);
+            self.count_buffer();
             return Poll::Ready(Some(Ok(Frame::data(data))));
         }
         if self.failure.is_some() {

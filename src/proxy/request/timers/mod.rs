@@ -10,16 +10,11 @@ use tokio::time::Instant;
 
 use super::failure::Failure;
 use super::replay_body::UploadProgress;
-use crate::proxy::budget::{BudgetExceeded, Reservation};
 use crate::proxy::lazy_timer::LazyTimer;
 use crate::upstream::MAX_CHECK_INTERVAL;
 
 /// An upload must send this much in each `slow_upload` to keep a permit that others wait for.
 const MIN_UPLOAD_BYTES: u64 = 16 << 10;
-/// A stream is backpressured once its receiver has taken nothing for this long.
-const BACKPRESSURE_AFTER: Duration = Duration::from_secs(1);
-/// No event says that a quiet stream has become backpressured, so it is checked this often.
-const BACKPRESSURE_RECHECK: Duration = Duration::from_secs(5);
 /// A request that has no response yet asks this often at first whether its pod has vanished.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -38,9 +33,6 @@ pub struct RequestTimers {
     next_pod_check: Instant,
     next_rate_check: Instant,
     sent_at_rate_check: u64,
-    next_backpressure_check: Instant,
-    /// While the stream is backpressured, this has its last activity and what pays for its window.
-    backpressure: Option<(Instant, Box<Reservation>)>,
 }
 
 impl RequestTimers {
@@ -52,8 +44,6 @@ impl RequestTimers {
             next_pod_check: now,
             next_rate_check: now,
             sent_at_rate_check: 0,
-            next_backpressure_check: now,
-            backpressure: None,
         }
     }
 
@@ -66,41 +56,11 @@ impl RequestTimers {
     /// This does not read the clock, since the next frame is often there without a wait.
     pub fn on_response_frame(&mut self) {
         self.since = None;
-        self.backpressure = None;
     }
 
     fn last_activity(&mut self, upload: Option<UploadProgress>) -> Instant {
         let since = *self.since.get_or_insert_with(Instant::now);
         upload.and_then(|upload| upload.last_sent).map_or(since, |sent| sent.max(since))
-    }
-
-    /// Has a backpressured HTTP/2 stream `reserve` its window, since the limit on connections does
-    /// not bound streams. It is ready once that reservation is refused or revoked.
-    pub fn poll_backpressure(
-        &mut self,
-        cx: &mut Context<'_>,
-        upload: Option<UploadProgress>,
-        client_blocked: bool,
-        reserve: impl Fn() -> Result<Reservation, BudgetExceeded>,
-    ) -> Poll<BudgetExceeded> {
-        let stream = upload.filter(|upload| upload.is_open_stream && !upload.done);
-        if !client_blocked && stream.is_none() {
-            self.backpressure = None;
-            return Poll::Pending;
-        }
-        let is_blocked = client_blocked || stream.is_some_and(|upload| !upload.awaits_client);
-        let last_activity = self.last_activity(upload);
-        self.backpressure.take_if(|(since, _)| *since != last_activity);
-        let earliest = last_activity + BACKPRESSURE_AFTER;
-        while self.timer.poll_until(cx, self.next_backpressure_check.max(earliest)).is_ready() {
-            self.next_backpressure_check = Instant::now() + BACKPRESSURE_RECHECK;
-            if is_blocked && self.backpressure.is_none() {
-                let Ok(reservation) = reserve() else { return Poll::Ready(BudgetExceeded) };
-                self.backpressure = Some((last_activity, Box::new(reservation)));
-            }
-        }
-        let Some((_, reservation)) = &mut self.backpressure else { return Poll::Pending };
-        reservation.poll_revoked(cx)
     }
 
     /// This is ready whenever a request that was `sent` and has no response should check on its pod.

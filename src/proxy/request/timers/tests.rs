@@ -4,8 +4,6 @@ use tokio::time::{sleep, timeout};
 
 use super::Failure::{ResponseTimeout, SlowUpload};
 use super::*;
-use crate::app::AppId;
-use crate::proxy::budget::Budget;
 
 const TIMEOUTS: Timeouts = Timeouts {
     response_start: Duration::from_secs(300),
@@ -74,19 +72,4 @@ async fn bytes_either_way_keep_a_response_from_stalling() {
     let upload = UploadProgress { last_sent: Some(Instant::now()), ..UploadProgress::default() };
     poll_fn(|cx| timers.poll_stalled(cx, Some(upload))).await;
     assert_eq!(start.elapsed(), 3 * pause + TIMEOUTS.stall);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_blocked_stream_pays_for_its_window_from_one_second_on_until_it_moves() {
-    let (budget, app) = (Budget::new(1), AppId::new("default", "shop"));
-    let blocked = async |timers: &mut RequestTimers| {
-        poll_fn(|cx| timers.poll_backpressure(cx, None, true, || budget.reserve(&app, 1))).await
-    };
-    let (mut first, _) = sent_now();
-    timeout(TIMEOUTS.stall, blocked(&mut first)).await.unwrap_err();
-    let (mut second, start) = sent_now();
-    blocked(&mut second).await;
-    assert_eq!((start.elapsed(), budget.used()), (BACKPRESSURE_AFTER, 1));
-    first.on_response_frame();
-    assert_eq!(budget.used(), 0);
 }
