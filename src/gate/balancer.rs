@@ -24,8 +24,7 @@ pub enum Preference {
     /// The request goes to the pod with this [`Endpoint::serial`], and waits while that pod is
     /// full. It goes to another pod only if that one takes no new requests at all.
     Pod(u64),
-    /// The request has failed at the pod with this serial. It waits for another pod, unless no other
-    /// takes new requests.
+    /// The request has failed at the pod with this serial, and goes to another if one has a permit.
     Avoid(u64),
 }
 
@@ -36,7 +35,7 @@ impl From<Affinity> for Preference {
 }
 
 /// Takes a permit on the best pod that has one. Returns `None` only if no pod has one, or if the
-/// request has to wait for a pod that it prefers.
+/// request has to wait for its own pod.
 pub(super) fn acquire(
     endpoints: &[Arc<Endpoint>],
     preference: Option<Preference>,
@@ -54,11 +53,7 @@ pub(super) fn acquire(
             }
         }
         Some(Preference::Avoid(serial)) => {
-            let others = endpoints.iter().filter(|pod| pod.serial != serial && pod.is_open());
-            match others.cloned().collect::<Vec<_>>() {
-                others if others.is_empty() => None,
-                others => return acquire(&others, None),
-            }
+            least_loaded(endpoints.iter().filter(|pod| pod.serial != serial))
         }
         None if endpoints.len() > FULL_SCAN_LIMIT => least_loaded([random(), random()]),
         None => None,

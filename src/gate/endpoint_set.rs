@@ -26,6 +26,8 @@ pub(super) struct EndpointState {
     refused: bool,
     admissions: u32,
     outlier: OutlierState,
+    /// These requests, such as WebSockets, may last for hours, and must not prevent a trial.
+    in_flight_before_trial: u32,
     /// The pods had this many successes in all when this one was ejected. Until that changes,
     /// nothing shows that the other pods do any better, so the pod is not reported as an outlier.
     all_successes_at_ejection: u64,
@@ -40,7 +42,7 @@ impl EndpointState {
     fn effective_limit(&self) -> Option<u32> {
         match self.outlier.phase {
             Phase::InService => self.limit,
-            Phase::OnTrial => self.limit.map(|limit| limit.min(1)),
+            Phase::OnTrial => self.limit.map(|limit| limit.min(self.in_flight_before_trial + 1)),
             Phase::Ejected => None,
         }
     }
@@ -67,6 +69,7 @@ impl EndpointSet {
                 refused: false,
                 admissions: pod.admissions,
                 outlier: OutlierState::default(),
+                in_flight_before_trial: 0,
                 all_successes_at_ejection: 0,
             });
             state.listed = true;
@@ -78,6 +81,10 @@ impl EndpointSet {
                     0 => u32::MAX,
                     limit => shares.get(&pod.id).map_or(0, |share| limit.min(*share)),
                 });
+            }
+            let in_flight = state.endpoint.in_flight();
+            if state.outlier.phase != Phase::OnTrial || in_flight < state.in_flight_before_trial {
+                state.in_flight_before_trial = in_flight;
             }
             state.outlier.advance(now, state.successes());
         }
@@ -119,6 +126,12 @@ impl EndpointSet {
             }
         }
         true
+    }
+
+    /// Like [`Self::record_failure`], for a client that has given up waiting.
+    pub fn record_cancellation(&mut self, now: Instant, pod: &PodId) -> bool {
+        self.0.get_mut(pod).is_some_and(|state| state.outlier.counts_cancellation(now))
+            && self.record_failure(now, pod)
     }
 
     /// Whether no request has yet succeeded or failed at `pod`.

@@ -24,6 +24,8 @@ const EJECTION: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 /// The backoff starts again for a pod whose last ejection ended this long ago.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
+/// Cancellations this close together count as one, since a browser that leaves a page makes many.
+const CANCELLATION_SPACING: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -42,6 +44,7 @@ pub(super) struct OutlierState {
     successes: u64,
     rates: [f64; 2],
     evidence: f64,
+    last_cancellation: Option<Instant>,
     /// How often the pod has been ejected in a row, and when the latest ejection ends.
     ejections: Option<(u32, Instant)>,
 }
@@ -83,6 +86,14 @@ impl OutlierState {
             self.phase = Phase::InService;
         }
         self.phase == Phase::InService && self.evidence >= THRESHOLD
+    }
+
+    pub fn counts_cancellation(&mut self, now: Instant) -> bool {
+        let counts = self.last_cancellation.is_none_or(|last| now >= last + CANCELLATION_SPACING);
+        if counts {
+            self.last_cancellation = Some(now);
+        }
+        counts
     }
 
     pub fn eject(&mut self, now: Instant) {

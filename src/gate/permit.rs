@@ -174,6 +174,13 @@ impl Permit {
         }
     }
 
+    /// Records that the client gave up waiting for a response, which counts as a failure too.
+    pub fn record_cancellation(&self, now: Instant) {
+        if lock(&self.gate.state).endpoints.record_cancellation(now, &self.endpoint.id) {
+            self.gate.notify();
+        }
+    }
+
     /// Returns whether a retry would get something else than this pod as it is now.
     pub fn has_alternative(&self) -> bool {
         let is_other = |pod: &Arc<Endpoint>| pod.serial != self.endpoint.serial && pod.is_open();

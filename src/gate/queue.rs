@@ -60,17 +60,16 @@ impl Queue {
     }
 
     /// Gives the free permits to waiters from the front, and refuses the rest if `closed` is set.
-    /// A waiter that cannot use every pod keeps its position, but does not block those behind it.
+    /// A waiter that needs one pod keeps its position, but does not block those behind it.
     pub fn dispatch(&mut self, endpoints: &[Arc<Endpoint>], closed: Option<Refusal>) {
         let has_free_permit = || endpoints.iter().any(|endpoint| endpoint.load_if_free().is_some());
         let mut after = Unbounded;
         while let Some((&position, waiter)) = self.waiters.range((after, Unbounded)).next() {
-            let is_restricted =
-                matches!(waiter.preference, Some(Preference::Pod(_) | Preference::Avoid(_)));
+            let needs_one_pod = matches!(waiter.preference, Some(Preference::Pod(_)));
             let grant = match (balancer::acquire(endpoints, waiter.preference), closed) {
                 (Some(endpoint), _) => Ok(endpoint),
                 (None, Some(refusal)) => Err(refusal),
-                (None, None) if is_restricted && has_free_permit() => {
+                (None, None) if needs_one_pod && has_free_permit() => {
                     after = Excluded(position);
                     continue;
                 }

@@ -469,13 +469,34 @@ fn an_outlier_returns_when_the_other_pods_fail_too_or_go() {
 }
 
 #[test]
-fn a_retry_waits_for_another_pod_unless_there_is_none() {
-    let mut rig = Rig::warm(2, 1);
-    let (failed, other) = (rig.permit().unwrap(), rig.permit().unwrap());
-    let serial = failed.endpoint().serial;
-    let mut retry = rig.gate.hold_again(failed, rig.now, Some(Preference::Avoid(serial)));
-    assert!(retry.try_take().is_none());
-    rig.draining.push(other.endpoint().id.clone());
-    rig.update();
-    assert_eq!(retry.try_take().unwrap().unwrap().endpoint().serial, serial);
+fn a_retry_goes_to_another_pod_unless_only_its_own_has_a_permit() {
+    let rig = Rig::warm(2, 2);
+    let serial = rig.permit().unwrap().endpoint().serial;
+    let retries: Vec<_> =
+        (0..3).map(|_| rig.gate.try_acquire(Some(Preference::Avoid(serial))).unwrap()).collect();
+    let is_same: Vec<_> = retries.iter().map(|permit| permit.endpoint().serial == serial).collect();
+    assert_eq!(is_same, [false, false, true]);
+}
+
+#[test]
+fn a_request_from_before_an_ejection_does_not_prevent_the_trial() {
+    let mut rig = Rig::warm(2, 0);
+    let _tunnels = [rig.permit(), rig.permit()];
+    rig.traffic(100, |pod| pod == "pod-0");
+    assert_eq!(rig.outliers(), ["pod-0"]);
+    rig.traffic(1100, |_| false);
+    assert!(rig.outliers().is_empty());
+}
+
+#[test]
+fn cancellations_eject_a_pod_only_if_they_keep_coming() {
+    let mut rig = Rig::warm(2, 0);
+    let permit = rig.permit().unwrap();
+    (0..20).for_each(|_| permit.record_cancellation(rig.now));
+    assert!(permit.endpoint().is_open());
+    for _ in 0..4 {
+        rig.advance(1);
+        permit.record_cancellation(rig.now);
+    }
+    assert!(!permit.endpoint().is_open());
 }

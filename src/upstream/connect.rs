@@ -77,7 +77,7 @@ pub(super) async fn dial(host: &Arc<Host>, key: &PoolKey) -> Result<Dialed, Send
     let Some(trust) = &key.trust else {
         return Ok(Dialed { registration: host.register(&tcp), stream: Either::Left(tcp) });
     };
-    match Box::pin(trust.connect(key.protocol, tcp)).await {
+    match Box::pin(host.starvation.during(trust.connect(key.protocol, tcp))).await {
         Ok(tls) => Ok(Dialed {
             registration: host.register(tls.get_ref().0),
             stream: Either::Right(Box::new(tls)),

@@ -73,12 +73,13 @@ impl Drop for RequestGuard {
                 tracing::info!(%revision, pod, ?after, "request cancelled by its client");
             }
         }
-        let has_met_silence = match outcome {
-            Outcome::Cancelled => self.status.is_none() && now - self.hold.released >= SILENCE,
-            _ => outcome == Outcome::ResponseTimeout,
-        };
-        if has_met_silence {
-            self.record_pod_failure();
+        if let Some(permit) = self.hold.permit.as_ref().filter(|_| !outcome.is_pod_response()) {
+            let has_met_silence = self.status.is_none() && now - self.hold.released >= SILENCE;
+            match outcome {
+                Outcome::Cancelled if has_met_silence => permit.record_cancellation(now.into_std()),
+                Outcome::ResponseTimeout => permit.record_failure(now.into_std()),
+                _ => {}
+            }
         }
         self.hold.leave(&self.target.gate, outcome, now);
         if let Some(telemetry) = self.telemetry.take() {

@@ -92,6 +92,7 @@ impl ProxyRequest {
                 Err(AttemptError::Final(failure)) => return Err(failure),
                 Err(AttemptError::Send(error)) => error,
             };
+            self.upstream.disconnect();
             self.head.restore_headers();
             let can_replay = self.upstream.request_body.as_ref().is_none_or(ReplayBody::can_replay);
             self.exclude_if_unready(&error);

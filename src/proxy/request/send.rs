@@ -193,7 +193,14 @@ impl UpstreamRequest {
             if let Some(body) = sent_once.filter(|_| pooled.has_reached_pod()) {
                 body.commit();
             }
-            while timers.poll_pod_check(cx, pooled.since).is_ready() {
+            let upload = request_body.as_ref().map(ReplayBody::progress);
+            let is_contended = || guard.hold.permit.as_ref().is_some_and(Permit::is_contended);
+            // The two share a timer, so each is polled again after the other has fired.
+            loop {
+                if let Poll::Ready(failure) = timers.poll_response_start(cx, upload, is_contended) {
+                    return Poll::Ready(Err(failure.into()));
+                }
+                ready!(timers.poll_pod_check(cx, pooled.since));
                 let may_retry =
                     may_retry && request_body.as_ref().is_none_or(ReplayBody::can_replay);
                 let timeout = if may_retry { Duration::ZERO } else { VANISHED_POD_TIMEOUT };
@@ -201,11 +208,13 @@ impl UpstreamRequest {
                     return Poll::Ready(Err(SendError::Vanished.into()));
                 }
             }
-            let upload = request_body.as_ref().map(ReplayBody::progress);
-            let is_contended = || guard.hold.permit.as_ref().is_some_and(Permit::is_contended);
-            timers.poll_response_start(cx, upload, is_contended).map(|failure| Err(failure.into()))
         })
         .await
+    }
+
+    /// Cancels what is left of an attempt that has failed, so that it reads no more of the body.
+    pub fn disconnect(&mut self) {
+        self.pooled = None;
     }
 
     /// Checks the pod's response, keeps its body, and returns the head to send to the client.

@@ -77,25 +77,7 @@ impl State {
 }
 
 impl Handshakes {
-    /// Waits for a turn, and then repeats `connect` until the pod answers one way or the other.
-    pub async fn run<T, F>(&self, connect: impl Fn() -> F) -> io::Result<T>
-    where
-        F: Future<Output = io::Result<T>>,
-    {
-        let _turn = self.turn().await;
-        loop {
-            let (began, limit) = (Instant::now(), lock(&self.state).attempt_timeout());
-            match timeout(limit, connect()).await {
-                Ok(result) => {
-                    lock(&self.state).record_success(began.elapsed());
-                    return result;
-                }
-                Err(_) => lock(&self.state).record_drop(),
-            }
-        }
-    }
-
-    async fn turn(&self) -> Turn<'_> {
+    pub async fn turn(&self) -> Turn<'_> {
         let (_first_in_line, mut has_waited) = match self.line.try_lock() {
             Ok(guard) => (guard, false),
             Err(_) => (self.line.lock().await, true),
@@ -115,7 +97,27 @@ impl Handshakes {
     }
 }
 
-struct Turn<'a>(&'a Handshakes);
+pub struct Turn<'a>(&'a Handshakes);
+
+impl Turn<'_> {
+    /// Repeats `connect` until the pod answers one way or the other.
+    pub async fn run<T, F>(self, connect: impl Fn() -> F) -> io::Result<T>
+    where
+        F: Future<Output = io::Result<T>>,
+    {
+        let state = &self.0.state;
+        loop {
+            let (began, limit) = (Instant::now(), lock(state).attempt_timeout());
+            match timeout(limit, connect()).await {
+                Ok(result) => {
+                    lock(state).record_success(began.elapsed());
+                    return result;
+                }
+                Err(_) => lock(state).record_drop(),
+            }
+        }
+    }
+}
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -151,7 +153,7 @@ mod tests {
             empty_at.set(empty_at.get().max(Instant::now()) + accept_every);
             Ok(())
         };
-        join_all((0..count).map(|_| handshakes.run(connect))).await;
+        join_all((0..count).map(|_| async { handshakes.turn().await.run(connect).await })).await;
         (began.elapsed(), half_open.get())
     }
 
@@ -177,7 +179,7 @@ mod tests {
             sleep(80 * MS).await;
             Ok(())
         };
-        join_all((0..50).map(|_| handshakes.run(connect))).await;
+        join_all((0..50).map(|_| async { handshakes.turn().await.run(connect).await })).await;
         assert_eq!((attempts.get(), began.elapsed()), (50, 160 * MS));
     }
 }

@@ -43,7 +43,8 @@ impl Host {
 
     /// Opens a connection, no faster than the pod accepts them. This has no timeout.
     pub async fn connect(&self) -> io::Result<TcpStream> {
-        self.handshakes.run(|| TcpStream::connect(self.address)).await
+        let turn = self.handshakes.turn().await;
+        self.starvation.during(turn.run(|| TcpStream::connect(self.address))).await
     }
 
     /// Lets any thread inspect `socket`. The registration must be dropped before the socket is.

@@ -32,8 +32,8 @@ struct Socket {
     descriptor: RawFd,
     /// This is the time of the last inspection, and the [`TcpState::progress`] that it found.
     inspected: Option<(Instant, u64)>,
-    /// The pod is known to have been alive at some moment after this one.
-    alive_after: Option<Instant>,
+    /// The pod is known to have been alive at or after this time, at first by its handshake.
+    alive_after: Instant,
 }
 
 struct TcpState {
@@ -45,7 +45,7 @@ struct TcpState {
 
 impl Sockets {
     pub(super) fn insert(&self, descriptor: RawFd) -> usize {
-        lock(&self.0).insert(Socket { descriptor, inspected: None, alive_after: None })
+        lock(&self.0).insert(Socket { descriptor, inspected: None, alive_after: Instant::now() })
     }
 
     pub(super) fn remove(&self, key: usize) {
@@ -67,10 +67,10 @@ impl Socket {
         if let Some((at, progress)) = self.inspected
             && progress != state.progress
         {
-            self.alive_after = Some(at);
+            self.alive_after = at;
         }
         self.inspected = Some((Instant::now(), state.progress));
-        if self.alive_after >= Some(since) {
+        if self.alive_after >= since {
             Evidence::Alive
         } else if state.is_unacknowledged {
             Evidence::Unacknowledged

@@ -51,6 +51,15 @@ impl Starvation {
         pending().await
     }
 
+    /// Runs a handshake or a probe, which a pooled connection could starve too.
+    pub async fn during<T>(&self, future: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            result = future => result,
+            never = self.report_wait() => match never {},
+        }
+    }
+
     pub fn needs_close(&self) -> bool {
         self.needs_close.load(SeqCst)
     }

@@ -81,7 +81,9 @@ impl Probe {
             match &self.check {
                 Check::Tcp { stays_open } => client::stays_open(address, *stays_open).await,
                 // These are boxed, so that the many waits on a TCP probe stay small.
-                Check::Http(get) => Box::pin(past_pool(address, get.check(address))).await,
+                Check::Http(get) => {
+                    Box::pin(Host::at(address).starvation.during(get.check(address))).await
+                }
                 Check::Grpc { service } => Box::pin(grpc::check(address, service)).await,
             }
         };
@@ -91,14 +93,5 @@ impl Probe {
             self.doubt();
         }
         result
-    }
-}
-
-/// Runs a check that a pooled connection could otherwise starve.
-async fn past_pool<T>(address: SocketAddr, check: impl Future<Output = T>) -> T {
-    let host = Host::at(address);
-    tokio::select! {
-        result = check => result,
-        never = host.starvation.report_wait() => match never {},
     }
 }
