@@ -58,8 +58,9 @@ impl State {
 
     /// Returns how long to wait for an answer to a SYN. A first attempt is left to TCP.
     fn attempt_timeout(&self) -> Duration {
-        let Some((_, smoothed)) = self.round_trip else { return Duration::MAX };
-        let first = 2 * smoothed + SLACK;
+        let Some((shortest, smoothed)) = self.round_trip else { return Duration::MAX };
+        // On a busy machine most of the smoothed time is this thread's wait for the CPU.
+        let first = 2 * smoothed.min(4 * shortest) + SLACK;
         Backoff { first, longest: first.max(RETRANSMISSION) }.after(self.drops.unwrap_or(0) + 1)
     }
 
