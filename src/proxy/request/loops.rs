@@ -11,28 +11,33 @@ use crate::hash::stable_hash;
 
 const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 const NAME: &str = "wakegate";
+const FIRST_PASS: HeaderValue = HeaderValue::from_static(NAME);
 /// This ends a loop in which the request changes at each pass.
 const MAX_PASSES: usize = 16;
 
-/// Fails for a request in a loop, and marks one that has passed before. The first pass has a
+/// Fails for a request in a loop, and marks one that has the header. The first pass has a
 /// constant mark, which costs nothing to make. Later ones have a hash of the request's `identity`.
 pub fn check(headers: &mut HeaderMap, identity: impl FnOnce() -> String) -> Result<(), Failure> {
     if !headers.contains_key(CDN_LOOP) {
         return Ok(());
     }
-    let mark = format!("{NAME}; request={:016x}", stable_hash(identity().as_bytes()));
-    let passes = items(headers, &CDN_LOOP).filter(|item| item.starts_with(NAME.as_bytes()));
-    if passes.enumerate().any(|(index, item)| index + 1 >= MAX_PASSES || item == mark.as_bytes()) {
-        return Err(Failure::Loop);
-    }
+    let passes = || items(headers, &CDN_LOOP).filter(|item| item.starts_with(NAME.as_bytes()));
+    let mark = if passes().next().is_none() {
+        Some(FIRST_PASS)
+    } else {
+        let mark = format!("{NAME}; request={:016x}", stable_hash(identity().as_bytes()));
+        if passes().count() >= MAX_PASSES || passes().any(|item| item == mark.as_bytes()) {
+            return Err(Failure::Loop);
+        }
+        HeaderValue::try_from(mark).ok()
+    };
     // Some gateways pass on only one line of a header.
-    if let Some(all) = joined(headers, &CDN_LOOP, b", ", HeaderValue::try_from(mark).ok().as_ref())
-    {
+    if let Some(all) = joined(headers, &CDN_LOOP, b", ", mark.as_ref()) {
         headers.insert(CDN_LOOP, all);
     }
     Ok(())
 }
 
 pub fn mark_first_pass(headers: &mut HeaderMap) {
-    headers.entry(CDN_LOOP).or_insert(const { HeaderValue::from_static(NAME) });
+    headers.entry(CDN_LOOP).or_insert(FIRST_PASS);
 }

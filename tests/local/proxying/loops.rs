@@ -63,3 +63,10 @@ async fn pods_may_call_other_apps_and_their_own_with_all_headers() {
     let reply = gate.get("a", "/").header("cdn-loop", "cloudflare; loops=1").await;
     assert_eq!((&*reply.ok().text(), pod.requests()), ("arrived", 8));
 }
+
+#[tokio::test]
+async fn a_request_from_a_cdn_may_come_back_once_like_any_other() {
+    let (gate, pod) = relayed(|path| Some(("a", path.into()))).await;
+    let reply = gate.get("a", "/").header("cdn-loop", "cloudflare").await;
+    assert_eq!((reply.status.as_u16(), pod.requests()), (508, 2));
+}
