@@ -37,12 +37,14 @@ pub fn begins_with_valid_final_head(bytes: &[u8]) -> bool {
     if !matches!(parsed, Ok(Status::Complete(_))) || head.code.is_some_and(is_interim) {
         return false;
     }
-    let mut is_chunked = false;
+    let (mut is_chunked, mut has_length) = (false, false);
     head.headers.iter().all(|line| {
         if line.name.eq_ignore_ascii_case("transfer-encoding") {
             line.value == b"chunked" && !std::mem::replace(&mut is_chunked, true)
+        } else if line.name.eq_ignore_ascii_case("content-length") {
+            parse_length(line.value).is_some() && !std::mem::replace(&mut has_length, true)
         } else {
-            !(line.name.eq_ignore_ascii_case("content-length") && line.value.contains(&b','))
+            true
         }
     })
 }
@@ -79,8 +81,8 @@ impl Head {
                 return Err(InvalidHead::TooLarge);
             }
         }
-        head.merge_repeated(CONTENT_LENGTH);
-        head.merge_repeated(TRANSFER_ENCODING);
+        head.merge_lengths()?;
+        head.merge_codings();
         Ok(head)
     }
 
@@ -118,18 +120,33 @@ impl Head {
         Ok(true)
     }
 
-    /// Says once what a header says several times, and drops `Transfer-Encoding: identity`, which
-    /// says nothing. Values that differ stay as they are, to be refused.
-    fn merge_repeated(&mut self, name: HeaderName) {
-        let lines = self.fields.iter().filter(|(other, _)| *other == name);
-        let items = lines.flat_map(|(_, value)| value.split(|byte| *byte == b','));
-        let mut items = items.map(|item| item.trim_ascii().to_ascii_lowercase());
-        if let Some(first) = items.next()
-            && items.all(|item| item == first)
+    fn items(&self, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+        let lines = self.fields.iter().filter(move |(other, _)| *other == name);
+        lines.flat_map(|(_, value)| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+    }
+
+    /// Leaves one length. hyper would pass a list on, and checks none where there is no body.
+    fn merge_lengths(&mut self) -> Result<(), InvalidHead> {
+        let Some(first) = self.items(CONTENT_LENGTH).next() else { return Ok(()) };
+        let length = parse_length(first).ok_or(InvalidHead::Framing)?;
+        if self.items(CONTENT_LENGTH).any(|item| parse_length(item) != Some(length)) {
+            return Err(InvalidHead::Framing);
+        }
+        self.fields.retain(|(name, _)| *name != CONTENT_LENGTH);
+        self.fields.push((CONTENT_LENGTH, length.to_string().into_bytes()));
+        Ok(())
+    }
+
+    /// Says a repeated coding once, and drops `identity`, which says nothing. Codings that differ
+    /// stay as they are, to be refused.
+    fn merge_codings(&mut self) {
+        let first = self.items(TRANSFER_ENCODING).next().map(<[u8]>::to_ascii_lowercase);
+        if let Some(first) = first
+            && self.items(TRANSFER_ENCODING).all(|item| item.eq_ignore_ascii_case(&first))
         {
-            self.fields.retain(|(other, _)| *other != name);
-            if name == CONTENT_LENGTH || first != b"identity" {
-                self.fields.push((name, first));
+            self.fields.retain(|(name, _)| *name != TRANSFER_ENCODING);
+            if first != b"identity" {
+                self.fields.push((TRANSFER_ENCODING, first));
             }
         }
     }
@@ -151,6 +168,10 @@ impl Head {
         };
         self.fields.into_iter().filter_map(header).collect()
     }
+}
+
+fn parse_length(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
 }
 
 fn is_framing(name: &HeaderName) -> bool {

@@ -33,6 +33,21 @@ fn heads_are_repaired_and_a_body_is_not_however_the_bytes_arrive() {
     }
 }
 
+#[test]
+fn lengths_become_one_number_or_fail_also_where_there_is_no_body() {
+    for status in [200, 304] {
+        let head =
+            |length: &str| format!("HTTP/1.1 {status} X\r\ncontent-length: {length}\r\n\r\n");
+        for same in ["5", "5, 05", "05,5", "5\r\ncontent-length: 5", "5\r\nContent-Length: 05"] {
+            assert_eq!(read(head(same).as_bytes(), 1000).unwrap(), head("5").as_bytes(), "{same}");
+        }
+        for wrong in ["5, 6", "5\r\ncontent-length: 6", "5,", "+5", "x, x", "", &"9".repeat(20)] {
+            let error = read(head(wrong).as_bytes(), 1000).unwrap_err();
+            assert_eq!(error.to_string(), InvalidHead::Framing.to_string(), "{wrong}");
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,
