@@ -133,7 +133,8 @@ fn a_character_that_passes_for_another_is_named_on_its_own_line() {
         ("10s", "10s\n\u{2014}\nkind: Other", 15, "U+2014"),
         ("serve", "\u{201c}serve\u{201d}", 9, "U+201C"),
         ("'true'", "\u{2014}port", 9, "U+2014"),
-        ("'no'", "\u{2018}no\u{2019}", 11, "U+2018"),
+        ("log.level", "\u{2018}log\u{2019}", 11, "U+2018"),
+        ("'true'", "\u{201c}--port\u{201d}", 9, "U+201C"),
         ("'no'", "\u{201c}a: b\u{201d}", 11, "U+201C"),
         ("'no'", "'no\u{2019}", 11, "U+2019"),
         ("  scaling", "\u{a0}\n  scaling", 12, "U+00A0"),
@@ -151,7 +152,9 @@ fn a_character_that_passes_for_another_is_named_on_its_own_line() {
 #[test]
 fn any_one_special_space_or_invisible_character_is_named_on_its_line() {
     let plain = CLEAN.replace('\'', "");
-    for (at, found) in plain.char_indices().skip(1) {
+    let value = plain.find("no\n").unwrap();
+    let is_free_text = |at: &usize| (value..=value + 2).contains(at);
+    for (at, found) in plain.char_indices().skip(1).filter(|(at, _)| !is_free_text(at)) {
         let line = plain[..at].matches('\n').count() + 1;
         let mut edits = vec![(at..at, "\u{200b}", "U+200B")];
         edits.extend((found == ' ').then_some((at..at + 1, "\u{a0}", "U+00A0")));
@@ -178,6 +181,36 @@ fn prose_and_quoted_text_keep_such_characters_and_are_not_blamed_for_other_error
     }
     let other = "kind: ConfigMap\napiVersion: v1\ndata: {a: “b”}\n---\n";
     assert_eq!(apps(&format!("{other}{CLEAN}")), apps(CLEAN));
+}
+
+#[test]
+fn free_text_needs_no_quotes_whatever_its_characters() {
+    let fields = "  waitingPage: {title: TEXT, html: TEXT<p>}\n  routes:\n    - hosts: [a.example]\n      \
+                  wake: false\n      whileAsleep: {body: TEXT}\n";
+    let app = CLEAN.replace("'no'", "TEXT").replace("shop\n", "shop\n  annotations: {a: TEXT}\n");
+    let app = app + fields;
+    let with_argument = app.replace("'true'", "TEXT");
+    let prose = ["– Shop", "• item", "“Hello”", "Note:\u{a0}voilà"].map(|t| (t, &with_argument));
+    let words = ["‘no’", "n\u{200b}o", "no\u{a0}", "—x"].map(|text| (text, &app));
+    for (text, app) in prose.into_iter().chain(words) {
+        let plain = app.replace("TEXT", text);
+        let read = apps(&plain);
+        assert!(matches!(&read[..], [Ok(_)]), "{text}: {read:?}");
+        assert_eq!(
+            read,
+            apps(&app.replace("TEXT", "'TEXT'").replace("'<p>", "<p>'").replace("TEXT", text))
+        );
+        assert!(only_error(&plain.replace("10s", "soon")).contains("spec.scaling.window"));
+    }
+}
+
+#[test]
+fn a_long_value_with_many_special_spaces_is_read_in_linear_time() {
+    // In quadratic time, this takes many minutes.
+    let text = format!("{}é{}x", "a".repeat(200_000), "x\u{a0}".repeat(200_000));
+    let began = std::time::Instant::now();
+    assert_eq!(objects(&format!("note: {text}")).filter(Result::is_ok).count(), 1);
+    assert!(began.elapsed() < Duration::from_secs(30));
 }
 
 #[test]

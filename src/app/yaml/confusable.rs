@@ -112,12 +112,11 @@ pub fn within_word(text: &str) -> Option<Confusable> {
 }
 
 /// Finds one in an unquoted scalar that cannot be meant as text. Prose may have any of them, so
-/// this goes by where it stands. The items of lists are names and arguments, and never prose.
+/// this goes by where it stands. The items of lists are mostly names and arguments.
 pub fn in_plain(text: &str, is_item: bool) -> Option<(usize, Confusable)> {
     let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
-    let is_code =
-        text.chars().all(|c| c.is_ascii() || Confusable::of(c).is_some_and(Confusable::is_unseen));
-    let is_quote = |c: char| Confusable::of(c).is_some_and(Confusable::is_quote);
+    let first_word = text.bytes().take_while(u8::is_ascii_graphic).count();
+    let is_code = is_code(text);
     all(text).find(|&(at, found)| {
         let (before, after) = around(text, at);
         match found.class {
@@ -126,7 +125,7 @@ pub fn in_plain(text: &str, is_item: bool) -> Option<(usize, Confusable)> {
                     || after.is_empty()
                     || before.ends_with([' ', '\n'])
                     || after.starts_with([' ', '\r', '\n', '#'])
-                    || (is_word(before) && (before == "-" || before.ends_with(':')))
+                    || (at == first_word && (before == "-" || before.ends_with(':')))
                     || (is_code && (is_item || found.class == Class::Invisible))
             }
             Class::SingleQuote | Class::DoubleQuote => {
@@ -139,11 +138,29 @@ pub fn in_plain(text: &str, is_item: bool) -> Option<(usize, Confusable)> {
             Class::FullWidth => {
                 let separates =
                     found.meant() == Some(':') || (is_item && found.meant() == Some(','));
-                separates && is_word(before) && after.is_ascii()
+                separates && at == first_word && after.is_ascii()
             }
             Class::Letter => false,
         }
     })
+}
+
+/// Whether a command's argument may be prose, rather than an option, a path, a number or a word.
+pub fn may_be_prose(argument: &str) -> bool {
+    let is_dash = |c: char| c == '-' || Confusable::of(c).is_some_and(|c| c.class == Class::Dash);
+    let bare = argument.trim_matches(is_quote);
+    let is_option = bare.strip_prefix(is_dash).is_some_and(|rest| !rest.starts_with(' '));
+    let is_path = bare.starts_with(['/', '.']);
+    !is_option && !is_path && !is_code(argument) && bare.contains(char::is_alphabetic)
+}
+
+/// Whether the text looks like plain ASCII.
+fn is_code(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii() || Confusable::of(c).is_some_and(Confusable::is_unseen))
+}
+
+fn is_quote(character: char) -> bool {
+    Confusable::of(character).is_some_and(Confusable::is_quote)
 }
 
 /// Returns the text before and after the character at `at`.

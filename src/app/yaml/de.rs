@@ -67,7 +67,7 @@ impl Node<'_> {
     fn mismatch(&self, wanted: impl Display) -> Error {
         let found = match &self.value {
             Value::Invalid(why) => return Error::new(why),
-            Value::Mistyped { line, character } => {
+            Value::Mistyped { line, character, .. } => {
                 return Error { line: Some(*line), ..Error::new(character.advice()) };
             }
             Value::Scalar { .. } if self.is_null() => "no value".into(),

@@ -6,6 +6,7 @@
 mod confusable;
 mod culprit;
 mod de;
+mod free_text;
 mod json;
 mod node;
 mod parse;

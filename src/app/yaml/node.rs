@@ -61,6 +61,7 @@ pub(super) enum Value<'a> {
     Mistyped {
         line: usize,
         character: Confusable,
+        text: Rc<str>,
     },
 }
 
@@ -94,7 +95,9 @@ impl<'a> Node<'a> {
     /// caused far from its own line.
     pub fn mistyped(&self) -> Option<Diagnostic> {
         match &self.value {
-            Value::Mistyped { line, character } => Some(Diagnostic::new(*line, character.advice())),
+            Value::Mistyped { line, character, .. } => {
+                Some(Diagnostic::new(*line, character.advice()))
+            }
             Value::List(items) => items.iter().find_map(Self::mistyped),
             Value::Map(fields) => fields.iter().find_map(|(_, value)| value.mistyped()),
             Value::Scalar { .. } | Value::Invalid(_) => None,

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{
     ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Tag, options,
 };
 
 use super::node::{Diagnostic, Node, Value};
-use super::{confusable, culprit, json};
+use super::{confusable, culprit, free_text, json};
 
 const MAX_DEPTH: usize = 64;
 /// A value's size is the length of its text plus this, which approximates its memory.
@@ -68,7 +69,7 @@ pub fn documents(text: &str) -> impl Iterator<Item = Result<Node<'_>, Diagnostic
                     mistyped =
                         confusable::in_plain(source, tree.is_in_list()).map(|(at, character)| {
                             let line = line + source[..at].matches('\n').count();
-                            Value::Mistyped { line, character }
+                            Value::Mistyped { line, character, text: Rc::from(&**value) }
                         });
                 }
                 _ => {}
@@ -269,7 +270,8 @@ fn map(children: Vec<Node<'_>>) -> Value<'_> {
         let Value::Scalar { text: name, plain } = key.value else {
             return Value::Invalid("has a field whose name is not text; quote any `{{` or `[`");
         };
-        let node = Node { line: key.line, value };
+        let mut node = Node { line: key.line, value };
+        free_text::accept(&name, &mut node);
         if plain && name == "<<" {
             merged.extend_from_slice(node.items().unwrap_or(std::slice::from_ref(&node)));
             continue;
