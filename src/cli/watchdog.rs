@@ -21,6 +21,9 @@ pub struct Args {
     tag: Option<Tag>,
     #[arg(long)]
     signalled: bool,
+    /// The program is known to go into the background
+    #[arg(long)]
+    daemonizes: bool,
 }
 
 pub fn run(args: Args) -> ExitCode {
@@ -32,6 +35,7 @@ pub fn run(args: Args) -> ExitCode {
         policy: StopPolicy { signal: args.signal, timeout },
         program: args.program.and_then(Pid::from_raw),
         tag: args.tag,
+        daemonizes: args.daemonizes,
         signalled: args.signalled,
     };
     stop_orphaned_program(&args.pod, state).map_or_else(fail, |()| ExitCode::SUCCESS)

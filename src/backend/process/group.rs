@@ -40,17 +40,20 @@ pub struct ProcessGroup {
     watchdog: Watchdog,
     program: Child,
     tag: Tag,
+    daemonizes: bool,
     output: Output,
     port: ReservedPort,
     policy: watch::Receiver<StopPolicy>,
 }
 
 impl ProcessGroup {
-    /// The program's input stays open for as long as the returned [`Input`] is kept.
+    /// The program's input stays open for as long as the returned [`Input`] is kept. A program that
+    /// `daemonizes` has its daemons stopped even if the stop comes before it has exited.
     pub fn start(
         process: &Process,
         name: &str,
         policy: watch::Receiver<StopPolicy>,
+        daemonizes: bool,
     ) -> Result<(Self, Input), StartError> {
         program::find(process)?;
         let port = match process.port {
@@ -69,6 +72,7 @@ impl ProcessGroup {
             policy: *policy.borrow(),
             program: None,
             tag: Some(tag),
+            daemonizes,
             signalled: false,
         });
         let program = program::command(process, name, port.number, tag)
@@ -78,7 +82,7 @@ impl ProcessGroup {
             .stderr(pipe)
             .spawn()?;
         tracing::debug!(pod = name, pid = program.id(), port = port.number, "process started");
-        Ok((Self { watchdog, program, tag, output, port, policy }, input))
+        Ok((Self { watchdog, program, tag, daemonizes, output, port, policy }, input))
     }
 
     pub fn port(&self) -> u16 {
@@ -104,13 +108,14 @@ impl ProcessGroup {
 
     /// Names a process that a program which has exited has left running.
     pub fn survivor(&self) -> Option<String> {
-        self.stop().survivor()
+        self.stop(self.watchdog_state()).survivor()
     }
 
     /// Sends the stop signal, and after the timeout kills whatever is left.
     pub async fn end(mut self) -> Result<(), Killed> {
-        let state = self.watchdog_state();
-        let mut stop = self.stop();
+        let state = self.watchdog_state().at_stop();
+        self.watchdog.update(state);
+        let mut stop = self.stop(state);
         stop.signal();
         self.watchdog.update(WatchdogState { signalled: true, ..state });
         let reap = async {
@@ -129,13 +134,18 @@ impl ProcessGroup {
         outcome
     }
 
-    fn stop(&self) -> Stop {
-        let WatchdogState { policy, program, tag, .. } = self.watchdog_state();
+    fn stop(&self, WatchdogState { policy, program, tag, .. }: WatchdogState) -> Stop {
         Stop::new(policy, self.watchdog.id, program, tag)
     }
 
     fn watchdog_state(&self) -> WatchdogState {
         let (policy, program) = (*self.policy.borrow(), program::id(&self.program));
-        WatchdogState { policy, program, tag: Some(self.tag), signalled: false }
+        WatchdogState {
+            policy,
+            program,
+            tag: Some(self.tag),
+            daemonizes: self.daemonizes,
+            signalled: false,
+        }
     }
 }

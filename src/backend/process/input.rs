@@ -8,19 +8,20 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
 const OPEN: Duration = Duration::from_secs(1);
 /// A waiting reader sees the end only if it gets to run before the pipe is open again.
 const CLOSED: Duration = Duration::from_millis(50);
+/// A program that exits because its input has ended does so within this long.
+const REACTION: Duration = Duration::from_secs(2);
 
 pub struct Input {
     reader: PipeReader,
     writer: Option<OwnedFd>,
-    /// Whether the program may have seen its input end.
-    pub has_ended: bool,
+    last_end: Option<Instant>,
 }
 
 impl Input {
@@ -28,7 +29,11 @@ impl Input {
     pub fn open() -> io::Result<(Self, PipeReader)> {
         let (reader, writer) = io::pipe()?;
         let theirs = reader.try_clone()?;
-        Ok((Self { reader, writer: Some(writer.into()), has_ended: false }, theirs))
+        Ok((Self { reader, writer: Some(writer.into()), last_end: None }, theirs))
+    }
+
+    pub fn has_just_ended(&self) -> bool {
+        self.last_end.is_some_and(|at| at.elapsed() < REACTION)
     }
 
     /// Releases whatever waits for input, again and again while `is_starting`.
@@ -38,7 +43,7 @@ impl Input {
             if !is_starting() {
                 return std::future::pending().await;
             }
-            (self.writer, self.has_ended) = (None, true);
+            (self.writer, self.last_end) = (None, Some(Instant::now()));
             sleep(CLOSED).await;
             // Only Linux can give a pipe a new writer. Elsewhere the input stays at its end.
             let path = format!("/proc/self/fd/{}", self.reader.as_raw_fd());

@@ -56,6 +56,11 @@ pub fn with_tag(tag: Tag) -> Option<Vec<ProcessInfo>> {
     list(|id, _| read(id, "limits").is_ok_and(|limits| Tag::in_limits(&limits) == Some(tag)))
 }
 
+/// A process that has exited counts as ended even before it is reaped.
+pub fn is_running(id: Pid) -> bool {
+    !read(id, "status").is_ok_and(|status| ProcessInfo::parse(id, id, &status).is_none())
+}
+
 /// `is_member` is given the id of each process, and that of its group.
 fn list(is_member: impl Fn(Pid, Pid) -> bool) -> Option<Vec<ProcessInfo>> {
     fs::metadata("/proc/self/status").ok().filter(|_| cfg!(target_os = "linux"))?;

@@ -35,6 +35,7 @@ pub struct Stop {
     program: Option<Pid>,
     /// The children that ignored the stop signal before it was sent, and have had no other yet.
     ignoring: Vec<Pid>,
+    /// Without this, the processes outside the program's groups are left alone.
     tag: Option<Tag>,
     /// The processes outside the program's groups that have had their signal.
     signalled_daemons: Vec<Pid>,
@@ -84,7 +85,7 @@ impl Stop {
             let running = self.running();
             // Once nothing has the program's id, the system may give it to an unrelated process.
             self.program.take_if(|id| !running.iter().any(|m| [m.id, m.group].contains(id)));
-            // Daemons come last, because the program may be stopping them in its own way.
+            // Daemons come last, because the rest of the group may be stopping them in its own way.
             if running.is_empty() {
                 let daemons = self.daemons();
                 if daemons.is_empty() {

@@ -1,6 +1,7 @@
 //! Keeps one process running until it is told to stop, starting it again whenever it ends.
 
 use std::cell::OnceCell;
+use std::mem;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -19,10 +20,10 @@ const RESTART: Backoff =
 const SLOW_START: Duration = Duration::from_secs(10);
 
 pub async fn supervise(instance: &Instance, version: &Version) {
-    let mut crashes = 0_u32;
+    let (mut crashes, mut daemonizes) = (0_u32, false);
     while !instance.is_stopped() {
         let started = Instant::now();
-        run_once(instance, version).await;
+        run_once(instance, version, &mut daemonizes).await;
         // A process that has run for as long as the longest backoff is not in a crash loop.
         crashes = if started.elapsed() < RESTART.longest { crashes.saturating_add(1) } else { 1 };
         let _ = timeout(RESTART.after(crashes), instance.stopped.wait()).await;
@@ -33,12 +34,14 @@ pub async fn supervise(instance: &Instance, version: &Version) {
     }
 }
 
-async fn run_once(instance: &Instance, version: &Version) {
+/// `daemonizes` says whether the latest start went into the background.
+async fn run_once(instance: &Instance, version: &Version, daemonizes: &mut bool) {
     let attempts = instance.attempts.get().saturating_add(1);
     instance.attempts.set(attempts);
     let pod = instance.pod();
     let policy = version.stop_policy.subscribe();
-    let started = ProcessGroup::start(&version.process, &pod.pod().name, policy);
+    let started =
+        ProcessGroup::start(&version.process, &pod.pod().name, policy, mem::take(daemonizes));
     let (mut group, mut input) = match started {
         Ok(started) => started,
         Err(error) => return record_failure(instance, version, error.to_string()),
@@ -66,7 +69,9 @@ async fn run_once(instance: &Instance, version: &Version) {
     if let Some(exit) = exit {
         pod.set_state(PodState::Unready);
         // An exit with no error code may be the program's answer to the end of its input.
-        if input.has_ended && exit.as_ref().is_ok_and(|status| status.code().unwrap_or(0) == 0) {
+        if input.has_just_ended()
+            && exit.as_ref().is_ok_and(|status| status.code().unwrap_or(0) == 0)
+        {
             version.needs_input.set(true);
         }
         let cause = match exit {
@@ -74,6 +79,7 @@ async fn run_once(instance: &Instance, version: &Version) {
                 let last_line = group.last_line().await;
                 match status.success().then(|| group.survivor()).flatten() {
                     Some(daemon) => {
+                        *daemonizes = lifetime < RESTART.longest;
                         // A daemon often listens before its parent exits, and so seems to start.
                         if ready_at.get().is_some_and(|at| at.elapsed() < RESTART.longest) {
                             instance.attempts.set(attempts);

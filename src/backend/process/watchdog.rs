@@ -9,6 +9,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use rustix::process::{Pid, getpgrp, getppid};
 use tokio::process::Child;
 
+use super::members;
 use super::output::Output;
 use super::program;
 use super::stop::Stop;
@@ -31,10 +32,21 @@ pub struct WatchdogState {
     pub policy: StopPolicy,
     /// This is `None` before the program has started and after it has ended.
     pub program: Option<Pid>,
-    /// This is `None` if an older wakegate started the program, and has been upgraded since.
+    /// This is `None` if what has left the program's groups is to be left alone.
     pub tag: Option<Tag>,
+    /// The program is known to go into the background.
+    pub daemonizes: bool,
     /// The stop signal has been sent. Many programs take a second one as an order to quit at once.
     pub signalled: bool,
+}
+
+impl WatchdogState {
+    /// Decides whether the stop includes daemons, which cannot be told once the signal has ended the
+    /// program. One that still runs has detached its children on purpose, as it would a browser.
+    pub fn at_stop(self) -> Self {
+        let daemonizes = self.daemonizes || !self.program.is_some_and(members::is_running);
+        Self { tag: self.tag.filter(|_| daemonizes), daemonizes, ..self }
+    }
 }
 
 /// The leader of a new process group.
@@ -61,11 +73,13 @@ impl Watchdog {
     }
 
     /// Sends the arguments of `wakegate watchdog`, as one line that replaces the one before.
-    pub fn update(&self, WatchdogState { policy, program, tag, signalled }: WatchdogState) {
+    pub fn update(&self, state: WatchdogState) {
+        let WatchdogState { policy, program, tag, daemonizes, signalled } = state;
         let (signal, timeout) = (policy.signal.short_name(), policy.timeout.0.as_secs_f64());
         let flags = [
             program.map(|id| format!("--program {}", id.as_raw_pid())),
             tag.map(|tag| format!("--tag {tag}")),
+            daemonizes.then(|| "--daemonizes".into()),
             signalled.then(|| "--signalled".into()),
         ];
         let flags = flags.map(Option::unwrap_or_default).join(" ");
@@ -85,6 +99,7 @@ pub fn stop_orphaned_program(name: &str, state: WatchdogState) -> io::Result<()>
     if getppid() != Some(watchdog) {
         return Err(io::Error::other("only wakegate's own watchdog runs this command"));
     }
+    let state = state.at_stop();
     let writer = process_output::writer()?;
     let output = Output::relay(name, io::stdin())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;

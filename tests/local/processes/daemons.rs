@@ -3,10 +3,10 @@
 use std::fs;
 use std::net::TcpListener;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, getpgid, kill_process};
 
 use super::{all_end, script, server};
-use crate::support::{App, BINARY, Setup, Signal, Wakegate};
+use crate::support::{App, BINARY, Setup, Signal, Wakegate, pause};
 
 /// Notes its id and serves, with nothing left of wakegate's environment or streams.
 const DAEMON: &str =
@@ -58,21 +58,53 @@ async fn nginx_in_daemon_mode_is_named_and_leaves_its_port_free() {
     TcpListener::bind(address).unwrap();
 }
 
+/// Detaches a process that only SIGKILL ends, or the end of the test, and waits until it runs.
+const DETACH: &str = r#"setsid -f sh -c 'trap "" TERM; echo $$ >>ids; : >$POD_NAME
+        while [ -e apps.yaml ]; do sleep 0.1; done' >/dev/null 2>&1
+    until [ -e $POD_NAME ]; do sleep 0.02; done"#;
+
 #[tokio::test]
-async fn a_daemon_beside_the_program_ends_however_wakegate_does_and_others_are_left_alone() {
-    let text = r#"setsid -f sh -c 'trap "" TERM; echo $$ >ids; echo forked; exec sleep 600'
-        exec "$0" sample"#;
-    let app = script(text).revision("process.stopTimeout", "300ms");
+async fn what_a_foreground_server_has_detached_survives_however_wakegate_ends() {
+    let app = script(&format!(r#"{DETACH}; exec "$0" sample"#));
+    let app = app.revision("process.stopTimeout", "300ms");
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut gate = Wakegate::start(&app).await;
+        let server = server(&gate).await;
+        let watchdog = getpgid(Some(server)).unwrap();
+        gate.signal(signal);
+        all_end(&[server, watchdog]).await;
+        pause(100).await;
+        assert!(ids(&gate).iter().all(super::runs), "{signal:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_ends_however_wakegate_does_though_its_parent_has_yet_to_exit() {
+    let app = script(&format!("{DETACH}; mkdir first || {{ echo again; sleep 600; }}"));
+    let app = app.revision("process.stopTimeout", "300ms").set("scaling.minScale", 1);
     let mut gates = Vec::new();
     for signal in [Signal::TERM, Signal::KILL] {
         let gate = Wakegate::start(&app).await;
-        server(&gate).await;
-        gate.wait_for_line("] forked").await;
+        gate.wait_for_line("] again").await;
         gates.push((gate, signal));
     }
     for (gate, signal) in &mut gates {
-        assert!(ids(gate).iter().all(super::runs));
+        assert!(super::runs(&ids(gate)[1]));
         gate.signal(*signal);
         all_end(&ids(gate)).await;
     }
+}
+
+#[tokio::test]
+async fn a_daemon_ends_when_wakegate_is_killed_before_it_has_seen_the_program_exit() {
+    let app = script(&format!("{DETACH}; echo parent $$; exec sleep 600"));
+    let app = app.revision("process.stopTimeout", "300ms").set("scaling.minScale", 1);
+    let mut gate = Wakegate::start(app).await;
+    let line = gate.wait_for_line("] parent ").await;
+    let parent = Pid::from_raw(line.rsplit(' ').next().unwrap().parse().unwrap()).unwrap();
+    gate.signal(Signal::STOP);
+    kill_process(parent, Signal::TERM).unwrap();
+    all_end(&[parent]).await;
+    gate.signal(Signal::KILL);
+    all_end(&ids(&gate)).await;
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, kill_process};
 
-use super::script;
+use super::{all_end, script, server};
 use crate::support::{BINARY, Call, Signal, Wakegate, command, eventually, metric_sum, pause};
 
 #[tokio::test]
@@ -29,6 +29,17 @@ async fn a_start_that_reads_its_input_finds_it_empty_and_no_terminal() {
     let gate = Wakegate::start(script(text)).await;
     assert_eq!(gate.get("shop", "/").await.ok().header("x-sample-instance"), "shop-v1-1");
     gate.wait_for_line("] read <>").await;
+}
+
+#[tokio::test]
+async fn an_exit_long_after_the_input_ended_does_not_make_the_next_start_wait_for_input() {
+    let gate = Wakegate::start(script(r#"read -r answer; exec "$0" sample"#)).await;
+    let first = server(&gate).await;
+    pause(2200).await;
+    kill_process(first, Signal::TERM).unwrap();
+    all_end(&[first]).await;
+    eventually("the restart", async || gate.log().find("will be started again")).await;
+    assert_ne!(server(&gate).await, first);
 }
 
 #[tokio::test]
