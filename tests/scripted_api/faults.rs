@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::blockers::CASES;
 use super::server::{ApiServer, Fault};
@@ -52,6 +53,8 @@ const FAULT_LASTS: Duration = Duration::from_secs(3);
 /// This is longer than the deadline of any call, so that timeouts are tested too.
 const SILENCE_LASTS: Duration = Duration::from_secs(17);
 const RUNS_AT_ONCE: usize = 10;
+/// The tests share this limit. More wakegates than this would starve the API servers of two cores.
+static ALL_RUNS: Semaphore = Semaphore::const_new(18);
 
 struct Run<'a> {
     api: &'a ApiServer,
@@ -134,6 +137,7 @@ async fn while_the_cluster_changes(call: &str, fault: Fault) {
 
 async fn every_call_meets(fault: Fault) {
     let runs = async |call: &&str| {
+        let _permit = ALL_RUNS.acquire().await.unwrap();
         from_the_start(call, fault).await;
         // Only watches and lists can tell wakegate of a change.
         if call.starts_with("watch") || call.starts_with("list") {
