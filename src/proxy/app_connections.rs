@@ -1,4 +1,4 @@
-//! Counts each App's client connections, so that one App cannot take them all.
+//! Counts each App's client connections by weight, so that one App cannot take them all.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -18,7 +18,11 @@ pub struct AppConnections {
 }
 
 /// Counts one connection as its App's until it is dropped.
-pub struct AppConnection(Arc<AppConnections>, AppId);
+pub struct AppConnection {
+    counts: Arc<AppConnections>,
+    app: AppId,
+    weight: usize,
+}
 
 impl AppConnections {
     pub fn new(threshold: usize) -> Arc<Self> {
@@ -26,10 +30,11 @@ impl AppConnections {
     }
 
     /// Returns `None` if connections are running out and `app` has the most.
-    pub fn admit(self: &Arc<Self>, app: &AppId) -> Option<AppConnection> {
-        let count = *self.by_app.entry(app.clone()).and_modify(|count| *count += 1).or_insert(1);
-        let has_room = self.total.fetch_add(1, Relaxed) < self.threshold;
-        let connection = AppConnection(self.clone(), app.clone());
+    pub fn admit(self: &Arc<Self>, app: &AppId, weight: usize) -> Option<AppConnection> {
+        let count =
+            *self.by_app.entry(app.clone()).and_modify(|count| *count += weight).or_insert(weight);
+        let has_room = self.total.fetch_add(weight, Relaxed) < self.threshold;
+        let connection = AppConnection { counts: self.clone(), app: app.clone(), weight };
         (has_room || !self.is_largest(app, count)).then_some(connection)
     }
 
@@ -48,9 +53,9 @@ impl AppConnections {
 
 impl Drop for AppConnection {
     fn drop(&mut self) {
-        self.0.total.fetch_sub(1, Relaxed);
-        self.0.by_app.remove_if_mut(&self.1, |_, count| {
-            *count -= 1;
+        self.counts.total.fetch_sub(self.weight, Relaxed);
+        self.counts.by_app.remove_if_mut(&self.app, |_, count| {
+            *count -= self.weight;
             *count == 0
         });
     }
@@ -61,9 +66,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_largest_app_is_the_one_with_the_most_weight() {
+        let counts = AppConnections::new(8);
+        let admit = |(name, weight)| counts.admit(&AppId::new("a", name), weight);
+        let (heavy, light) = (("heavy", 3), ("light", 1));
+        let open = [heavy, heavy, light, light, light].map(|app| admit(app).unwrap());
+        assert!(admit(heavy).is_none() && admit(light).is_some());
+        drop(open);
+        assert!(counts.by_app.is_empty() && counts.total.load(Relaxed) == 0);
+    }
+
+    #[test]
     fn only_the_largest_app_of_the_largest_namespace_is_refused() {
         let counts = AppConnections::new(9);
-        let admit = |namespace, name| counts.admit(&AppId::new(namespace, name));
+        let admit = |namespace, name| counts.admit(&AppId::new(namespace, name), 1);
         let open: Vec<_> = [("a", "large", 4), ("a", "small", 2), ("b", "lone", 3)]
             .into_iter()
             .flat_map(|(namespace, name, count)| (0..count).map(move |_| (namespace, name)))

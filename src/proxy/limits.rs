@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::app_connections::AppConnections;
 use super::budget::Budget;
 use super::config::Config;
+use super::connection_weight::ExtraWeight;
 use crate::upstream::Descriptors;
 
 /// An idle HTTP/1 connection takes about 16 KiB, so this many take 1.6 GB.
@@ -12,6 +13,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 100_000;
 
 pub struct Limits {
     pub max_connections: usize,
+    pub extra_weight: Arc<ExtraWeight>,
     pub descriptors: Arc<Descriptors>,
     pub app_connections: Arc<AppConnections>,
     pub held_requests: Arc<Budget>,
@@ -22,8 +24,10 @@ impl Limits {
     pub fn new(config: &Config) -> Self {
         let descriptors = Descriptors::new(config.threads.get());
         let max_connections = connection_limit(config.max_connections, descriptors.limit);
+        let asked = config.max_connections.unwrap_or(DEFAULT_MAX_CONNECTIONS);
         Self {
             max_connections,
+            extra_weight: ExtraWeight::new(max_connections, asked),
             descriptors,
             app_connections: AppConnections::new(max_connections - max_connections / 16),
             // Sleeping Apps must leave connections for those that are awake.

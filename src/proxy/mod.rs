@@ -8,6 +8,7 @@ mod activity;
 mod app_connections;
 mod budget;
 mod config;
+mod connection_weight;
 mod copy;
 mod downstream;
 mod hold;

@@ -15,7 +15,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{MemoryPressure, poll_write_all};
+use super::{MemoryPressure, poll_write_all, write_limit};
 
 const MAX_BUFFERED: usize = 128 << 10;
 /// A write above this size is worth a system call of its own.
@@ -180,16 +180,18 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BufferedIo<S> {
         let inner = &mut *self.0.borrow_mut();
         inner.in_frame = true;
         let total = bufs.iter().map(|buf| buf.len()).sum();
-        if inner.buffer.len() + total > MAX_BUFFERED || total > LARGE {
+        let most = MAX_BUFFERED.min(write_limit());
+        let is_large = total > LARGE.min(most);
+        if inner.buffer.len() + total > most || is_large {
             ready!(inner.poll_write_out(cx))?;
         }
         inner.unflushed = true;
-        if total > LARGE {
+        if is_large {
             return Pin::new(&mut inner.stream).poll_write_vectored(cx, bufs);
         }
         // Growing in small steps would copy everything again at each.
         if inner.buffer.len() + total > 8 << 10 {
-            inner.buffer.reserve(MAX_BUFFERED - inner.buffer.len());
+            inner.buffer.reserve(most - inner.buffer.len());
         }
         bufs.iter().for_each(|buf| inner.buffer.extend_from_slice(buf));
         if let Some(edit) = inner.edit_first_write.take() {

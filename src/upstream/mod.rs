@@ -10,6 +10,7 @@ mod descriptors;
 mod dial_limiter;
 mod driver;
 mod endpoint_pool;
+mod header_values;
 mod host;
 mod http1;
 mod http2;
@@ -33,6 +34,7 @@ pub use buffered_io::{BufferedIo, FrameQueue, yield_poll};
 pub use connect::{PoolKey, SendError};
 pub use descriptors::{Descriptors, raise_file_limit};
 pub use endpoint_pool::Reuse;
+pub use header_values::detach_values;
 pub use limits::{
     FIRST_WINDOW, MAX_FRAME, MAX_HEADER_BYTES, MAX_HEADERS, MAX_QUEUED, MIN_WINDOW, STREAM_WINDOW,
 };
@@ -41,7 +43,9 @@ pub use pinned::Pinned;
 pub use pipe::{PipeError, pipe};
 pub use pool::Pool;
 pub use pooled::Pooled;
-pub use pressure::{MemoryPressure, poll_read_at_most, read_limit, set_pod_window_total};
+pub use pressure::{
+    MemoryPressure, poll_read_at_most, read_limit, set_pod_window_total, write_limit,
+};
 pub use stream::{Stream, poll_write_all, poll_write_coalesced, set_socket_options};
 pub use target::escape_target;
 pub use trust::Trust;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use h2::SendStream;
 
 use super::body::OutgoingBody;
+use super::header_values::detach_values;
 
 /// The stream was reset, by the peer or because the body failed.
 #[derive(Debug)]
@@ -36,7 +37,9 @@ pub async fn pipe<B: OutgoingBody>(
         let mut data = match next.await?.map(|frame| frame.map(hyper::body::Frame::into_data)) {
             Some(Ok(Ok(data))) => data,
             Some(Ok(Err(trailers))) => {
-                return Ok(stream.send_trailers(trailers.into_trailers().unwrap_or_default())?);
+                let mut trailers = trailers.into_trailers().unwrap_or_default();
+                detach_values(&mut trailers);
+                return Ok(stream.send_trailers(trailers)?);
             }
             Some(Err(error)) => {
                 stream.send_reset(error.reason());

@@ -76,6 +76,15 @@ pub fn read_limit() -> usize {
     }
 }
 
+/// Returns the most to copy into a connection's own buffers. The budget does not count those, and
+/// they stay full for as long as the peer does not read.
+pub fn write_limit() -> usize {
+    match PRESSURE.get() {
+        MemoryPressure::Low => usize::MAX,
+        _ => 16 << 10,
+    }
+}
+
 pub fn poll_read_at_most(
     stream: &mut (impl AsyncRead + Unpin),
     cx: &mut Context<'_>,

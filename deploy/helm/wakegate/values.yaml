@@ -67,8 +67,8 @@ threads: 2
 # Memory for all bodies in each pod, held or in transit. As it fills, senders are slowed, and then
 # the largest App's new requests get a 503. Allow twice this in the memory limit.
 holdMemory: 256Mi
-# Client connections in each pod. Allow 16 KiB for each in the memory limit, or 30 to 60 KiB on
-# HTTP/2. With null, it follows the limit on open files.
+# Client connections in each pod. One with TLS counts as two, and an HTTP/2 one as three. Allow 36 KiB
+# for each in the memory limit. With null, it follows the limit on open files.
 maxConnections: 40000
 # How long open requests may take when a pod stops. Its grace period is 15 s longer. Keep it above
 # the longest hold.timeout (10m by default) plus the 65 s for which a stopping pod may still accept.

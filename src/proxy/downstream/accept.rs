@@ -46,14 +46,14 @@ fn register(socket: std::net::TcpListener, address: SocketAddr) -> TcpListener {
 async fn accept_all(socket: &TcpListener, info: &ListenerInfo, worker: &Rc<Worker>) {
     let shared = &worker.shared;
     loop {
-        let accepted = match shared.connections() < shared.limits.max_connections {
+        let accepted = match shared.weight() < shared.limits.max_connections {
             true => socket.accept().await,
             false => Err(ErrorKind::QuotaExceeded.into()),
         };
         match accepted {
             Ok((stream, peer)) => {
                 worker.dispatch(stream, peer, info);
-                if shared.connections() >= shared.limits.shed_threshold() {
+                if shared.weight() >= shared.limits.shed_threshold() {
                     worker.ask_all_to_shed();
                 }
             }

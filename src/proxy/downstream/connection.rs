@@ -12,14 +12,20 @@ use tokio_util::either::Either;
 
 use super::socket::Socket;
 use super::{http1, http2};
+use crate::proxy::connection_weight::ConnectionKind;
 use crate::proxy::request::ConnectionContext;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-pub async fn serve(context: &Rc<ConnectionContext>, tcp: TcpStream, tls: &TlsAcceptor) {
+pub async fn serve<F: Future<Output = ()>>(
+    context: &Rc<ConnectionContext>,
+    tcp: TcpStream,
+    tls: &TlsAcceptor,
+    make_room: impl Fn(ConnectionKind) -> F,
+) {
     // The boxes keep the task of an idle HTTP/1 connection small.
     let serving = pin!(async {
-        match Box::pin(handshake(context, tcp, tls)).await {
+        match Box::pin(handshake(context, tcp, tls, make_room)).await {
             Ok(socket) if socket.unread.starts_with(HTTP2_PREFACE) => {
                 Box::pin(http2::serve(context, socket)).await;
             }
@@ -31,13 +37,17 @@ pub async fn serve(context: &Rc<ConnectionContext>, tcp: TcpStream, tls: &TlsAcc
 }
 
 /// Does the TLS handshake, if any, and reads enough to tell the protocol.
-async fn handshake(
+async fn handshake<F: Future<Output = ()>>(
     context: &Rc<ConnectionContext>,
     tcp: TcpStream,
     tls: &TlsAcceptor,
+    make_room: impl Fn(ConnectionKind) -> F,
 ) -> io::Result<Socket> {
     let mut stream = match context.forwarding.client.tls {
-        true => Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?.into())),
+        true => {
+            make_room(ConnectionKind::Tls).await;
+            Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?.into()))
+        }
         false => Either::Left(tcp),
     };
     let mut first = BytesMut::with_capacity(2048);
@@ -45,6 +55,9 @@ async fn handshake(
         if stream.read_buf(&mut first).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+    }
+    if first.starts_with(HTTP2_PREFACE) {
+        make_room(ConnectionKind::Http2).await;
     }
     Ok(Socket::new(stream, first.freeze(), context.clone()))
 }
@@ -84,7 +97,7 @@ mod tests {
         let (routes, counted) = (Default::default(), shared.threads[0].connections.add());
         let context = ConnectionContext::new(worker, routes, info, Mode::Serving, counted);
         let start = Instant::now();
-        serve(&context, tcp, &shared.tls).await;
+        serve(&context, tcp, &shared.tls, |_| async {}).await;
         start.elapsed().as_secs()
     }
 

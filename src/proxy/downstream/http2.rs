@@ -18,9 +18,10 @@ use tokio::task::{spawn_local, yield_now};
 use super::socket::Socket;
 use crate::proxy::activity::{ClientProtocol, Mode};
 use crate::proxy::request::{self, ConnectionContext, ResponseBody};
+use crate::sync::Counter;
 use crate::upstream::{
     BufferedIo, FrameQueue, IncomingBody, MAX_FRAME, MAX_HEADER_BYTES, MAX_QUEUED, PipeError,
-    ReceiveWindow, STREAM_WINDOW, announce_first_window, pipe, yield_poll,
+    ReceiveWindow, STREAM_WINDOW, announce_first_window, detach_values, pipe, yield_poll,
 };
 
 /// An ingress in front puts many held requests on one connection.
@@ -31,6 +32,14 @@ const MIN_BATCH: usize = 4;
 /// Larger batches put more frames in each write. They grow while a client waits for its responses,
 /// and shrink when it cancels.
 const MAX_BATCH: usize = 64;
+/// h2 keeps a connection's read buffer at the size of the largest frame, or twice that. So only this
+/// many connections of a thread may send frames above the protocol's default size.
+const MAX_LARGE_FRAME_CONNECTIONS: usize = 64;
+const DEFAULT_FRAME: u32 = 16 << 10;
+
+thread_local! {
+    static LARGE_FRAME_CONNECTIONS: Counter = Counter::default();
+}
 
 /// What the streams of one connection share.
 struct Http2State {
@@ -51,11 +60,13 @@ async fn accept_all(
     socket: BufferedIo<Socket>,
 ) -> Result<(), h2::Error> {
     socket.edit_first_write(announce_first_window);
+    let large_frames = LARGE_FRAME_CONNECTIONS
+        .with(|count| (count.get() < MAX_LARGE_FRAME_CONNECTIONS).then(|| count.add()));
     let mut connection = Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
         .enable_connect_protocol()
         .max_header_list_size(MAX_HEADER_BYTES as u32)
-        .max_frame_size(MAX_FRAME)
+        .max_frame_size(if large_frames.is_some() { MAX_FRAME } else { DEFAULT_FRAME })
         .max_send_buffer_size(MAX_QUEUED)
         .initial_window_size(STREAM_WINDOW)
         // There is room for every stream's window, so that a held one never stalls the others.
@@ -129,7 +140,7 @@ fn respond(
         });
         let outcome = outcome.await.map(Response::into_parts);
         let mut responder = guard.take().ok_or(PipeError)?;
-        let Some((head, mut body)) = outcome else {
+        let Some((mut head, mut body)) = outcome else {
             state.batch_size.update(|count| (count / 2).max(MIN_BATCH));
             let _turn = Box::pin(state.cancelling.acquire()).await;
             drop((response, responder));
@@ -137,6 +148,7 @@ fn respond(
             return Err(PipeError);
         };
         drop(response);
+        detach_values(&mut head.headers);
         state.batch_size.update(|count| (count + 1).min(MAX_BATCH));
         if let Some(upstream) = body.take_upgraded() {
             let stream = responder.send_response(Response::from_parts(head, ()), false)?;

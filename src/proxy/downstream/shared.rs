@@ -87,6 +87,11 @@ impl Shared {
         self.threads.iter().map(|thread| thread.connections.get()).sum()
     }
 
+    /// Returns what the connections count for against their limit.
+    pub fn weight(&self) -> usize {
+        self.connections() + self.limits.extra_weight.wanted()
+    }
+
     /// Starts accepting, and returns the token that closes this one listener.
     pub fn listen(&self, listener: Listener) -> CancellationToken {
         let close = self.shutdown.child_token();

@@ -10,16 +10,19 @@ use bytes::{Buf, Bytes};
 #[cfg(target_os = "linux")]
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
 use crate::proxy::request::ConnectionContext;
 use crate::sync::{Counter, CounterGuard};
-use crate::upstream::{Stream, poll_read_at_most, poll_write_coalesced, read_limit};
+use crate::upstream::{Stream, poll_read_at_most, poll_write_coalesced, read_limit, write_limit};
 
 /// hyper keeps a connection's read buffer at the largest size that it ever had, even while the
 /// connection is idle. So only this many connections of a thread get reads above the size below.
 const MAX_LARGE_READERS: usize = 256;
 const SMALL_READ: usize = (16 << 10) - 1;
+/// This is rustls's own default.
+const MAX_TLS_BUFFERED: usize = 64 << 10;
 
 thread_local! {
     static LARGE_READERS: Counter = Counter::default();
@@ -150,6 +153,11 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let Either::Right(tls) = &mut self.stream
+            && let TlsStream::Server(tls) = &mut **tls
+        {
+            tls.get_mut().1.set_buffer_limit(Some(write_limit().min(MAX_TLS_BUFFERED)));
+        }
         let written = poll_write_coalesced(&mut self.stream, cx, bufs);
         self.on_write(written)
     }

@@ -15,6 +15,7 @@ use super::connection;
 use super::listener::ListenerInfo;
 use super::shared::{Accepted, Command, Shared};
 use crate::proxy::activity::Mode;
+use crate::proxy::connection_weight::ConnectionKind;
 use crate::proxy::memory;
 use crate::proxy::request::{ConnectionContext, Routes, WorkerContext};
 use crate::sync::Counter;
@@ -26,6 +27,8 @@ const POOL_IDLE: Duration = Duration::from_secs(5);
 const SHED_AFTER: Duration = Duration::from_secs(1);
 /// Shedding looks at every connection, so it is not done more often than this.
 const SHED_INTERVAL: Duration = Duration::from_millis(100);
+/// A connection that has waited this long for room counts as idle, so that it can be shed itself.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Worker {
     pub shared: Arc<Shared>,
@@ -79,9 +82,24 @@ impl Worker {
         let key = self.connections.borrow_mut().insert(context.clone());
         let registration = Registration(self.clone(), key);
         spawn_local(async move {
-            connection::serve(&context, stream, &registration.0.shared.tls).await;
+            let worker = &registration.0;
+            let make_room = |kind| worker.make_room(&context, kind);
+            connection::serve(&context, stream, &worker.shared.tls, make_room).await;
             drop(registration);
         });
+    }
+
+    /// Waits until the connection may count as one of this kind.
+    async fn make_room(&self, context: &ConnectionContext, kind: ConnectionKind) {
+        let mut waited = Duration::ZERO;
+        while !context.weight.borrow_mut().try_raise(kind, self.shared.connections()) {
+            if waited < ROOM_TIMEOUT {
+                context.activity.restart_idle_timeout();
+            }
+            waited += SHED_INTERVAL;
+            self.ask_all_to_shed();
+            tokio::time::sleep(SHED_INTERVAL).await;
+        }
     }
 
     pub async fn expire_pool(self: Rc<Self>) {

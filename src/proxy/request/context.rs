@@ -1,6 +1,6 @@
 //! What the requests of one traffic thread share, and what those of one client connection share.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -16,6 +16,7 @@ use crate::app::AppId;
 use crate::gate::{Affinity, Preference};
 use crate::proxy::activity::{Activity, Mode};
 use crate::proxy::app_connections::AppConnection;
+use crate::proxy::connection_weight::ConnectionWeight;
 use crate::proxy::limits::Limits;
 use crate::sync::CounterGuard;
 use crate::telemetry::ClientInfo;
@@ -42,6 +43,7 @@ pub struct ConnectionContext {
     pub forwarding: Forwarding,
     pub activity: Activity,
     pub responders: Responders,
+    pub weight: RefCell<ConnectionWeight>,
     pub(super) worker: Rc<WorkerContext>,
     pub(super) authenticated: AuthenticatedConnections,
     pub(super) isolation: Isolation,
@@ -65,6 +67,7 @@ impl ConnectionContext {
             forwarding: Forwarding::new(client),
             activity: Activity::new(mode),
             responders: Responders::default(),
+            weight: ConnectionWeight::new(worker.limits.extra_weight.clone()).into(),
             authenticated: AuthenticatedConnections::default(),
             isolation: Isolation::default(),
             app_connection: OnceCell::new(),
@@ -79,7 +82,7 @@ impl ConnectionContext {
         if self.app_connection.get().is_some() {
             return true;
         }
-        let admitted = self.worker.limits.app_connections.admit(app);
+        let admitted = self.worker.limits.app_connections.admit(app, self.weight.borrow().get());
         admitted.is_some_and(|admitted| self.app_connection.set(admitted).is_ok())
     }
 

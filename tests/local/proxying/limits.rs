@@ -99,6 +99,27 @@ async fn an_idle_http2_connection_is_told_before_it_is_shed() {
     assert_eq!(newcomer.await.status, 404);
 }
 
+#[tokio::test]
+async fn an_http2_connection_counts_as_three() {
+    let pod = Pod::start();
+    let setup = Setup::manifest(App::endpoints("shop", [&pod]));
+    let gate = setup.args(&["--max-connections", "12"]).start().await;
+    let mut busy = Vec::new();
+    for _ in 0..3 {
+        busy.push((gate.get("shop", "/").h2c().spawn(), pod.next().await));
+    }
+    // A fourth fills the limit, so it is shed to make room for a fifth.
+    let mut idle = Connection::h2c(gate.address).await;
+    assert_eq!(idle.send(gate.get("nobody", "/")).await.await.status, 404);
+    assert_eq!(gate.get("nobody", "/").h2c().await.status, 404);
+    let open = async || gate.metric("wakegate_connections", &[]).await <= 3.0;
+    until("the idle connection to be shed", open).await;
+    for (reply, exchange) in busy {
+        exchange.reply("kept");
+        reply.await.ok();
+    }
+}
+
 /// Opens more connections to `hog` than there is room for, and then asks another App.
 async fn crowd(hog: Pod) {
     let other = named_pod("other");
