@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
 
 use crate::support::{App, Call, Pod, Setup, Wakegate, eventually, kubeconfig_for, until};
 
@@ -123,7 +124,8 @@ async fn leaderless(manifest: &str, api: &Pod) -> Wakegate {
 #[tokio::test]
 #[ignore = "needs prometheus"]
 async fn every_query_of_the_dashboard_and_the_alerts_gives_data() {
-    let (closed, rude, collector) = (Pod::closed(), Pod::raw(async |_| {}), Pod::closed());
+    let (closed, collector) = (Pod::closed(), Pod::closed());
+    let rude = Pod::raw(async |mut stream| _ = stream.read(&mut [0; 4096]).await);
     let shared = format!(
         "{}{}{}",
         App::endpoints("stuck", [&closed]).set("hold.timeout", "10ms"),
