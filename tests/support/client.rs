@@ -16,8 +16,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::{Sleep, sleep};
 
-use super::within_deadline;
+use super::{DEADLINE, within_deadline};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
@@ -76,7 +77,12 @@ impl Call {
 
     /// Sends it in the background.
     pub fn spawn(self) -> Pending {
-        Pending::spawn(async { Reply::read(self.open().await?).await })
+        Pending::spawn(async {
+            let mut connection = Connection::connect(self.address, self.h2c).await?;
+            let response = connection.open(self).await?;
+            drop(connection);
+            Reply::read(response).await
+        })
     }
 
     /// Gives the answer as soon as it begins, for reading its body bit by bit or upgrading.
@@ -156,13 +162,14 @@ impl Connection {
     }
 }
 
-/// A request on its way. Await it for its [`Reply`]; drop it to hang up.
+/// A request on its way. Await it for its [`Reply`]; drop it to hang up. Its deadline runs only
+/// from when it is awaited, since a test may keep it held through slow steps.
 #[must_use]
-pub struct Pending(JoinHandle<Result<Reply, BoxError>>);
+pub struct Pending(JoinHandle<Result<Reply, BoxError>>, Option<Pin<Box<Sleep>>>);
 
 impl Pending {
     fn spawn(reply: impl Future<Output = Result<Reply, BoxError>> + Send + 'static) -> Self {
-        Self(tokio::spawn(within_deadline("a whole answer", reply)))
+        Self(tokio::spawn(reply), None)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -171,7 +178,7 @@ impl Pending {
 
     /// For a request that may break, where awaiting it would fail the test.
     pub async fn result(mut self) -> Result<Reply, BoxError> {
-        (&mut self.0).await.unwrap()
+        within_deadline("a whole answer", &mut self.0).await.unwrap()
     }
 }
 
@@ -179,6 +186,8 @@ impl Future for Pending {
     type Output = Reply;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
+        let deadline = self.1.get_or_insert_with(|| Box::pin(sleep(DEADLINE)));
+        assert!(deadline.as_mut().poll(cx).is_pending(), "waited in vain for a whole answer");
         Pin::new(&mut self.0).poll(cx).map(|reply| reply.unwrap().expect("the request broke"))
     }
 }
