@@ -18,7 +18,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use super::{Body, BoxError, full, within_deadline};
+use super::{Body, BoxError, full, until, within_deadline};
 
 type Script = Arc<dyn Fn(TcpStream) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -91,6 +91,8 @@ impl Pod {
     pub async fn stop_listening(&self) {
         let mut accepting = std::mem::take(&mut *self.accepting.lock().unwrap());
         accepting.shutdown().await;
+        // A child that another test is starting has a copy of the listener until it runs its program.
+        until("the port to close", async || TcpStream::connect(self.address).await.is_err()).await;
     }
 
     /// Refuses new connections, and cuts the open ones.
