@@ -27,13 +27,18 @@ impl<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static> OutgoingBody fo
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
-    #[error("{0}{cause}", cause = .0.source().map(|cause| format!(": {cause}")).unwrap_or_default())]
+    #[error("{}", with_cause(.0))]
     Http1(#[from] hyper::Error),
     #[error(transparent)]
     Http2(#[from] h2::Error),
     /// wakegate ended it.
     #[error("cut off")]
     Cut,
+}
+
+/// hyper's own message leaves out the cause, such as the I/O error.
+pub(super) fn with_cause(error: &hyper::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }
 
 impl BodyError {

@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::interval::ProbeInterval;
-use crate::upstream::probe::{Probe, ProbeError};
+use crate::upstream::probe::{Probe, ProbeError, hangs_up};
 
 /// A TCP proxy closes the connection within this time if the app has refused it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,12 +35,12 @@ async fn stays_open(ip: IpAddr, port: u16) -> bool {
     let Ok(Ok(mut stream)) = timeout(CLOSE_TIMEOUT, TcpStream::connect((ip, port))).await else {
         return false;
     };
-    !matches!(timeout(CLOSE_TIMEOUT, stream.read_u8()).await, Ok(Err(_)))
+    !hangs_up(&mut stream, CLOSE_TIMEOUT).await
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::AsyncWriteExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::{TcpListener, TcpSocket};
 
     use super::*;

@@ -105,7 +105,6 @@ impl UpstreamRequest {
         pinned: Option<Pinned<ReplayReader>>,
         reuse: Reuse,
     ) -> Result<(), SendError> {
-        self.pooled = None;
         let account = self.guard.memory_account();
         match key.protocol {
             Protocol::H2c => self.response_meter.expect_response(account),

@@ -1,6 +1,5 @@
 //! Sends one probe request and reads its response, on a connection that ends with them.
 
-use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -16,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::upstream::MAX_HEADERS;
+use crate::upstream::body::with_cause;
 use crate::upstream::response_head::{RepairingIo, ResponseHeads};
 
 /// The kubelet stops reading here too.
@@ -34,7 +34,7 @@ pub enum ProbeError {
     TimedOut(Duration),
     #[error("the probe's TLS handshake failed: {0}")]
     Tls(#[source] io::Error),
-    #[error("the probe broke off: {0}{cause}", cause = .0.source().map(|cause| format!(": {cause}")).unwrap_or_default())]
+    #[error("the probe broke off: {}", with_cause(.0))]
     Broken(#[from] hyper::Error),
     #[error("the probe's path or headers are not valid HTTP: {0}")]
     Invalid(#[from] http::Error),
@@ -76,10 +76,15 @@ pub async fn connect(address: SocketAddr) -> Result<TcpStream, ProbeError> {
 /// Connects, and then waits for `span` to see that the pod does not close the connection.
 pub async fn stays_open(address: SocketAddr, span: Duration) -> Result<(), ProbeError> {
     let mut stream = connect(address).await?;
-    if !span.is_zero() && matches!(timeout(span, stream.read_u8()).await, Ok(Err(_))) {
+    if !span.is_zero() && hangs_up(&mut stream, span).await {
         return Err(ProbeError::HungUp(address));
     }
     Ok(())
+}
+
+/// Whether the peer closes the connection within `span`, without having sent anything.
+pub async fn hangs_up(stream: &mut TcpStream, span: Duration) -> bool {
+    matches!(timeout(span, stream.read_u8()).await, Ok(Err(_)))
 }
 
 pub async fn send(

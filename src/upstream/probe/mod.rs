@@ -12,7 +12,7 @@ mod unverified;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub use self::client::ProbeError;
+pub use self::client::{ProbeError, hangs_up};
 pub use self::http_get::HttpGet;
 use super::host::Host;
 use crate::app::{Port, Protocol, Revision};
